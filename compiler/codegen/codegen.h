@@ -1,0 +1,24 @@
+/* Turns a loop module into machine code. */
+#ifndef INGOT_CODEGEN_CODEGEN_H
+#define INGOT_CODEGEN_CODEGEN_H
+
+#include "loops/loop.h"
+#include "targets/target.h"
+
+typedef struct CodegenOptions {
+    const char *prefix; /* for the names of functions and data that are not exported */
+    bool optimize_size;
+    bool wants_assembly; /* text instead of an object */
+} CodegenOptions;
+
+typedef struct Object {
+    const void *bytes;
+    size_t length;
+    int64_t stack_bytes; /* the deepest chain of frames, apart from the user's hooks */
+} Object;
+
+/* One relocatable object. What the module calls in kernels/ and runtime/ is linked in, and is local
+ * to it. */
+Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options);
+
+#endif

@@ -1,0 +1,22 @@
+/* Reads a model file of any supported kind, recognised by its content. */
+#ifndef INGOT_IMPORT_IMPORT_H
+#define INGOT_IMPORT_IMPORT_H
+
+#include "ir/graph.h"
+
+/* One call with the results that the model's own framework gave. */
+typedef struct Example {
+    int function;
+    LIST(Array) inputs;
+    LIST(Array) outputs;
+} Example;
+
+typedef struct Model {
+    Program *program;       /* verified; at STAGE_CALLS unless the file was IR text */
+    LIST(Example) examples; /* in the order in which they ran */
+} Model;
+
+/* Fails with a message that says what the file is and what to do, if it is not a model. */
+Model import_model(Context *context, const char *path);
+
+#endif

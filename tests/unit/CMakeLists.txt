@@ -1,0 +1,8 @@
+find_package(GTest REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.c)
+add_executable(ingot_tests ${sources})
+set_target_properties(ingot_tests PROPERTIES CXX_STANDARD 20)
+target_compile_options(ingot_tests PRIVATE -O0 -Wno-missing-field-initializers)
+target_compile_definitions(ingot_tests PRIVATE INGOT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(ingot_tests PRIVATE ingot_compiler GTest::gtest_main)
+add_test(NAME unit COMMAND ingot_tests)

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+if(sources)
+  add_executable(ingot ${sources})
+  target_link_libraries(ingot PRIVATE ingot_compiler)
+endif()
