@@ -20,8 +20,8 @@ typedef enum {
     SIZE_PRODUCT,     /* of operands, none of them a sum, product or constant */
     SIZE_DIV,         /* operands[0] / operands[1] */
     SIZE_MOD,         /* operands[0] % operands[1] */
-    SIZE_MIN,         /* of two operands */
-    SIZE_MAX,         /* of two operands */
+    SIZE_MINIMUM,     /* of two operands */
+    SIZE_MAXIMUM,     /* of two operands */
     SIZE_NONNEGATIVE, /* 1 if operands[0] >= 0, else 0 */
 } SizeKind;
 
