@@ -1,0 +1,18 @@
+# Sourced by the scripts beside it: where the checkout, the build and the tests' Python are.
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${INGOT_BUILD:-$root/build}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ingot
+python=${INGOT_PYTHON:-$cache/python/bin/python}
+
+# Builds the given CMake targets, or everything.
+build_ingot() {
+    local options=()
+    if [ ! -f "$build/CMakeCache.txt" ]; then
+        command -v ninja >/dev/null && options+=(-G Ninja)
+        command -v ccache >/dev/null && options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
+    fi
+    cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}"
+    cmake --build "$build" --parallel "$(nproc)" ${1:+--target "$@"}
+}
