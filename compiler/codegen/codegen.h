@@ -21,4 +21,12 @@ typedef struct Object {
  * to it. */
 Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options);
 
+/* What targets/ asks of LLVM. */
+void codegen_describe_host(Context *context, const char **triple, const char **cpu,
+                           const char **features);
+const char *codegen_normalize_triple(Context *context, const char *triple);
+/* Fails unless LLVM can generate code for the triple, CPU and features. Returns the bytes in a
+ * pointer. */
+int codegen_check_target(Context *context, const Target *target);
+
 #endif

@@ -22,18 +22,22 @@ typedef struct {
 } LoopType;
 
 #define LOOP_OPS(X)                                                                                \
-    X(PARAMETER, "parameter") /* in LoopFunction.parameters, not in a block */                     \
-    X(CONSTANT, "constant")   /* `scalar` in every lane, or the null pointer */                    \
-    X(SIZE, "size")           /* `size` as a scalar of any integer type, or as a bool */           \
-    X(BIND, "bind")           /* (x): defines `symbol` as that integer scalar */                   \
-    X(ELEMENT, "element")     /* `element` of operands with the result's lanes. EQ, NE and */      \
-                              /* SELECT also take pointers. SELECT's first may be a scalar. */     \
-    X(SPLAT, "splat")         /* (scalar) */                                                       \
-    X(RAMP, "ramp")           /* 0, 1, 2, ... */                                                   \
-    X(SHUFFLE, "shuffle")     /* (x, y): lane k is lane picks[k] of x followed by y. The result */ \
-                              /* may have any number of lanes, one included. */                    \
-    X(INSERT, "insert")       /* (vector, scalar): with lane `number` replaced */                  \
-    X(REDUCE, "reduce")       /* (vector): `element` over its lanes, in any fixed order */         \
+    X(PARAMETER, "parameter")     /* in LoopFunction.parameters, not in a block */                 \
+    X(CONSTANT, "constant")       /* `scalar` in every lane, or the null pointer */                \
+    X(SIZE, "size")               /* `size` as a scalar of any integer type, or as a bool */       \
+    X(BIND, "bind")               /* (x): defines `symbol` as that integer scalar */               \
+    X(ELEMENT, "element")         /* `element` of operands with the result's lanes. EQ, NE and */  \
+                                  /* SELECT also take pointers. SELECT's first may be a scalar. */ \
+    X(REINTERPRET, "reinterpret") /* (x): its bytes, little-endian, as other lanes; no bools */    \
+    X(SPLAT, "splat")             /* (scalar) */                                                   \
+    X(RAMP, "ramp")               /* 0, 1, 2, ... */                                               \
+    X(SHUFFLE, "shuffle") /* (x, y): lane k is lane picks[k] of x followed by y. The result */     \
+                          /* may have any number of lanes, one included. */                        \
+    X(INSERT, "insert")   /* (vector, scalar): with lane `number` replaced */                      \
+    X(REDUCE, "reduce")   /* (vector): `element` over its lanes, in any fixed order */             \
+    /* (sums, x, y): lane k of the i32 `sums` plus the products of lanes k * g to k * g + g - 1 */ \
+    /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. */                     \
+    X(DOT, "dot")                                                                                  \
     /* (pointer[, mask]): consecutive elements from element `size` on, with element alignment. */  \
     /* Only lanes below `active` (NULL: all) whose mask is true are touched, and the others are */ \
     /* 0. `active` is in [0, lanes]. A mask is a bool vector, or a scalar for all lanes. */        \
@@ -144,6 +148,10 @@ Instruction *loop_shuffle(LoopBuilder *b, Instruction *x, Instruction *y, int la
 Instruction *loop_extract(LoopBuilder *b, Instruction *x, int lane);
 Instruction *loop_insert(LoopBuilder *b, Instruction *x, int lane, Instruction *scalar);
 Instruction *loop_reduce(LoopBuilder *b, ElementOp op, Instruction *x);
+/* Fast for the types and the group size that Target.dot names, and right for any. */
+Instruction *loop_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y);
+/* The same bytes as another type, with as many lanes as they fill. */
+Instruction *loop_reinterpret(LoopBuilder *b, Instruction *x, DType dtype);
 Instruction *loop_load(LoopBuilder *b, LoopType type, Instruction *pointer, Size index);
 void loop_store(LoopBuilder *b, Instruction *pointer, Size index, Instruction *x);
 /* `active` and `mask` may be NULL. */

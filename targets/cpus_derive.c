@@ -1,0 +1,177 @@
+/* Works out what a target can do from its triple and its features. */
+#include "targets/cpus.h"
+
+#include <string.h>
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+Architecture triple_architecture(const char *triple)
+{
+    if (starts_with(triple, "x86_64") || starts_with(triple, "amd64"))
+        return ARCH_X86_64;
+    if (starts_with(triple, "aarch64") || starts_with(triple, "arm64"))
+        return ARCH_AARCH64;
+    return starts_with(triple, "arm") || starts_with(triple, "thumb") ? ARCH_ARM : ARCH_OTHER;
+}
+
+/* Turning a feature on turns on what it needs, and turning one off turns off what needs it. */
+static bool needs(const char *feature, size_t length, const char *other, size_t other_length)
+{
+    static const char *const pairs[][2] = {
+        {"sse3", "sse2"},
+        {"ssse3", "sse3"},
+        {"sse4.1", "ssse3"},
+        {"sse4.2", "sse4.1"},
+        {"avx", "sse4.2"},
+        {"avx2", "avx"},
+        {"fma", "avx"},
+        {"f16c", "avx"},
+        {"avxvnni", "avx2"},
+        {"avx512f", "avx2"},
+        {"avx512f", "fma"},
+        {"avx512f", "f16c"},
+        {"avx512bw", "avx512f"},
+        {"avx512dq", "avx512f"},
+        {"avx512vl", "avx512f"},
+        {"avx512cd", "avx512f"},
+        {"avx512vnni", "avx512f"},
+        {"dotprod", "neon"},
+        {"i8mm", "neon"},
+        {"mve.fp", "mve"},
+        {"mve", "dsp"},
+        {"mve.fp", "fp-armv8d16sp"},
+        {"neon", "vfp3"},
+        {"vfp3", "vfp2"},
+        {"vfp4", "vfp3"},
+        {"vfp3d16", "vfp2"},
+        {"vfp4", "vfp4d16"},
+        {"vfp4d16", "vfp4d16sp"},
+        {"vfp4d16", "vfp2"},
+        {"vfp4d16sp", "vfp2sp"},
+        {"vfp2", "vfp2sp"},
+        {"vfp2", "fp64"},
+        {"vfp2sp", "fpregs"},
+        {"fp-armv8", "vfp4"},
+        {"fp-armv8", "fp-armv8d16"},
+        {"fp-armv8d16", "fp-armv8d16sp"},
+        {"fp-armv8d16", "vfp4d16"},
+        {"fp-armv8d16sp", "vfp4d16sp"},
+    };
+    if (length == other_length && memcmp(feature, other, length) == 0)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (strlen(pairs[i][0]) == length && memcmp(pairs[i][0], feature, length) == 0 &&
+            needs(pairs[i][1], strlen(pairs[i][1]), other, other_length))
+            return true;
+    return false;
+}
+
+bool target_has(const Target *target, const char *feature)
+{
+    bool is_on = false;
+    for (const char *at = target->features; *at; at += *at == ',') {
+        size_t length = strcspn(at, ",");
+        if (*at == '+' && needs(at + 1, length - 1, feature, strlen(feature)))
+            is_on = true;
+        else if (*at == '-' && needs(feature, strlen(feature), at + 1, length - 1))
+            is_on = false;
+        at += length;
+    }
+    return is_on;
+}
+
+static void derive_x86(Target *t)
+{
+    bool has_avx512 =
+        target_has(t, "avx512bw") && target_has(t, "avx512dq") && target_has(t, "avx512vl");
+    t->vector_bytes = has_avx512 ? 64 : target_has(t, "avx2") ? 32 : 16;
+    t->vector_registers = has_avx512 ? 32 : 16;
+    t->has_fpu = t->has_f64_vectors = true;
+    t->has_fma = target_has(t, "fma");
+    t->has_masked_memory = t->vector_bytes >= 32;
+    t->has_broadcast_operand = has_avx512;
+    if (target_has(t, has_avx512 ? "avx512vnni" : "avxvnni"))
+        t->dot = (DotShape){4, DTYPE_U8, DTYPE_I8};
+    else
+        t->dot = (DotShape){2, DTYPE_I16, DTYPE_I16};
+}
+
+static void derive_aarch64(Target *t)
+{
+    t->vector_bytes = target_has(t, "neon") ? 16 : 0;
+    t->vector_registers = 32;
+    t->has_fpu = t->has_fma = true;
+    t->has_f64_vectors = t->has_lane_multiply = t->vector_bytes > 0;
+    if (target_has(t, "dotprod"))
+        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8};
+}
+
+static void derive_arm(Target *t)
+{
+    bool is_soft = strcmp(t->float_abi, "soft") == 0;
+    bool has_neon = !is_soft && target_has(t, "neon");
+    bool has_helium = !is_soft && target_has(t, "mve.fp");
+    t->has_fpu = !is_soft && target_has(t, "vfp2sp");
+    t->has_fma = t->has_fpu && target_has(t, "vfp4d16sp");
+    t->vector_bytes = has_neon || has_helium ? 16 : 0;
+    t->vector_registers = has_neon ? 16 : has_helium || !t->has_fpu ? 8 : 32;
+    t->has_lane_multiply = has_neon;
+    t->has_masked_memory = has_helium;
+    if (t->vector_bytes == 0 && target_has(t, "dsp"))
+        t->dot = (DotShape){2, DTYPE_I16, DTYPE_I16};
+}
+
+static void derive_other(Target *t)
+{
+    t->vector_registers = 16;
+    t->has_fpu = !t->is_bare_metal || target_has(t, "f");
+}
+
+static void derive_tools(Context *context, Target *t, const Cpu *cpu)
+{
+    bool is_linux = strstr(t->triple, "linux") && !strstr(t->triple, "android");
+    t->c_flags = "";
+    if (t->architecture == ARCH_ARM)
+        t->c_flags = format_string(context, "-mcpu=%s%s -mfloat-abi=%s%s%s", t->cpu,
+                                   starts_with(t->triple, "thumb") ? " -mthumb" : "", t->float_abi,
+                                   cpu->fpu ? " -mfpu=" : "", cpu->fpu ? cpu->fpu : "");
+    if (t->architecture == ARCH_ARM && t->is_bare_metal) {
+        t->c_compiler = "arm-none-eabi-gcc";
+        t->board = strstr(t->cpu, "cortex-m") ? cpu->emulated_as : NULL;
+        t->emulator = t->board ? "qemu-system-arm" : NULL;
+    } else if (is_linux && t->architecture != ARCH_OTHER) {
+        static const char *const tools[][2] = {
+            [ARCH_X86_64] = {"x86_64-linux-gnu-gcc", "qemu-x86_64"},
+            [ARCH_AARCH64] = {"aarch64-linux-gnu-gcc", "qemu-aarch64"},
+            [ARCH_ARM] = {"arm-linux-gnueabihf-gcc", "qemu-arm"},
+        };
+        bool is_armel = t->float_abi && strcmp(t->float_abi, "hard") != 0;
+        bool is_beyond_qemu = target_has(t, "avx512f") || target_has(t, "avxvnni");
+        bool is_as_listed = cpu->emulated_as && !strstr(cpu->name, "cortex-m") &&
+                            strcmp(t->features, cpu->features) == 0;
+        t->c_compiler = is_armel ? "arm-linux-gnueabi-gcc" : tools[t->architecture][0];
+        t->emulator = is_beyond_qemu ? NULL : tools[t->architecture][1];
+        t->emulator_cpu = is_beyond_qemu ? NULL : is_as_listed ? cpu->emulated_as : "max";
+    }
+}
+
+void target_derive(Context *context, Target *target, const Cpu *cpu)
+{
+    static void (*const derive[])(Target *) = {
+        [ARCH_X86_64] = derive_x86,
+        [ARCH_AARCH64] = derive_aarch64,
+        [ARCH_ARM] = derive_arm,
+        [ARCH_OTHER] = derive_other,
+    };
+    target->fma_units = cpu->core.fma_units;
+    target->fma_latency = cpu->core.fma_latency;
+    target->load_units = cpu->core.load_units;
+    target->l1_bytes = cpu->core.l1_kilobytes * 1024;
+    target->l2_bytes = cpu->core.l2_kilobytes * 1024;
+    target->dot = (DotShape){1, DTYPE_I16, DTYPE_I16};
+    derive[target->architecture](target);
+    derive_tools(context, target, cpu);
+}
