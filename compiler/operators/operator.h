@@ -11,6 +11,14 @@
 
 typedef struct Call Call;
 
+/* What happens to complex and 16-bit float operands before a row sees them. */
+typedef enum {
+    OPERANDS_WIDENED,  /* 16-bit floats become float32, and results are rounded back */
+    OPERANDS_AS_GIVEN, /* nothing; also the default for a row that aliases */
+    OPERANDS_VIEWED,   /* the row takes views of real tensors, which are repeated on the pairs */
+    OPERANDS_MOVED,    /* the row only moves elements, so it runs once for each part of a complex */
+} Operands;
+
 typedef struct Operator {
     /* "aten.add" serves every overload that has no row such as "aten.add.Tensor". */
     const char *name;
@@ -20,6 +28,7 @@ typedef struct Operator {
     Format format;   /* of each result, with the tensor arguments as `like` */
     bool aliases;    /* the results are used as they are, and get no `fresh` */
     bool has_effect; /* stays when unused, though its name does not end in an underscore */
+    Operands operands;
 } Operator;
 
 typedef struct {
@@ -29,6 +38,16 @@ typedef struct {
 
 /* Defines the group of a file. operators/groups.def lists them all. */
 #define OPERATOR_GROUP(id, rows) const OperatorGroup id##_operators = {rows, COUNT_OF(rows)}
+
+/* How a name differs from that of the row that serves it. */
+typedef enum { FORM_PLAIN, FORM_IN_PLACE, FORM_COPY /* of a view: "aten.t_copy" */ } Form;
+
+/* The row that serves `name`, or NULL. */
+const Operator *operator_find(const char *name, Form *form);
+/* The name of every row, sorted, one a line. */
+const char *operator_listing(Context *context);
+/* Whether a call, or one in its regions, writes or checks something. */
+bool call_has_effect(const Node *node);
 
 struct Call {
     Builder *builder;
@@ -42,8 +61,11 @@ struct Call {
 };
 
 /* Each fails, naming the argument, if it is missing or of another kind. */
-bool arg_given(Call *call, const char *name); /* present and not None */
-Argument arg(Call *call, const char *name);   /* ARGUMENT_NONE if absent */
+bool arg_given(Call *call, const char *name);    /* present and not None */
+Argument arg(Call *call, const char *name);      /* ARGUMENT_NONE if absent */
+Argument arg_at(Call *call, int position);       /* for Python's operators, which have no schema */
+Argument arg_list(Call *call, const char *name); /* a lone item is a list of one, None of none */
+bool arg_is_complex(Call *call, const char *name); /* a complex tensor or number */
 void arg_ignore(Call *call, const char *name);
 Value *arg_tensor(Call *call, const char *name);
 Value *arg_tensor_or_null(Call *call, const char *name);
@@ -74,6 +96,20 @@ Argument argument_string(const char *string);
 Argument argument_list(Builder *b, int count, const Argument *items);
 Argument argument_named(const char *name, Argument argument);
 
+bool argument_is_tensor(Argument argument); /* real or complex */
+Shape argument_shape(Argument argument);    /* as PyTorch sees it: without the axis of pairs */
+const char *argument_description(Argument argument); /* "a list" */
+/* An integer, a bool, or a tensor that holds one. */
+Size argument_size(Builder *b, Argument argument, const char *name);
+/* Whether `name` is such as "float32" or "complex64". A complex type gives that of its parts. */
+bool dtype_parse(const char *name, DType *dtype, bool *is_complex);
+/* The real (0) or imaginary (1) part of any tensor or number. */
+Argument argument_part(Builder *b, Argument argument, int part);
+Argument argument_from_parts(Builder *b, Value *real, Value *imaginary);
+/* A tensor or a Python number as the tensor that carries it across a boundary, and back. */
+Value *argument_to_port(Builder *b, Argument argument, PortKind *kind);
+Argument argument_from_port(Builder *b, PortKind kind, Value *value);
+
 /* A tensor or a Python number as a tensor of `dtype`. */
 Value *argument_as(Builder *b, Argument argument, DType dtype);
 /* torch.promote_types, and torch.result_type over tensors and Python numbers. NONE is skipped. */
@@ -82,6 +118,8 @@ DType promote_arguments(Builder *b, int count, const Argument *arguments);
 
 /* Decomposes another operator, given named arguments. */
 Argument call_operator(Call *call, const char *name, int count, const Argument *arguments);
+#define CALL_OPERATOR(call, name, ...) \
+    call_operator(call, name, (int)COUNT_OF(((Argument[]){__VA_ARGS__})), (Argument[]){__VA_ARGS__})
 /* Decomposes a call's region through `b`, and gives the LIST of what it yields. */
 Argument call_region(Call *call, Builder *b, const Region *region, int count,
                      const Argument *parameters);

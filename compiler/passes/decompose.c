@@ -1,0 +1,190 @@
+/* Replaces each call by primitives, views and writes. It walks the calls in order and keeps what
+ * each untyped result stands for: a tensor, a size, a float or a list of them. */
+#include "operators/apply.h"
+#include "passes/passes.h"
+#include "support/table.h"
+#include "support/text.h"
+
+#include <string.h>
+
+typedef struct Decomposer {
+    Argument *meanings; /* by the id of an imported value */
+} Decomposer;
+
+typedef struct {
+    const Node *first;
+    int count;
+} Unsupported;
+
+typedef struct {
+    Context *context;
+    Table *by_name;
+    LIST(Unsupported *) operators;
+} Census;
+
+static void find_unsupported(Census *census, const Region *region);
+
+static void find_unsupported_in(Census *census, int count, const Argument *arguments)
+{
+    for (int i = 0; i < count; i++) {
+        if (arguments[i].kind == ARGUMENT_REGION)
+            find_unsupported(census, arguments[i].region);
+        else if (arguments[i].kind == ARGUMENT_LIST)
+            find_unsupported_in(census, arguments[i].count, arguments[i].items);
+    }
+}
+
+static void find_unsupported(Census *census, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        Form form;
+        if (node->op != OP_CALL)
+            continue;
+        find_unsupported_in(census, node->attributes.argument_count, node->attributes.arguments);
+        if (operator_find(node->attributes.name, &form))
+            continue;
+        Unsupported *entry = table_get_string(census->by_name, node->attributes.name);
+        if (!entry) {
+            entry = NEW(census->context, Unsupported);
+            entry->first = node;
+            table_set_string(census->by_name, node->attributes.name, entry);
+            PUSH(census->context, census->operators, entry);
+        }
+        entry->count++;
+    }
+}
+
+typedef struct {
+    Context *context;
+    const Unsupported *entry;
+} Refusal;
+
+static void refuse(void *data)
+{
+    const Refusal *refusal = data;
+    const Unsupported *entry = refusal->entry;
+    refusal->context->location = entry->first->location;
+    refusal->context->subject = entry->first->attributes.name;
+    if (entry->count > 1)
+        fail(refusal->context, "unsupported operator (used %d times)", entry->count);
+    fail(refusal->context, "unsupported operator");
+}
+
+static void refuse_unsupported(const Program *program)
+{
+    Context *context = program->context;
+    Census census = {.context = context, .by_name = table_new(context)};
+    for (int i = 0; i < program->functions.count; i++)
+        find_unsupported(&census, program->functions.items[i]->body);
+    if (!census.operators.count)
+        return;
+    Text message = text_new(context);
+    for (int i = 0; i < census.operators.count; i++) {
+        context_try(context, refuse, &(Refusal){context, census.operators.items[i]});
+        text_print(&message, "%s\n", context->error);
+    }
+    text_print(&message, "`ingot ops` lists the operators that are supported.");
+    fail_verbatim(context, message.data);
+}
+
+static Argument resolve(const Decomposer *decomposer, Builder *b, Argument argument)
+{
+    if (argument.kind == ARGUMENT_VALUE)
+        return argument_named(argument.name, decomposer->meanings[argument.value->id]);
+    if (argument.kind != ARGUMENT_LIST)
+        return argument;
+    Argument list = argument_list(b, argument.count, argument.items);
+    for (int i = 0; i < list.count; i++)
+        list.items[i] = resolve(decomposer, b, list.items[i]);
+    return argument_named(argument.name, list);
+}
+
+/* A graph may name fewer results than the operator has, but not more. */
+static void bind_results(Decomposer *decomposer, Builder *b, const Node *node, Argument result)
+{
+    if (result.kind != ARGUMENT_LIST || (node->result_count == 1 && result.count != 1))
+        result = argument_list(b, 1, &result);
+    if (node->result_count > result.count)
+        fail(b->context, "the graph expects %d results, but there are %d", node->result_count,
+             result.count);
+    for (int i = 0; i < node->result_count; i++)
+        decomposer->meanings[node->results[i]->id] = argument_named(NULL, result.items[i]);
+}
+
+static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
+{
+    const Attributes *attributes = &node->attributes;
+    if (node->op == OP_CONSTANT) {
+        bind_results(decomposer, b, node, argument_tensor(ir_constant(b, attributes->constant)));
+        return;
+    }
+    Argument arguments = {
+        .kind = ARGUMENT_LIST, .count = attributes->argument_count, .items = attributes->arguments};
+    Call call = {.builder = b,
+                 .name = attributes->name,
+                 .node = node,
+                 .count = arguments.count,
+                 .arguments = resolve(decomposer, b, arguments).items,
+                 .decomposer = decomposer};
+    bind_results(decomposer, b, node, operator_apply(&call));
+}
+
+static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *first)
+{
+    Context *context = b->context;
+    const Location *location = context->location;
+    const char *subject = context->subject;
+    for (const Node *node = first; node; node = node->next) {
+        context->location = node->location ? node->location : location;
+        context->subject = node->op == OP_CALL ? node->attributes.name : NULL;
+        decompose_node(decomposer, b, node);
+    }
+    context->location = location;
+    context->subject = subject;
+}
+
+Argument call_region(Call *call, Builder *b, const Region *region, int count,
+                     const Argument *parameters)
+{
+    Argument *meanings = call->decomposer->meanings;
+    if (count != region->parameters.count)
+        fail(b->context, "a function takes %d arguments, but is given %d", region->parameters.count,
+             count);
+    for (int i = 0; i < count; i++)
+        meanings[region->parameters.items[i]->id] = parameters[i];
+    decompose_nodes(call->decomposer, b, region->first);
+    Argument yields = {.kind = ARGUMENT_LIST,
+                       .count = region->yields.count,
+                       .items = NEW_ARRAY(b->context, Argument, region->yields.count)};
+    for (int i = 0; i < yields.count; i++)
+        yields.items[i] = meanings[region->yields.items[i]->id];
+    return yields;
+}
+
+static void decompose_function(Decomposer *decomposer, Program *program, Function *function)
+{
+    Region *body = function->body;
+    const Node *calls = body->first;
+    body->first = body->last = NULL;
+    Builder b = builder_at_end(program, body);
+
+    for (int i = 0; i < body->parameters.count; i++) {
+        Value *input = body->parameters.items[i];
+        decomposer->meanings[input->id] =
+            argument_from_port(&b, function->inputs.items[i].kind, input);
+    }
+    decompose_nodes(decomposer, &b, calls);
+    for (int i = 0; i < body->yields.count; i++) {
+        Argument output = decomposer->meanings[body->yields.items[i]->id];
+        body->yields.items[i] = argument_to_port(&b, output, &function->outputs.items[i].kind);
+    }
+}
+
+void decompose(Program *program)
+{
+    refuse_unsupported(program);
+    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count)};
+    for (int i = 0; i < program->functions.count; i++)
+        decompose_function(&decomposer, program, program->functions.items[i]);
+    program->stage = STAGE_PRIMITIVE;
+}
