@@ -20,6 +20,11 @@ Builder builder_before(Program *program, Node *node);
 
 /* Any node, unchecked and as yet without results. */
 Node *ir_node(Builder *b, Op op, int operand_count, Value *const *operands, Attributes attributes);
+/* Any node with one result. */
+Value *ir_value(Builder *b, Op op, int operand_count, Value *const *operands, Attributes attributes,
+                DType dtype, Shape shape);
+/* A lasting copy for a node's attributes, without its condition if that is proved. */
+const Map *ir_keep_map(Builder *b, const Map *map);
 
 /* Calls `rewrite` on each node, nested regions first, with its operands resolved and a builder
  * placed before it. A non-NULL answer replaces the node's only result and removes the node. */

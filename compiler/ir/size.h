@@ -58,8 +58,11 @@ typedef struct SizeNode {
     Symbol *symbol;
     bool has_index; /* whether a SIZE_INDEX occurs in it */
     /* Private. */
+    uint64_t leaf_bits; /* a Bloom filter of its symbols and indices */
     Range cached_range;
-    int cached_epoch;
+    int cached_epoch, unproved_epoch;
+    int64_t visit_stamp;
+    Size visit_result;
 } SizeNode;
 
 Size size_constant(Context *context, int64_t value);

@@ -1,0 +1,213 @@
+/* Builds what depends on the run: sizes read from data, checks, branches and loops. */
+#include "ir/builder.h"
+
+Size ir_read(Builder *b, Value *x, Range range)
+{
+    if (x->dtype == DTYPE_BOOL)
+        range = (Range){max_int(range.low, 0), min_int(range.high, 1)};
+    x = ir_cast(b, ir_reshape(b, x, (Shape){0}), DTYPE_I64);
+    Size symbol = size_symbol(b->context, "item", range);
+    symbol->symbol->location = b->context->location;
+    node_add_symbol(b->program, ir_node(b, OP_READ, 1, &x, (Attributes){0}), symbol);
+    return symbol;
+}
+
+/* Narrows a symbol by a condition of the form symbol >= k or symbol <= k, where that is sure to be
+ * checked whenever the symbol is defined. */
+static void narrow_by(Builder *b, Size condition)
+{
+    if (condition->kind != SIZE_NONNEGATIVE)
+        return;
+    Size size = condition->operands[0];
+    bool is_sum = size->kind == SIZE_SUM;
+    Size symbol = is_sum && size->count == 1 ? size->operands[0] : size;
+    if (symbol->kind != SIZE_SYMBOL ||
+        (symbol->symbol->region ? symbol->symbol->region != b->region : b->region->owner != NULL))
+        return;
+    int64_t offset = is_sum ? size->value : 0;
+    if (is_sum && size->coefficients[0] < 0)
+        size_narrow(symbol, (Range){INT64_MIN, offset});
+    else if (offset != INT64_MIN)
+        size_narrow(symbol, (Range){-offset, INT64_MAX});
+}
+
+void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ...)
+{
+    Truth truth = size_truth(condition);
+    if (truth == PROVED)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = format_string_list(b->context, format, arguments);
+    va_end(arguments);
+    if (truth == REFUTED && !b->region->owner)
+        fail(b->context, "%s", message);
+
+    /* A narrowed symbol fails as a size out of bounds, so other kinds keep their own check. */
+    if (kind == CHECK_SIZE_BOUND || kind == CHECK_ASSERTION) {
+        int count = condition->kind == SIZE_PRODUCT ? condition->count : 1;
+        for (int i = 0; i < count; i++)
+            narrow_by(b, condition->kind == SIZE_PRODUCT ? condition->operands[i] : condition);
+        if (size_truth(condition) == PROVED)
+            return;
+    }
+    ir_node(b, OP_CHECK, 0, NULL, (Attributes){.size = condition, .check = kind, .name = message});
+}
+
+void ir_check_all(Builder *b, Value *condition, CheckKind kind, const char *message)
+{
+    if (value_is(condition, OP_FILL) && condition->node->attributes.scalar.integer)
+        return;
+    Value *all = ir_reduce(b, ELEMENT_MIN, condition, (1U << condition->shape.rank) - 1);
+    Size holds = ir_read(b, all, (Range){0, 1});
+    ir_node(b, OP_CHECK, 0, NULL, (Attributes){.size = holds, .check = kind, .name = message});
+}
+
+void ir_require_equal(Builder *b, Size x, Size y, const char *what)
+{
+    if (x != y)
+        ir_check(b, size_equal(x, y), CHECK_SIZE_MISMATCH, "%s must be equal, but are %s and %s",
+                 what, size_text(x), size_text(y));
+}
+
+bool ir_decide(Builder *b, Size condition, bool usual, const char *question)
+{
+    Truth truth = size_truth(condition);
+    if (truth != UNKNOWN)
+        return truth == PROVED;
+    int64_t example;
+    bool answer = size_example(condition, &example) ? example != 0 : usual;
+    ir_check(b, answer ? condition : size_not(condition), CHECK_PATH,
+             "the library was compiled for the answer \"%s\" to: %s", answer ? "yes" : "no",
+             question);
+    return answer;
+}
+
+Node *ir_if_begin(Builder *b, Size condition)
+{
+    Node *node = ir_node(b, OP_IF, 0, NULL, (Attributes){.size = condition});
+    node_add_region(node, region_new(b->program));
+    node_add_region(node, region_new(b->program));
+    return node;
+}
+
+typedef struct {
+    const Node *node;
+    bool found;
+} InnerSymbolSearch;
+
+static void find_inner_symbol(Size leaf, void *data)
+{
+    InnerSymbolSearch *search = data;
+    for (const Region *r = leaf->symbol ? leaf->symbol->region : NULL; r && r->owner;
+         r = r->owner->parent)
+        search->found |= r->owner == search->node;
+}
+
+static bool is_defined_inside(Size size, const Node *node)
+{
+    InnerSymbolSearch search = {node, false};
+    size_visit_leaves(size, find_inner_symbol, &search);
+    return search.found;
+}
+
+/* The node's next symbol, which is `x` after the first branch and `y` after the second. */
+static Size add_merged_symbol(Builder *b, Node *node, Size x, Size y)
+{
+    Range p = size_range(x), q = size_range(y);
+    Size merged =
+        size_symbol(b->context, "size", (Range){min_int(p.low, q.low), max_int(p.high, q.high)});
+    Symbol *symbol = merged->symbol;
+    symbol->location = b->context->location;
+    if (!is_defined_inside(x, node) && !is_defined_inside(y, node))
+        symbol->limit = size_max(x, y);
+    int64_t cap = max_int(size_capped_range(x).high, size_capped_range(y).high), taken;
+    if (cap < symbol->range.high)
+        symbol->cap = max_int(cap, 1);
+    if (size_example(node->attributes.size, &taken))
+        symbol->has_example = size_example(taken ? x : y, &symbol->example);
+    node_add_symbol(b->program, node, merged);
+    return merged;
+}
+
+static Size merge_dims(Builder *b, Node *node, Size x, Size y)
+{
+    SizeList *first = &node->regions[0]->sizes, *second = &node->regions[1]->sizes;
+    if (x == y)
+        return x;
+    for (int i = 0; i < first->count; i++) {
+        if (first->items[i] == x && second->items[i] == y) {
+            size_narrow(node->symbols[i], (Range){0, INT64_MAX});
+            return node->symbols[i];
+        }
+    }
+    PUSH(b->context, *first, x);
+    PUSH(b->context, *second, y);
+    Size merged = add_merged_symbol(b, node, x, y);
+    size_narrow(merged, (Range){0, INT64_MAX});
+    return merged;
+}
+
+void ir_if_finish(Builder *b, Node *node)
+{
+    const Region *first = node->regions[0], *second = node->regions[1];
+    if (first->yields.count != second->yields.count || first->sizes.count != second->sizes.count)
+        fail(b->context, "its two branches give different numbers of results");
+    for (int i = 0; i < first->sizes.count; i++)
+        add_merged_symbol(b, node, first->sizes.items[i], second->sizes.items[i]);
+    for (int i = 0; i < first->yields.count; i++) {
+        const Value *x = first->yields.items[i], *y = second->yields.items[i];
+        if (x->dtype != y->dtype || x->shape.rank != y->shape.rank)
+            fail(b->context, "its branches must agree in type and rank, but give %s%s and %s%s",
+                 dtype_user_name(x->dtype), shape_text(b->context, &x->shape),
+                 dtype_user_name(y->dtype), shape_text(b->context, &y->shape));
+        Shape shape = x->shape;
+        for (int k = 0; k < shape.rank; k++)
+            shape.dims[k] = merge_dims(b, node, x->shape.dims[k], y->shape.dims[k]);
+        node_add_result(b->program, node, x->dtype, shape);
+    }
+}
+
+Node *ir_loop_begin(Builder *b, Size limit, Value *go, int carried_count, Value *const *carried)
+{
+    go = ir_reshape(b, go, (Shape){0});
+    Node *node = ir_node(b, OP_LOOP, 1, &go, (Attributes){.size = limit});
+    Region *body = region_new(b->program);
+    node_add_region(node, body);
+    for (int i = 0; i < carried_count; i++) {
+        node_add_operand(b->program, node, carried[i]);
+        region_add_parameter(b->program, body, carried[i]->dtype, carried[i]->shape);
+    }
+    int64_t most = limit ? size_range(limit).high : INT64_MAX;
+    Size counter = size_symbol(b->context, "step",
+                               (Range){0, most == INT64_MAX ? most : max_int(most, 1) - 1});
+    if (limit && !size_is_constant(limit))
+        counter->symbol->limit = size_add_int(limit, -1);
+    counter->symbol->has_example = true;
+    node_add_symbol(b->program, node, counter);
+    return node;
+}
+
+void ir_loop_finish(Builder *b, Node *node)
+{
+    Region *body = node->regions[0];
+    Builder inner = builder_at_end(b->program, body);
+    if (body->yields.count != node->operand_count)
+        fail(b->context, "its body takes %d values, but gives %d", node->operand_count - 1,
+             body->yields.count - 1);
+    body->yields.items[0] = ir_reshape(&inner, body->yields.items[0], (Shape){0});
+    for (int i = 1; i < node->operand_count; i++) {
+        const Value *first = node->operands[i];
+        Value **next = &body->yields.items[i];
+        if ((*next)->dtype != first->dtype || (*next)->shape.rank != first->shape.rank)
+            fail(b->context, "a value that it carries starts as %s%s, but becomes %s%s",
+                 dtype_user_name(first->dtype), shape_text(b->context, &first->shape),
+                 dtype_user_name((*next)->dtype), shape_text(b->context, &(*next)->shape));
+        for (int k = 0; k < first->shape.rank; k++)
+            ir_require_equal(&inner, first->shape.dims[k], (*next)->shape.dims[k],
+                             "the sizes of a value before and after a step of a loop");
+        Map same = map_identity(&first->shape);
+        *next = ir_map(&inner, *next, first->shape, &same);
+        node_add_result(b->program, node, first->dtype, first->shape);
+    }
+}
