@@ -266,6 +266,7 @@ typedef struct Port {
     const char *name; /* the user's text: any bytes, and perhaps not unique */
     PortKind kind;
     bool is_written; /* an input that the model mutates */
+    int position;    /* an input's number in `structure`, set before any input is bound */
 } Port;
 
 typedef struct Function {

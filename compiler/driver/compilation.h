@@ -1,0 +1,56 @@
+/* What the user asks for, and the one pipeline that takes a model file to loops. */
+#ifndef INGOT_DRIVER_COMPILATION_H
+#define INGOT_DRIVER_COMPILATION_H
+
+#include "import/import.h"
+#include "schedule/schedule.h"
+
+/* NAME=VALUE on the command line. */
+typedef struct Setting {
+    const char *name, *value;
+} Setting;
+
+typedef LIST(Setting) SettingList;
+typedef LIST(const char *) StringList;
+
+typedef struct Options {
+    const char *model_path;
+    const char *name;    /* NULL for the file's stem */
+    const char *targets; /* names, separated by commas */
+    TargetOverrides overrides;
+    SettingList bounds, constants;
+    ScheduleOptions schedule;
+    StringList dump_after; /* names of passes, or "all" */
+    bool shows_progress, shows_timing;
+} Options;
+
+typedef struct Compilation {
+    Context *context;
+    const Options *options;
+    Target target;
+    Model model;
+    Schedule schedule;
+    int operator_count; /* that the outputs need */
+    int next_pass;
+} Compilation;
+
+/* `target` may be NULL if the pipeline will stop at LAST_PURE_PASS. */
+Compilation *compilation_new(Context *context, const Options *options, const Target *target);
+
+#define LAST_PURE_PASS "simplify"
+#define LAST_PASS "lower"
+
+/* Runs the passes that have not yet run, up to and including `last`. */
+void run_pipeline(Compilation *c, const char *last);
+
+/* The last of the passes that the options ask to dump. */
+const char *last_dumped_pass(Context *context, const Options *options);
+
+/* Says on a terminal what is going on. NULL clears the line. */
+void show_progress(const Options *options, const char *activity);
+
+/* With --time-passes, says how long it has been since `start`. */
+void show_timing(const Options *options, const char *activity, double start);
+double seconds_now(void);
+
+#endif

@@ -1,0 +1,273 @@
+/* Every flag in one table, which drives both parsing and --help. */
+#include "request.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+typedef enum {
+    SWITCH,
+    TEXT,
+    TEXTS,    /* may be repeated */
+    FILES,    /* may be repeated, and takes every argument up to the next flag */
+    SETTINGS, /* NAME=TEXT, which may be repeated */
+    COUNTS,   /* NAME=N, which may be repeated */
+    COUNT,
+    BYTES,
+    REAL,
+} FlagKind;
+
+typedef struct {
+    const char *name, *value;
+    int group;
+    FlagKind kind;
+    size_t offset;
+    const char *help;
+} Flag;
+
+#define AT(field) offsetof(Request, field)
+
+// clang-format off
+static const Flag flags[] = {
+    {"--output", "DIR", FLAGS_OUTPUT, TEXT, AT(output_folder),
+     "the folder for libNAME.a, NAME.h and NAME.json; also -o"},
+    {"--quiet", NULL, FLAGS_OUTPUT, SWITCH, AT(is_quiet), "print no progress and no summary"},
+    {"--input", "FILE...", FLAGS_INPUT, FILES, AT(inputs),
+     ".npy or WAV files, in the model's order or as INPUT=FILE"},
+    {"--output-dir", "DIR", FLAGS_RUN, TEXT, AT(output_folder),
+     "write output_0.npy, ... there; without it, outputs are printed"},
+    {"--reference", NULL, FLAGS_RUN | FLAGS_VERIFY, SWITCH, AT(uses_reference),
+     "use the reference evaluator instead of compiled code"},
+    {"--entry", "NAME", FLAGS_INPUT, TEXT, AT(entry), "which entry point to call"},
+    {"--size", "SIZE=N", FLAGS_VERIFY | FLAGS_BENCH, COUNTS, AT(sizes),
+     "a dynamic size for generated inputs (default: the example's)"},
+    {"--threads", "N", FLAGS_EXECUTE, COUNT, AT(threads), "how many threads to run on (default: 1)"},
+    {"--tolerance", "T", FLAGS_VERIFY, REAL, AT(tolerance),
+     "of each value plus its tensor's largest (default: 1e-4)"},
+    {"--runs", "N", FLAGS_BENCH, COUNT, AT(runs), "time exactly N runs"},
+    {"--seconds", "S", FLAGS_BENCH, REAL, AT(seconds), "or time runs for this long (default: 1)"},
+    {"--profile", NULL, FLAGS_BENCH | FLAGS_INSPECT, SWITCH, AT(wants_profile),
+     "time each kernel, against the FMA peak measured in the same run"},
+    {"--html", "FILE", FLAGS_INSPECT, TEXT, AT(html_path), "write one self-contained page"},
+    {"--json", NULL, FLAGS_JSON, SWITCH, AT(wants_json), "print JSON"},
+    {"--shared", "DIR", FLAGS_SERVE, TEXT, AT(shared_folder),
+     "if the target is this machine, write shared objects there and exit"},
+    {"--name", "NAME", FLAGS_MODEL, TEXT, AT(options.name),
+     "the prefix of files and symbols (default: the file's stem)"},
+    {"--target", "T[,T...]", FLAGS_MODEL, TEXT, AT(options.targets),
+     "see `ingot targets` (default: native); several share one archive"},
+    {"--max", "SIZE=N", FLAGS_MODEL, COUNTS, AT(options.bounds),
+     "the largest value of a dynamic size"},
+    {"--constant", "INPUT=FILE", FLAGS_MODEL, SETTINGS, AT(options.constants),
+     "replace an input by the contents of a .npy file"},
+    {"--triple", "TRIPLE", FLAGS_MODEL, TEXT, AT(options.overrides.triple),
+     "an LLVM triple in place of the target's"},
+    {"--cpu", "CPU", FLAGS_MODEL, TEXT, AT(options.overrides.cpu),
+     "an LLVM CPU in place of the target's"},
+    {"--features", "+A,-B", FLAGS_MODEL, TEXT, AT(options.overrides.features),
+     "LLVM features to turn on or off"},
+    {"--float-abi", "ABI", FLAGS_MODEL, TEXT, AT(options.overrides.float_abi),
+     "soft, softfp or hard, on 32-bit ARM"},
+    {"--pic", NULL, FLAGS_MODEL, SWITCH, AT(pic),
+     "position-independent code (the default, except on bare metal)"},
+    {"--no-pic", NULL, FLAGS_MODEL, SWITCH, AT(no_pic), "code for a fixed address"},
+    {"--optimize", "GOAL", FLAGS_MODEL, TEXT, AT(optimize), "speed (the default) or size"},
+    {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
+     "keep convolutions direct: smaller weights and less rounding"},
+    {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
+     "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
+    {"--dump-after", "PASS", FLAGS_MODEL, TEXTS, AT(options.dump_after),
+     "print the program after a pass, or after all"},
+    {"--time-passes", NULL, FLAGS_MODEL, SWITCH, AT(options.shows_timing),
+     "print how long each pass takes"},
+};
+// clang-format on
+
+void usage_error(const Request *request, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = format_string_list(request->context, format, arguments);
+    va_end(arguments);
+    const Command *command = request->command;
+    fprintf(stderr, "error: %s\nusage: ingot %s %s\nSee `ingot %s --help`.\n", message,
+            command->name, command->usage, command->name);
+    exit(EXIT_USAGE);
+}
+
+static void print_flags(const Request *request, const char *heading, int groups)
+{
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        if (!(flag->group & groups & request->command->flag_groups))
+            continue;
+        printf("%s  %-24s%s\n", heading,
+               format_string(request->context, "%s %s", flag->name, flag->value ? flag->value : ""),
+               flag->help);
+        heading = "";
+    }
+}
+
+static NORETURN void print_help(const Request *request)
+{
+    const Command *command = request->command;
+    printf("usage: ingot %s %s\n\n%s\n", command->name, command->usage, command->summary);
+    print_flags(request, "\nOptions:\n", ~FLAGS_MODEL);
+    print_flags(request, "\nMODEL is a .pt2, .ingot or .onnx file. How to compile it:\n",
+                FLAGS_MODEL);
+    exit(0);
+}
+
+static int64_t parse_count(const Request *request, const Flag *flag, const char *text)
+{
+    char *end;
+    errno = 0;
+    long long count = strtoll(text, &end, 10);
+    if (errno || end == text || *end || count < 1)
+        usage_error(request, "%s needs a positive integer, not '%s'", flag->name, text);
+    return count;
+}
+
+/* kB, MB and GB are powers of 1000. K, M and G are powers of 1024, as in a linker script. */
+static int64_t parse_bytes(const Request *request, const Flag *flag, const char *text)
+{
+    static const struct {
+        const char *suffix;
+        double scale;
+    } units[] = {{"", 1},         {"B", 1},        {"kB", 1e3},    {"MB", 1e6},
+                 {"GB", 1e9},     {"K", 0x1p10},   {"M", 0x1p20},  {"G", 0x1p30},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    char *end;
+    double number = strtod(text, &end);
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        double bytes = number * units[i].scale;
+        if (!strcasecmp(end, units[i].suffix) && bytes >= 1 && bytes < 0x1p62)
+            return (int64_t)bytes;
+    }
+    usage_error(request, "%s needs a number of bytes such as 65536, 64KiB or 2MB, not '%s'",
+                flag->name, text);
+}
+
+static double parse_real(const Request *request, const Flag *flag, const char *text)
+{
+    char *end;
+    double real = strtod(text, &end);
+    if (end == text || *end || !isfinite(real) || real < 0)
+        usage_error(request, "%s needs a number that is not negative, not '%s'", flag->name, text);
+    return real;
+}
+
+static Setting parse_setting(const Request *request, const Flag *flag, const char *text)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        usage_error(request, "%s needs %s, not '%s'", flag->name, flag->value, text);
+    if (flag->kind == COUNTS)
+        parse_count(request, flag, equals + 1);
+    return (Setting){format_string(request->context, "%.*s", (int)(equals - text), text),
+                     equals + 1};
+}
+
+static void set_flag(Request *request, const Flag *flag, const char *text)
+{
+    void *field = (char *)request + flag->offset;
+    switch (flag->kind) {
+    case SWITCH:
+        *(bool *)field = true;
+        break;
+    case TEXT:
+        *(const char **)field = text;
+        break;
+    case TEXTS:
+    case FILES:
+        PUSH(request->context, *(StringList *)field, text);
+        break;
+    case SETTINGS:
+    case COUNTS:
+        PUSH(request->context, *(SettingList *)field, parse_setting(request, flag, text));
+        break;
+    case COUNT:
+        *(int64_t *)field = parse_count(request, flag, text);
+        break;
+    case BYTES:
+        *(int64_t *)field = parse_bytes(request, flag, text);
+        break;
+    case REAL:
+        *(double *)field = parse_real(request, flag, text);
+        break;
+    }
+}
+
+static const Flag *find_flag(const Request *request, const char *argument)
+{
+    if (!strcmp(argument, "-o"))
+        argument = request->command->flag_groups & FLAGS_RUN ? "--output-dir" : "--output";
+    size_t length = strcspn(argument, "=");
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (flag->group & request->command->flag_groups && strlen(flag->name) == length &&
+            !strncmp(flag->name, argument, length))
+            return flag;
+    usage_error(request, "%s has no option %.*s", request->command->name, (int)length, argument);
+}
+
+/* Returns the last argument that it used. */
+static char **parse_flag(Request *request, char **at, char **end)
+{
+    const Flag *flag = find_flag(request, *at);
+    const char *value = strchr(*at, '=');
+    if (value && flag->kind == SWITCH)
+        usage_error(request, "%s takes no value", flag->name);
+    if (value)
+        value++;
+    else if (flag->kind != SWITCH && at + 1 < end && strncmp(at[1], "--", 2) != 0)
+        value = *++at;
+    if (flag->kind != SWITCH && (!value || !*value))
+        usage_error(request, "%s needs %s", flag->name, flag->value);
+    set_flag(request, flag, value);
+    while (flag->kind == FILES && request->options.model_path && at + 1 < end && at[1][0] != '-')
+        set_flag(request, flag, *++at);
+    return at;
+}
+
+static void finish_options(Request *request)
+{
+    Options *options = &request->options;
+    if (request->command->flag_groups & FLAGS_MODEL && !options->model_path)
+        usage_error(request, "%s needs a model", request->command->name);
+    options->schedule.optimize_size = !strcmp(request->optimize, "size");
+    if (!options->schedule.optimize_size && strcmp(request->optimize, "speed") != 0)
+        usage_error(request, "--optimize needs speed or size, not '%s'", request->optimize);
+    if (request->pic && request->no_pic)
+        usage_error(request, "--pic and --no-pic contradict each other");
+    options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;
+    request->uses_reference |= !strcmp(options->targets, "reference");
+    const char *terminal = getenv("TERM");
+    options->shows_progress =
+        !request->is_quiet && isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
+}
+
+void request_parse(Request *request, int count, char **arguments)
+{
+    request->options.targets = "native";
+    request->optimize = "speed";
+    request->threads = 1;
+    request->seconds = 1;
+    request->tolerance = 1e-4;
+    bool takes_flags = true;
+    for (char **at = arguments, **end = at + count; at < end; at++) {
+        if (takes_flags && !strcmp(*at, "--"))
+            takes_flags = false;
+        else if (takes_flags && (!strcmp(*at, "--help") || !strcmp(*at, "-h")))
+            print_help(request);
+        else if (takes_flags && **at == '-')
+            at = parse_flag(request, at, end);
+        else if (request->command->flag_groups & FLAGS_MODEL && !request->options.model_path)
+            request->options.model_path = *at;
+        else
+            usage_error(request, "unexpected argument '%s'", *at);
+    }
+    finish_options(request);
+}

@@ -1,0 +1,66 @@
+/* Compiles as far as the request needs, and gathers what a call takes. */
+#include "session.h"
+
+#include "driver/tensors.h"
+#include "support/text.h"
+
+#include <string.h>
+
+Session session_open(const Request *request)
+{
+    Compilation *c = compilation_new(request->context, &request->options, NULL);
+    run_pipeline(c, LAST_PURE_PASS);
+    return (Session){c, c->model.program, reference_executor(c->model.program)};
+}
+
+int chosen_entry(const Request *request, const Program *program)
+{
+    Text names = text_new(request->context);
+    for (int i = 0; i < program->functions.count; i++) {
+        if (!request->entry || !strcmp(request->entry, program->functions.items[i]->name))
+            return i;
+        text_print(&names, " '%s'", program->functions.items[i]->name);
+    }
+    fail(request->context, "the model has no entry point '%s'. It has:%s", request->entry,
+         names.data);
+}
+
+/* The input that `argument` names, with `argument` moved on to the path; else the first free one.
+ */
+static int input_for(const Function *function, const Array *inputs, const char **argument)
+{
+    for (int i = 0; i < function->inputs.count; i++) {
+        const char *name = function->inputs.items[i].name;
+        size_t length = strlen(name);
+        if (!inputs[i].data && !strncmp(*argument, name, length) && (*argument)[length] == '=') {
+            *argument += length + 1;
+            return i;
+        }
+    }
+    int first = 0;
+    while (inputs[first].data)
+        first++;
+    return first;
+}
+
+Array *read_inputs(const Request *request, const Function *function)
+{
+    Context *context = request->context;
+    int count = function->inputs.count;
+    if (request->inputs.count != count) {
+        Text list = text_new(context);
+        for (int i = 0; i < count; i++)
+            text_print(&list, "\n    %s: %s", function->inputs.items[i].name,
+                       port_type_text(context, function->inputs.items[i],
+                                      function->body->parameters.items[i]));
+        fail(context, "the model takes %d input%s, but --input gives %d%s", count,
+             count == 1 ? "" : "s", request->inputs.count, list.data);
+    }
+    Array *inputs = NEW_ARRAY(context, Array, count);
+    for (int i = 0; i < count; i++) {
+        const char *path = request->inputs.items[i];
+        int input = input_for(function, inputs, &path);
+        inputs[input] = input_read(context, function, input, path);
+    }
+    return inputs;
+}

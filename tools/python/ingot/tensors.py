@@ -1,0 +1,159 @@
+"""One interface to NumPy arrays and torch tensors. Neither is copied if it is contiguous.
+
+PyTorch is used only if the caller has imported it.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ingot.errors import RunError
+
+COMPLEX_TYPES = {"float16": "complex32", "float32": "complex64", "float64": "complex128"}
+NUMBER_TYPES: dict[str, tuple[type, ...]] = {
+    "bool": (bool, np.bool_),
+    "int": (int, np.integer),
+    "float": (int, float, np.integer, np.floating),
+}
+
+
+class Port:
+    """An input or an output, from the report. A complex tensor's last axis of 2 is in `shape`."""
+
+    def __init__(self, entry: dict[str, Any]) -> None:
+        self.name: str = entry["name"]
+        self.kind: str = entry["kind"]
+        self.is_number = self.kind in NUMBER_TYPES
+        self.is_written: bool = entry.get("written", False)
+        self.position: int = entry.get("position", 0)
+        self.pair = (2,) if self.kind == "complex" else ()
+        self.type: str = COMPLEX_TYPES[entry["type"]] if self.pair else entry["type"]
+        self.item_bytes = 2 if entry["type"] == "bfloat16" else np.dtype(entry["type"]).itemsize
+        self.shape: tuple[Any, ...] = tuple(entry["shape"])
+        self.rank = len(self.shape) - len(self.pair)
+        self.is_static = all(isinstance(dim, int) for dim in self.shape)
+        largest = entry["largest_shape"]
+        self.largest_count = None if None in largest else math.prod(largest)
+
+    def refuse(self, found: str) -> RunError:
+        dims = ", ".join(map(str, self.shape[: self.rank]))
+        wanted = f"a Python {self.kind}" if self.is_number else f"{self.type}[{dims}]"
+        return RunError(f"input '{self.name}' must be {wanted}, but is {found}")
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        """Leaves dynamic sizes to the compiled code."""
+        if len(shape) != self.rank or any(
+            isinstance(want, int) and want != got for want, got in zip(self.shape, shape)
+        ):
+            raise self.refuse(f"of shape {list(shape)}")
+
+
+class Family(Protocol):
+    def dense(self, value: Any, port: Port) -> Any:
+        """The value itself if it is contiguous and aligned, else a copy. Checks its type."""
+
+    def address(self, value: Any) -> int: ...
+    def empty(self, shape: Sequence[int], port: Port) -> Any: ...
+    def copy(self, value: Any) -> Any: ...
+    def write_back(self, value: Any, dense: Any) -> None: ...
+
+
+class Arrays:
+    def dense(self, value: Any, port: Port) -> Any:
+        if port.is_number:
+            return number_array(value, port)
+        if not isinstance(value, np.ndarray | np.generic):
+            raise port.refuse(f"a {type(value).__name__}")
+        if value.dtype.name != port.type:
+            raise port.refuse(value.dtype.name)
+        flags = value.flags
+        if port.is_written and not flags.writeable:
+            raise RunError(f"the model writes to input '{port.name}', which is read-only")
+        if flags.c_contiguous and flags.aligned and value.dtype.isnative and value.ndim:
+            return value
+        return np.require(value, value.dtype.newbyteorder("="), ["C", "A"])
+
+    def address(self, value: Any) -> int:
+        return int(value.ctypes.data)
+
+    def empty(self, shape: Sequence[int], port: Port) -> Any:
+        try:
+            return np.empty(shape, port.type)
+        except TypeError:
+            raise RunError(f"NumPy has no {port.type}; call the library with tensors") from None
+
+    def copy(self, value: Any) -> Any:
+        return value.copy()
+
+    def write_back(self, value: Any, dense: Any) -> None:
+        if dense is not value:
+            value[...] = dense
+
+
+class Tensors:
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+
+    def dense(self, value: Any, port: Port) -> Any:
+        torch = self.torch
+        if port.is_number or not isinstance(value, torch.Tensor):
+            array = ARRAYS.dense(value, port)
+            return torch.from_numpy(array if array.flags.writeable else array.copy())
+        if value.dtype is not getattr(torch, port.type):
+            raise port.refuse(str(value.dtype).removeprefix("torch."))
+        if not value.is_cpu or value.layout is not torch.strided:
+            raise port.refuse(f"a {value.layout} tensor on {value.device}")
+        if value.is_contiguous() and not value.is_conj() and not value.is_neg():
+            return value
+        return value.detach().resolve_conj().resolve_neg().contiguous()
+
+    def address(self, value: Any) -> int:
+        return int(value.data_ptr())
+
+    def empty(self, shape: Sequence[int], port: Port) -> Any:
+        return self.torch.empty(shape, dtype=getattr(self.torch, port.type), device="cpu")
+
+    def copy(self, value: Any) -> Any:
+        return value.clone()
+
+    def write_back(self, value: Any, dense: Any) -> None:
+        if not isinstance(value, self.torch.Tensor):
+            value[...] = dense.numpy()
+        elif dense is not value:
+            value.detach().copy_(dense)
+
+
+ARRAYS = Arrays()
+
+
+def number_array(value: Any, port: Port) -> Any:
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if not isinstance(value, NUMBER_TYPES[port.kind]):
+        raise port.refuse(f"a {type(value).__name__}")
+    try:
+        return np.array(value, port.type)
+    except OverflowError:
+        raise port.refuse(f"{value}, which does not fit in {port.type}") from None
+
+
+def family_of(values: Sequence[Any]) -> Family:
+    """Tensors if there is one, else arrays if there is one, else tensors if PyTorch is loaded."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return ARRAYS
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            return Tensors(torch)
+    has_array = any(isinstance(value, np.ndarray | np.generic) for value in values)
+    return ARRAYS if has_array else Tensors(torch)
+
+
+def as_numpy(value: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
