@@ -1,0 +1,70 @@
+/* PyTorch turns the range that it assumes for each data-dependent size into assertions, and some of
+ * those ranges are wrong: eager succeeds outside them. This recognises the wrong ones, and leaves
+ * those that the model's author asked for with torch._check. */
+#include "import/pt2/reader.h"
+
+#include <string.h>
+
+static const Node *producer(Argument argument)
+{
+    bool is_result = argument.kind == ARGUMENT_VALUE && value_is(argument.value, OP_CALL);
+    return is_result ? argument.value->node : NULL;
+}
+
+static bool is_call(const Node *node, const char *name, int argument_count)
+{
+    return node && !strcmp(node->attributes.name, name) &&
+           node->attributes.argument_count == argument_count;
+}
+
+/* The call that gives the tensor whose size `comparison` compares with a constant, or NULL. */
+static const Node *measured_call(const Node *comparison)
+{
+    const Argument *operands = comparison->attributes.arguments;
+    const Node *size = producer(operands[0]);
+    if (operands[1].kind != ARGUMENT_INT || !is_call(size, "aten.sym_size.int", 2))
+        return NULL;
+    return producer(size->attributes.arguments[0]);
+}
+
+/* The number of elements that the file records for a tensor, or 0 if it is not a constant. */
+static int64_t recorded_count(Reader *reader, const Scope *scope, const Value *tensor)
+{
+    const char *name;
+    json_t *meta;
+    json_object_foreach (field_object(reader->context, scope->graph, "tensor_values"), name, meta) {
+        if (table_get_string(scope->values, name) != tensor)
+            continue;
+        uint64_t count = 1;
+        json_t *sizes = json_object_get(meta, "sizes");
+        for (size_t k = 0; k < json_array_size(sizes); k++)
+            count *= (uint64_t)json_integer_value(json_object_get(json_array_get(sizes, k), "as_int"));
+        return (int64_t)count;
+    }
+    return 0;
+}
+
+bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t *node)
+{
+    Context *context = reader->context;
+    if (strcmp(field_string(context, node, "target"), "torch.ops.aten._assert_scalar.default") != 0)
+        return false;
+    json_t *input = json_array_get(field_array(context, node, "inputs"), 0);
+    const char *name = pt2_argument_name(reader, json_object_get(input, "arg"));
+    const Node *comparison = name ? producer(argument_value(pt2_value(reader, scope, name))) : NULL;
+
+    /* Operators from outside ATen often claim "at least 2", which is an old default. */
+    if (is_call(comparison, "_operator.ge", 2)) {
+        const Node *source = measured_call(comparison);
+        return source && strncmp(source->attributes.name, "aten.", strlen("aten.")) != 0 &&
+               size_is(comparison->attributes.arguments[1].size, 2);
+    }
+    /* masked_select claims at most as many as its operand has, and forgets that it broadcasts. */
+    if (is_call(comparison, "_operator.le", 2)) {
+        const Node *source = measured_call(comparison);
+        return is_call(source, "aten.masked_select.default", 2) &&
+               size_is(comparison->attributes.arguments[1].size,
+                       recorded_count(reader, scope, source->attributes.arguments[0].value));
+    }
+    return false;
+}
