@@ -25,6 +25,7 @@ typedef struct Operator {
     Value *(*tensor)(Builder *b, Call *call);    /* for one real tensor */
     Argument (*general)(Builder *b, Call *call); /* for anything else; a LIST for several results */
     int variant;                                 /* for rows that share a function */
+    const void *data;                            /* the same, where a number is too little */
     Format format;   /* of each result, with the tensor arguments as `like` */
     bool aliases;    /* the results are used as they are, and get no `fresh` */
     bool has_effect; /* stays when unused, though its name does not end in an underscore */
