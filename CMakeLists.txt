@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(Ingot VERSION 0.1.0 LANGUAGES C)
 
 option(INGOT_BUILD_TESTS "Build the googletest suite" ON)
+option(INGOT_STATIC_LLVM "Link LLVM statically, so that the compiler runs without it" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -15,6 +16,7 @@ add_compile_options(-Wall -Wextra -Werror)
 include(third_party/dependencies.cmake)
 add_subdirectory(compiler)
 add_subdirectory(tools/ingot)
+add_subdirectory(tools/cmake)
 
 if(INGOT_BUILD_TESTS)
   enable_language(CXX)

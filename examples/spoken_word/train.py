@@ -8,9 +8,10 @@ import re
 from pathlib import Path
 
 import torch
-from speech import HELD_OUT_VOICES, SAMPLE_RATE, TRAINING_VOICES, WORDS, make_clips, write_wav
 from torch import nn
 from torch.nn import functional as F
+
+from speech import HELD_OUT_VOICES, SAMPLE_RATE, TRAINING_VOICES, WORDS, make_clips, write_wav
 
 HERE = Path(__file__).resolve().parent
 FRAME, HOP, BANDS = 512, 320, 32

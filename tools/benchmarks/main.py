@@ -1,0 +1,80 @@
+"""Measures Ingot, alone and beside other runtimes, and prints Markdown tables.
+
+  tools/benchmark peers                         the reference models, against every installed peer
+  tools/benchmark peers others operators        the other groups of cases
+  tools/benchmark peers resnet18 --peers ingot onnxruntime
+  tools/benchmark threads | memory | compile-time | arm-loops
+
+Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
+`tools/setup --peers` installs ExecuTorch.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+
+from arm_loops import arm_loops
+from cases import CASES, GROUPS
+from peers import PEERS
+from race import race
+from report import MANUAL, race_table, write_chart, write_section
+from scaling import compile_time, memory, threads
+
+CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
+ALONE = {"threads": threads, "memory": memory, "compile-time": compile_time, "arm-loops": arm_loops}
+MODEL_PEERS = ["ingot", "onnxruntime", "aotinductor", "executorch", "eager"]
+OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--target", default="native", help="for Ingot and the FMA peak")
+    shared.add_argument("--manual", metavar="SECTION", help=f"also write it to {MANUAL.name}")
+    parser = argparse.ArgumentParser(
+        "tools/benchmark", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, benchmark in ALONE.items():
+        commands.add_parser(name, parents=[shared], help=benchmark.__doc__)
+    peers = commands.add_parser("peers", parents=[shared], help="Ingot beside other runtimes.")
+    peers.add_argument("cases", nargs="*", help=f"any of: {', '.join([*GROUPS, *CASES])}")
+    peers.add_argument("--peers", nargs="+", choices=list(PEERS))
+    peers.add_argument("--rounds", type=int, default=21, help="0 only converts and checks")
+    peers.add_argument("--fresh", action="store_true", help="convert the cases again")
+    peers.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG or PNG chart")
+    arguments = parser.parse_args()
+    if unknown := set(getattr(arguments, "cases", [])) - {*GROUPS, *CASES}:
+        peers.error(f"no such case: {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def against_peers(arguments: argparse.Namespace) -> str:
+    cases = [case for name in arguments.cases or ["reference"] for case in GROUPS.get(name, [name])]
+    usual = OPERATOR_PEERS if set(cases) <= set(GROUPS["operators"]) else MODEL_PEERS
+    for case in cases if arguments.fresh else []:
+        shutil.rmtree(CACHE / case, ignore_errors=True)
+    results = race(cases, arguments.peers or usual, CACHE, arguments.target, arguments.rounds)
+    if arguments.chart:
+        write_chart(results, arguments.chart)
+    return race_table(results)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    torch.set_grad_enabled(False)
+    if arguments.command == "peers":
+        text = against_peers(arguments)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            text = ALONE[arguments.command](Path(folder), arguments.target)
+    print(text, end="")
+    if arguments.manual:
+        write_section(MANUAL, arguments.manual, text)
+
+
+if __name__ == "__main__":
+    main()
