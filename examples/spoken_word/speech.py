@@ -38,12 +38,12 @@ def speak(word: str, voice: str, chance: random.Random) -> torch.Tensor:
 
 
 def roughen(sound: torch.Tensor, chance: random.Random) -> torch.Tensor:
-    """Places a sound anywhere in a second, at any volume, 10 to 40 dB above coloured noise."""
+    """Places a sound anywhere in a second, at any volume, 10 to 60 dB above coloured noise."""
     start = chance.randint(0, SAMPLE_RATE - len(sound))
     clip = F.pad(sound, (start, SAMPLE_RATE - len(sound) - start))
     white = torch.randn(SAMPLE_RATE, generator=torch.manual_seed(chance.getrandbits(32)))
     noise = white + chance.uniform(-0.5, 1) * white.roll(1)
-    clip += noise * sound.std() / noise.std() * 10 ** (-chance.uniform(10, 40) / 20)
+    clip += noise * sound.std() / noise.std() * 10 ** (-chance.uniform(10, 60) / 20)
     return clip * chance.uniform(0.05, 0.9) / clip.abs().max()
 
 

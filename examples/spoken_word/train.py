@@ -1,6 +1,6 @@
 """Trains the spoken-word classifier, and writes words.pt2 and clips/ beside this file.
 
-Needs PyTorch and espeak-ng, and takes about two minutes on one core. The model is ordinary
+Needs PyTorch and espeak-ng, and takes under a minute on one core. The model is ordinary
 PyTorch from waveform to probabilities: nothing in it is written for Ingot.
 """
 
@@ -36,8 +36,9 @@ class LogMel(nn.Module):
 
     def forward(self, wave: torch.Tensor) -> torch.Tensor:
         spectrum = torch.stft(wave, FRAME, HOP, window=self.window, return_complex=True)
-        bands = (self.bank @ spectrum.abs().square() + 1e-6).log()
-        return bands - bands.mean((1, 2), keepdim=True)
+        power = self.bank @ spectrum.abs().square()
+        loudest = power.amax((1, 2), keepdim=True) + 1e-9
+        return (power / loudest + 1e-5).log()  # the floor makes silence look like faint noise
 
 
 def stage(inputs: int, outputs: int, stride: int) -> list[nn.Module]:

@@ -1,0 +1,9 @@
+# The example as a Linux program, for this machine or, with a toolchain file, for a Raspberry Pi.
+cmake_minimum_required(VERSION 3.20)
+project(SpokenWord C)
+
+find_package(Ingot REQUIRED)
+ingot_add_model(words MODEL words.pt2)
+
+add_executable(listen main.c recognize.c wav.c)
+target_link_libraries(listen PRIVATE words)
