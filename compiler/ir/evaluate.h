@@ -19,7 +19,14 @@ void evaluator_observe(Evaluator *evaluator,
  * do not fit, and a check that does not hold, are a fail(). */
 void evaluator_run(Evaluator *evaluator, const Function *function, Array *inputs, Array *outputs);
 
-/* The contents of a value of static shape that depends on constants alone, or else NULL. */
+/* Whether the node's result follows from its operands alone, with no size left open. */
+bool node_is_foldable(const Node *node);
+
+/* Shows `use` the contents of a value that depends on constants alone, valid only during that call.
+ * Gives false for any other value, and for one that only a failed run would reach. */
+bool evaluate_briefly(const Value *value, void (*use)(const Array *array, void *data), void *data);
+
+/* The same contents in the program's context, or NULL. */
 const Array *evaluate_constant(Program *program, const Value *value);
 
 #endif

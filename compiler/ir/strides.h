@@ -10,7 +10,17 @@ typedef struct Strides {
     Size offset;
 } Strides;
 
-/* Worked out on first use and kept in the value, so that a decomposition can ask too. */
+/* Worked out on first use and kept in the value, so that a decomposition can ask too. Where the
+ * answer turns on a dynamic size, it is the one for sizes above 1. */
 const Strides *value_strides(Program *program, Value *value);
+
+/* For a `reshape` or `contiguous`: whether it is an alias for sizes above 1, and if it is not, the
+ * condition under which it is one after all. */
+bool strides_allow_alias(Program *program, const Node *node);
+Size strides_alias_condition(Program *program, const Node *node);
+
+/* From a position in the storage of `root`, which is no view, to its element there. Fails unless
+ * its elements fill that storage. */
+Map strides_locate(Program *program, Value *root, Size position);
 
 #endif

@@ -1,0 +1,135 @@
+/* Evaluates a contraction as a batch of matrix products. The result's axes are sorted by which
+ * operands use them. For each point of those that both use, the operand with fewer rows is copied
+ * out whole, and the other a row at a time. Floats add up in double, and integers wrap in 64 bits.
+ */
+#include "ir/evaluate/machine.h"
+
+typedef struct {
+    Array array;
+    uint32_t slots; /* those that its map uses */
+    int64_t rows;
+    Walk *walk;
+} Side;
+
+static void note_slot(Size leaf, void *slots)
+{
+    if (leaf->kind == SIZE_INDEX)
+        *(uint32_t *)slots |= 1U << leaf->value;
+}
+
+static Side side_of(Machine *m, const Node *node, int index)
+{
+    const Map *map = node->attributes.maps[index];
+    Side side = {.array = machine_array(m, node->operands[index])};
+    for (int axis = 0; axis < map->rank; axis++)
+        size_visit_leaves(map->index[axis], note_slot, &side.slots);
+    if (map->condition)
+        size_visit_leaves(map->condition, note_slot, &side.slots);
+    return side;
+}
+
+static void read_elements(const Side *side, int64_t total, Scalar *out)
+{
+    const Array *array = &side->array;
+    for (int64_t start = 0; start < total; start += WALK_CHUNK) {
+        int count = (int)min_int(WALK_CHUNK, total - start);
+        const int64_t *offsets = walk_next(side->walk, count);
+        for (int i = 0; i < count; i++, out++) {
+            if (offsets[i] < 0)
+                *out = (Scalar){0};
+            else if (array->dtype == DTYPE_F32)
+                out->real = ((const float *)array->data)[offsets[i]];
+            else
+                *out = scalar_load(array->dtype, array->data, offsets[i]);
+        }
+    }
+}
+
+static Scalar dot(DType dtype, const Scalar *x, const Scalar *y, int64_t count)
+{
+    if (!dtype_is_float(dtype)) {
+        uint64_t sum = 0;
+        for (int64_t k = 0; k < count; k++)
+            sum += (uint64_t)x[k].integer * (uint64_t)y[k].integer;
+        return scalar_from_int(dtype, (int64_t)sum);
+    }
+    double a = 0, b = 0, c = 0, d = 0; /* four sums, so that none waits for another */
+    int64_t k = 0;
+    for (; k + 4 <= count; k += 4) {
+        a += x[k].real * y[k].real;
+        b += x[k + 1].real * y[k + 1].real;
+        c += x[k + 2].real * y[k + 2].real;
+        d += x[k + 3].real * y[k + 3].real;
+    }
+    for (; k < count; k++)
+        a += x[k].real * y[k].real;
+    return scalar_from_double(dtype, (a + b) + (c + d));
+}
+
+typedef struct {
+    int count;
+    int slots[MAX_SLOTS];
+} Order;
+
+/* Appends the slots in `mask`, and gives the product of their extents. */
+static int64_t append_slots(Order *order, uint32_t mask, const int64_t *extents)
+{
+    int64_t points = 1;
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        if (mask >> slot & 1) {
+            order->slots[order->count++] = slot;
+            points *= extents[slot];
+        }
+    }
+    return points;
+}
+
+void evaluate_contract(Machine *m, const Node *node)
+{
+    const Attributes *a = &node->attributes;
+    Array result = machine_allocate(m, node->results[0]);
+    int64_t extents[MAX_SLOTS] = {0};
+    for (int slot = 0; slot < result.rank + a->size_count; slot++) {
+        extents[slot] =
+            slot < result.rank ? result.dims[slot] : machine_size(m, a->sizes[slot - result.rank]);
+        if (extents[slot] <= 0)
+            return;
+    }
+
+    Side sides[] = {side_of(m, node, 0), side_of(m, node, 1)};
+    uint32_t kept = (1U << result.rank) - 1;
+    uint32_t summed = ((1U << a->size_count) - 1) << result.rank;
+    uint32_t own[] = {kept & ~sides[1].slots, kept & sides[1].slots & ~sides[0].slots};
+    uint32_t shared = kept & ~own[0] & ~own[1];
+    int64_t depth = 0;
+    for (int i = 0; i < 2; i++) {
+        Order order = {0};
+        append_slots(&order, shared, extents);
+        sides[i].rows = append_slots(&order, own[i], extents);
+        depth = append_slots(&order, summed, extents);
+        sides[i].walk =
+            walk_new(m, a->maps[i], &sides[i].array, order.count, order.slots, extents, NULL);
+    }
+
+    int held = sides[1].rows < sides[0].rows;
+    Order order = {0};
+    int64_t batches = append_slots(&order, shared, extents);
+    append_slots(&order, own[!held], extents);
+    append_slots(&order, own[held], extents);
+    Map places = {.rank = result.rank};
+    for (int axis = 0; axis < result.rank; axis++)
+        places.index[axis] = size_index(axis, node->results[0]->shape.dims[axis]);
+    Walk *output = walk_new(m, &places, &result, order.count, order.slots, extents, NULL);
+
+    Scalar *matrix = machine_scratch(m, sides[held].rows, (size_t)depth * sizeof(Scalar));
+    Scalar *row = machine_scratch(m, depth, sizeof(Scalar));
+    for (int64_t batch = 0; batch < batches; batch++) {
+        read_elements(&sides[held], sides[held].rows * depth, matrix);
+        for (int64_t i = 0; i < sides[!held].rows; i++) {
+            read_elements(&sides[!held], depth, row);
+            for (int64_t k = 0; k < sides[held].rows; k++)
+                scalar_store(result.dtype, result.data, *walk_next(output, 1),
+                             dot(result.dtype, row, matrix + k * depth, depth));
+        }
+    }
+}

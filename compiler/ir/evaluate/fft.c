@@ -1,0 +1,65 @@
+/* Evaluates a Fourier transform in double, splitting it by its smallest prime factor. */
+#include "ir/evaluate/machine.h"
+
+#include <complex.h>
+#include <math.h>
+
+typedef struct {
+    int64_t length;
+    double complex *roots; /* of unity, `length` of them */
+    double complex *spare;
+} Transform;
+
+/* The transform of the `length / stride` elements in[0], in[stride], ... */
+static void transform(const Transform *t, const double complex *in, int64_t stride,
+                      double complex *out)
+{
+    int64_t n = t->length / stride;
+    if (n == 1) {
+        *out = *in;
+        return;
+    }
+    int64_t radix = 2;
+    while (n % radix)
+        radix++;
+    int64_t part = n / radix;
+    for (int64_t r = 0; r < radix; r++)
+        transform(t, in + r * stride, stride * radix, out + r * part);
+    for (int64_t k = 0; k < n; k++) {
+        t->spare[k] = out[k % part];
+        for (int64_t r = 1; r < radix; r++)
+            t->spare[k] += out[r * part + k % part] * t->roots[r * k % n * stride];
+    }
+    for (int64_t k = 0; k < n; k++)
+        out[k] = t->spare[k];
+}
+
+void evaluate_fft(Machine *m, const Node *node)
+{
+    FftKind kind = node->attributes.fft;
+    Array x = machine_array(m, node->operands[0]);
+    Array result = machine_allocate(m, node->results[0]);
+    int64_t n = x.dims[result.rank - 2];
+    int64_t kept = result.dims[result.rank - 2];
+    if (!array_count(&x))
+        return;
+    double complex *in = machine_scratch(m, n, 4 * sizeof *in);
+    double complex *out = in + n;
+    Transform t = {n, in + 2 * n, in + 3 * n};
+    for (int64_t k = 0; k < n; k++)
+        t.roots[k] = cexp((kind == FFT_INVERSE ? 2 : -2) * M_PI * I * (double)k / (double)n);
+
+    DType dtype = x.dtype;
+    for (int64_t row = 0; row < array_count(&result) / (2 * kept); row++) {
+        for (int64_t k = 0, i = row * n; k < n; k++, i++)
+            in[k] = kind == FFT_REAL_FORWARD
+                        ? scalar_load(dtype, x.data, i).real
+                        : __builtin_complex(scalar_load(dtype, x.data, 2 * i).real,
+                                            scalar_load(dtype, x.data, 2 * i + 1).real);
+        transform(&t, in, 1, out);
+        for (int64_t k = 0, i = row * kept; k < kept; k++, i++) {
+            scalar_store(dtype, result.data, 2 * i, scalar_from_double(dtype, creal(out[k])));
+            scalar_store(dtype, result.data, 2 * i + 1, scalar_from_double(dtype, cimag(out[k])));
+        }
+    }
+}
