@@ -2,7 +2,7 @@
  * its own, so that nothing but the answer stays in memory. */
 #include "ir/evaluate.h"
 
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 static void find_symbol(Size leaf, void *found)
 {
@@ -30,7 +30,7 @@ bool node_is_foldable(const Node *node)
 }
 
 typedef struct {
-    Machine *machine;
+    Memory *memory;
     const Value *value;
 } Task;
 
@@ -43,7 +43,7 @@ typedef struct {
 static void run_task(void *data)
 {
     const Task *task = data;
-    Machine *m = task->machine;
+    Memory *m = task->memory;
     Table *seen = table_new(m->context);
     LIST(const Node *) order = {0};
     LIST(Frame) stack = {0};
@@ -55,7 +55,7 @@ static void run_task(void *data)
             fail_verbatim(m->context, "not a constant");
         if (frame->next_operand == node->operand_count) {
             for (int i = 0; i < node->operand_count; i++)
-                machine_slot(m, node->operands[i])->last_use = node;
+                memory_slot(m, node->operands[i])->last_use = node;
             PUSH(m->context, order, node);
             stack.count--;
             continue;
@@ -70,18 +70,18 @@ static void run_task(void *data)
         const Node *node = order.items[k];
         evaluate_primitive(m, node);
         for (int i = 0; i < node->operand_count; i++)
-            if (machine_slot(m, node->operands[i])->last_use == node)
-                machine_free(m, node->operands[i]);
+            if (memory_slot(m, node->operands[i])->last_use == node)
+                memory_free(m, node->operands[i]);
     }
 }
 
 bool evaluate_briefly(const Value *value, void (*use)(const Array *array, void *data), void *data)
 {
     Context *context = context_create();
-    Task task = {machine_new(context), value};
+    Task task = {memory_new(context), value};
     bool is_known = context_try(context, run_task, &task) == STATUS_OK;
     if (is_known) {
-        Array array = machine_array(task.machine, value);
+        Array array = memory_array(task.memory, value);
         use(&array, data);
     }
     context_destroy(context);

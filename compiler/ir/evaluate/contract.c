@@ -2,7 +2,7 @@
  * operands use them. For each point of those that both use, the operand with fewer rows is copied
  * out whole, and the other a row at a time. Floats add up in double, and integers wrap in 64 bits.
  */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 typedef struct {
     Array array;
@@ -17,10 +17,10 @@ static void note_slot(Size leaf, void *slots)
         *(uint32_t *)slots |= 1U << leaf->value;
 }
 
-static Side side_of(Machine *m, const Node *node, int index)
+static Side side_of(Memory *m, const Node *node, int index)
 {
     const Map *map = node->attributes.maps[index];
-    Side side = {.array = machine_array(m, node->operands[index])};
+    Side side = {.array = memory_array(m, node->operands[index])};
     for (int axis = 0; axis < map->rank; axis++)
         size_visit_leaves(map->index[axis], note_slot, &side.slots);
     if (map->condition)
@@ -84,14 +84,14 @@ static int64_t append_slots(Order *order, uint32_t mask, const int64_t *extents)
     return points;
 }
 
-void evaluate_contract(Machine *m, const Node *node)
+void evaluate_contract(Memory *m, const Node *node)
 {
     const Attributes *a = &node->attributes;
-    Array result = machine_allocate(m, node->results[0]);
+    Array result = memory_allocate(m, node->results[0]);
     int64_t extents[MAX_SLOTS] = {0};
     for (int slot = 0; slot < result.rank + a->size_count; slot++) {
         extents[slot] =
-            slot < result.rank ? result.dims[slot] : machine_size(m, a->sizes[slot - result.rank]);
+            slot < result.rank ? result.dims[slot] : memory_size(m, a->sizes[slot - result.rank]);
         if (extents[slot] <= 0)
             return;
     }
@@ -121,8 +121,8 @@ void evaluate_contract(Machine *m, const Node *node)
         places.index[axis] = size_index(axis, node->results[0]->shape.dims[axis]);
     Walk *output = walk_new(m, &places, &result, order.count, order.slots, extents, NULL);
 
-    Scalar *matrix = machine_scratch(m, sides[held].rows, (size_t)depth * sizeof(Scalar));
-    Scalar *row = machine_scratch(m, depth, sizeof(Scalar));
+    Scalar *matrix = memory_scratch(m, sides[held].rows, (size_t)depth * sizeof(Scalar));
+    Scalar *row = memory_scratch(m, depth, sizeof(Scalar));
     for (int64_t batch = 0; batch < batches; batch++) {
         read_elements(&sides[held], sides[held].rows * depth, matrix);
         for (int64_t i = 0; i < sides[!held].rows; i++) {

@@ -1,5 +1,5 @@
 /* Evaluates a Fourier transform in double, splitting it by its smallest prime factor. */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include <complex.h>
 #include <math.h>
@@ -34,16 +34,16 @@ static void transform(const Transform *t, const double complex *in, int64_t stri
         out[k] = t->spare[k];
 }
 
-void evaluate_fft(Machine *m, const Node *node)
+void evaluate_fft(Memory *m, const Node *node)
 {
     FftKind kind = node->attributes.fft;
-    Array x = machine_array(m, node->operands[0]);
-    Array result = machine_allocate(m, node->results[0]);
+    Array x = memory_array(m, node->operands[0]);
+    Array result = memory_allocate(m, node->results[0]);
     int64_t n = x.dims[result.rank - 2];
     int64_t kept = result.dims[result.rank - 2];
     if (!array_count(&x))
         return;
-    double complex *in = machine_scratch(m, n, 4 * sizeof *in);
+    double complex *in = memory_scratch(m, n, 4 * sizeof *in);
     double complex *out = in + n;
     Transform t = {n, in + 2 * n, in + 3 * n};
     for (int64_t k = 0; k < n; k++)

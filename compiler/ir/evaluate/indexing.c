@@ -1,5 +1,5 @@
 /* Evaluates the primitives that only move elements: iota, map, gather and scatter. */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include <string.h>
 
@@ -12,7 +12,7 @@ static void copy_element(int bytes, void *to, int64_t i, const void *from, int64
 }
 
 /* Over every point of `domain`, with the node's last operands as further slots. */
-static Walk *walk_domain(Machine *m, const Node *node, const Array *domain)
+static Walk *walk_domain(Memory *m, const Node *node, const Array *domain)
 {
     const Attributes *a = &node->attributes;
     int order[MAX_RANK];
@@ -22,30 +22,30 @@ static Walk *walk_domain(Machine *m, const Node *node, const Array *domain)
         return walk_new(m, &(Map){.rank = 1, .index = {a->size}}, NULL, domain->rank, order,
                         domain->dims, NULL);
 
-    const int64_t **columns = (const int64_t **)machine_scratch(m, MAX_SLOTS, sizeof *columns);
+    const int64_t **columns = (const int64_t **)memory_scratch(m, MAX_SLOTS, sizeof *columns);
     for (int i = 0; i < a->size_count; i++)
         columns[domain->rank + i] =
-            machine_slot(m, node->operands[node->operand_count - a->size_count + i])->data;
-    Array source = machine_array(m, node->operands[0]);
+            memory_slot(m, node->operands[node->operand_count - a->size_count + i])->data;
+    Array source = memory_array(m, node->operands[0]);
     return walk_new(m, a->maps[0], &source, domain->rank, order, domain->dims,
                     a->size_count ? columns : NULL);
 }
 
 /* Takes over the base's memory if this is its last use. */
-static Array copy_base(Machine *m, const Node *node)
+static Array copy_base(Memory *m, const Node *node)
 {
-    Slot *base = machine_slot(m, node->operands[0]);
+    Slot *base = memory_slot(m, node->operands[0]);
     bool is_dead = base->is_owned && base->last_use == node;
     for (int i = 1; i < node->operand_count; i++)
         is_dead &= node->operands[i] != node->operands[0];
     if (is_dead) {
-        Slot *result = machine_slot(m, node->results[0]);
+        Slot *result = memory_slot(m, node->results[0]);
         result->data = base->data;
         result->is_owned = true;
         base->is_owned = false;
-        return machine_array(m, node->results[0]);
+        return memory_array(m, node->results[0]);
     }
-    Array result = machine_allocate(m, node->results[0]);
+    Array result = memory_allocate(m, node->results[0]);
     if (array_count(&result))
         memcpy(result.data, base->data, array_bytes(&result));
     return result;
@@ -64,17 +64,17 @@ static void store_update(const Attributes *a, const Array *result, int64_t offse
     scalar_store(dtype, result->data, offset, element_apply(a->element, dtype, dtype, pair));
 }
 
-void evaluate_indexing(Machine *m, const Node *node)
+void evaluate_indexing(Memory *m, const Node *node)
 {
     bool is_scatter = node->op == OP_SCATTER;
-    Array result = is_scatter ? copy_base(m, node) : machine_allocate(m, node->results[0]);
-    Array domain = is_scatter ? machine_array(m, node->operands[1]) : result;
+    Array result = is_scatter ? copy_base(m, node) : memory_allocate(m, node->results[0]);
+    Array domain = is_scatter ? memory_array(m, node->operands[1]) : result;
     int64_t total = array_count(&domain);
     if (!total)
         return;
-    const void *source = node->operand_count ? machine_slot(m, node->operands[0])->data : NULL;
+    const void *source = node->operand_count ? memory_slot(m, node->operands[0])->data : NULL;
     const void *otherwise =
-        node->operand_count > 1 ? machine_slot(m, node->operands[1])->data : NULL;
+        node->operand_count > 1 ? memory_slot(m, node->operands[1])->data : NULL;
     int bytes = dtype_bytes(result.dtype);
 
     Walk *walk = walk_domain(m, node, &domain);

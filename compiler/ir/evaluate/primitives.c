@@ -1,5 +1,5 @@
 /* Evaluates sources, elementwise operations, and what runs along axes. */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include "ir/map.h"
 
@@ -25,14 +25,14 @@ static bool apply_f32(ElementOp op, float *out, const float *x, const float *y, 
     return true;
 }
 
-static void evaluate_elementwise(Machine *m, const Node *node, const Array *result)
+static void evaluate_elementwise(Memory *m, const Node *node, const Array *result)
 {
     ElementOp op = node->attributes.element;
     int64_t count = array_count(result);
     int arity = node->operand_count;
     const void *data[3] = {0};
     for (int k = 0; k < arity; k++)
-        data[k] = machine_slot(m, node->operands[k])->data;
+        data[k] = memory_slot(m, node->operands[k])->data;
     if (result->dtype == DTYPE_F32 && arity == 2 &&
         apply_f32(op, result->data, data[0], data[1], count))
         return;
@@ -61,10 +61,10 @@ static void store_total(const Array *result, int64_t index, Scalar total)
                  dtype_is_float(dtype) ? scalar_from_double(dtype, total.real) : total);
 }
 
-static void evaluate_reduce(Machine *m, const Node *node, const Array *result)
+static void evaluate_reduce(Memory *m, const Node *node, const Array *result)
 {
     const Attributes *a = &node->attributes;
-    Array x = machine_array(m, node->operands[0]);
+    Array x = memory_array(m, node->operands[0]);
     int order[MAX_RANK];
     int count = 0;
     for (uint32_t is_reduced = 0; is_reduced < 2; is_reduced++)
@@ -88,10 +88,10 @@ static void evaluate_reduce(Machine *m, const Node *node, const Array *result)
     }
 }
 
-static void evaluate_scan(Machine *m, const Node *node, const Array *result)
+static void evaluate_scan(Memory *m, const Node *node, const Array *result)
 {
     ElementOp op = node->attributes.element;
-    Array x = machine_array(m, node->operands[0]);
+    Array x = memory_array(m, node->operands[0]);
     Scalar total = {0};
     for (int64_t i = 0, count = array_count(&x); i < count; i++) {
         bool is_first = i % x.dims[x.rank - 1] == 0;
@@ -125,11 +125,11 @@ static int compare_keys(const void *first, const void *second)
     return a->position < b->position ? -1 : a->position > b->position;
 }
 
-static void evaluate_sort(Machine *m, const Node *node, const Array *result)
+static void evaluate_sort(Memory *m, const Node *node, const Array *result)
 {
-    Array x = machine_array(m, node->operands[0]);
+    Array x = memory_array(m, node->operands[0]);
     int64_t length = x.dims[x.rank - 1];
-    SortKey *keys = machine_scratch(m, length, sizeof *keys);
+    SortKey *keys = memory_scratch(m, length, sizeof *keys);
     for (int64_t start = 0, count = array_count(&x); start < count; start += length) {
         for (int64_t i = 0; i < length; i++) {
             uint64_t rank = rank_of(x.dtype, scalar_load(x.dtype, x.data, start + i));
@@ -141,7 +141,7 @@ static void evaluate_sort(Machine *m, const Node *node, const Array *result)
     }
 }
 
-static void evaluate_random(Machine *m, const Array *result)
+static void evaluate_random(Memory *m, const Array *result)
 {
     int bits = result->dtype == DTYPE_F64 ? 53 : result->dtype == DTYPE_F32 ? 24 : 8;
     for (int64_t i = 0, count = array_count(result); i < count; i++) {
@@ -153,7 +153,7 @@ static void evaluate_random(Machine *m, const Array *result)
     }
 }
 
-static void compute(Machine *m, const Node *node, const Array *result)
+static void compute(Memory *m, const Node *node, const Array *result)
 {
     switch (node->op) {
     case OP_UNDEFINED:
@@ -164,7 +164,7 @@ static void compute(Machine *m, const Node *node, const Array *result)
         break;
     case OP_CLONE:
         if (array_count(result))
-            memcpy(result->data, machine_slot(m, node->operands[0])->data, array_bytes(result));
+            memcpy(result->data, memory_slot(m, node->operands[0])->data, array_bytes(result));
         break;
     case OP_ELEMENTWISE:
         evaluate_elementwise(m, node, result);
@@ -186,11 +186,11 @@ static void compute(Machine *m, const Node *node, const Array *result)
     }
 }
 
-void evaluate_primitive(Machine *m, const Node *node)
+void evaluate_primitive(Memory *m, const Node *node)
 {
     Op op = node->op;
     if (op == OP_CONSTANT) {
-        machine_slot(m, node->results[0])->data = node->attributes.constant->array.data;
+        memory_slot(m, node->results[0])->data = node->attributes.constant->array.data;
     } else if (op == OP_IOTA || op == OP_MAP || op == OP_GATHER || op == OP_SCATTER) {
         evaluate_indexing(m, node);
     } else if (op == OP_CONTRACT) {
@@ -198,8 +198,8 @@ void evaluate_primitive(Machine *m, const Node *node)
     } else if (op == OP_FFT) {
         evaluate_fft(m, node);
     } else {
-        Array result = machine_allocate(m, node->results[0]);
+        Array result = memory_allocate(m, node->results[0]);
         compute(m, node, &result);
     }
-    machine_free_scratch(m);
+    memory_free_scratch(m);
 }

@@ -2,21 +2,21 @@
  * and frees each value after its last use. */
 #include "ir/evaluate.h"
 
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 struct Evaluator {
-    Machine *machine;
+    Memory *memory;
     Table *state; /* the current data of each state constant */
     void (*observe)(const Value *value, const Array *array, void *data);
     void *observer_data;
 };
 
 /* Visits what `node` uses, in its regions too, on behalf of `user`. */
-static void visit_uses(Machine *m, const Node *node, const Node *user,
-                       void (*visit)(Machine *m, const Value *value, const Node *user))
+static void visit_uses(Memory *m, const Node *node, const Node *user,
+                       void (*visit)(Memory *m, const Value *value, const Node *user))
 {
     for (int i = 0; i < node->operand_count; i++)
         visit(m, node->operands[i], user);
@@ -29,30 +29,30 @@ static void visit_uses(Machine *m, const Node *node, const Node *user,
     }
 }
 
-static void note_use(Machine *m, const Value *value, const Node *user)
+static void note_use(Memory *m, const Value *value, const Node *user)
 {
-    Slot *slot = machine_slot(m, value);
+    Slot *slot = memory_slot(m, value);
     if (slot->region == user->parent)
         slot->last_use = user->op == OP_COMMIT ? NULL : user;
 }
 
-static void free_if_last(Machine *m, const Value *value, const Node *user)
+static void free_if_last(Memory *m, const Value *value, const Node *user)
 {
-    if (machine_slot(m, value)->last_use == user)
-        machine_free(m, value);
+    if (memory_slot(m, value)->last_use == user)
+        memory_free(m, value);
 }
 
-static void find_last_uses(Machine *m, const Region *region)
+static void find_last_uses(Memory *m, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         visit_uses(m, node, node, note_use);
         for (int r = 0; r < node->region_count; r++)
             find_last_uses(m, node->regions[r]);
         for (int i = 0; i < node->result_count; i++)
-            machine_slot(m, node->results[i])->region = region;
+            memory_slot(m, node->results[i])->region = region;
     }
     for (int i = 0; i < region->yields.count; i++) {
-        Slot *slot = machine_slot(m, region->yields.items[i]);
+        Slot *slot = memory_slot(m, region->yields.items[i]);
         if (slot->region == region)
             slot->last_use = NULL;
     }
@@ -62,10 +62,10 @@ Evaluator *evaluator_new(Program *program)
 {
     ASSERT(program->stage >= STAGE_PURE);
     Evaluator *e = NEW(program->context, Evaluator);
-    e->machine = machine_new(program->context);
+    e->memory = memory_new(program->context);
     e->state = table_new(program->context);
     for (int i = 0; i < program->functions.count; i++)
-        find_last_uses(e->machine, program->functions.items[i]->body);
+        find_last_uses(e->memory, program->functions.items[i]->body);
     return e;
 }
 
@@ -80,12 +80,12 @@ void evaluator_observe(Evaluator *evaluator,
 static void show(Evaluator *e, int count, Value *const *values)
 {
     for (int i = 0; e->observe && i < count; i++) {
-        Array array = machine_array(e->machine, values[i]);
+        Array array = memory_array(e->memory, values[i]);
         e->observe(values[i], &array, e->observer_data);
     }
 }
 
-static void define_symbol(Machine *m, Size size, int64_t value)
+static void define_symbol(Memory *m, Size size, int64_t value)
 {
     const Symbol *symbol = size->symbol;
     Range range = symbol->range;
@@ -95,7 +95,7 @@ static void define_symbol(Machine *m, Size size, int64_t value)
         fail(m->context, "the size %s is %" PRId64 ", but must be at %s %" PRId64, symbol->name,
              value, value < range.low ? "least" : "most",
              value < range.low ? range.low : range.high);
-    machine_bind(m, size, value);
+    memory_bind(m, size, value);
 }
 
 static void copy_data(void *to, const Array *from)
@@ -104,36 +104,36 @@ static void copy_data(void *to, const Array *from)
         memmove(to, from->data, array_bytes(from));
 }
 
-static void assign(Machine *m, const Value *to, const Value *from)
+static void assign(Memory *m, const Value *to, const Value *from)
 {
-    Array source = machine_array(m, from);
-    copy_data(machine_allocate(m, to).data, &source);
+    Array source = memory_array(m, from);
+    copy_data(memory_allocate(m, to).data, &source);
 }
 
-static bool is_true(Machine *m, const Value *flag)
+static bool is_true(Memory *m, const Value *flag)
 {
-    return *(const uint8_t *)machine_slot(m, flag)->data;
+    return *(const uint8_t *)memory_slot(m, flag)->data;
 }
 
 static void run_region(Evaluator *e, const Region *region);
 
-static void free_region(Machine *m, const Region *region)
+static void free_region(Memory *m, const Region *region)
 {
     for (int i = 0; i < region->parameters.count; i++)
-        machine_free(m, region->parameters.items[i]);
+        memory_free(m, region->parameters.items[i]);
     FOR_EACH_NODE (node, region)
         for (int i = 0; i < node->result_count; i++)
-            machine_free(m, node->results[i]);
+            memory_free(m, node->results[i]);
 }
 
 static void run_if(Evaluator *e, const Node *node)
 {
-    Machine *m = e->machine;
-    const Region *branch = node->regions[!machine_size(m, node->attributes.size)];
+    Memory *m = e->memory;
+    const Region *branch = node->regions[!memory_size(m, node->attributes.size)];
     run_region(e, branch);
     m->context->location = node->location;
     for (int i = 0; i < node->symbol_count; i++)
-        define_symbol(m, node->symbols[i], machine_size(m, branch->sizes.items[i]));
+        define_symbol(m, node->symbols[i], memory_size(m, branch->sizes.items[i]));
     for (int i = 0; i < node->result_count; i++)
         assign(m, node->results[i], branch->yields.items[i]);
     free_region(m, branch);
@@ -142,9 +142,9 @@ static void run_if(Evaluator *e, const Node *node)
 /* The results hold the carried values between steps. */
 static void run_loop(Evaluator *e, const Node *node)
 {
-    Machine *m = e->machine;
+    Memory *m = e->memory;
     const Region *body = node->regions[0];
-    int64_t limit = node->attributes.size ? machine_size(m, node->attributes.size) : INT64_MAX;
+    int64_t limit = node->attributes.size ? memory_size(m, node->attributes.size) : INT64_MAX;
     bool go = is_true(m, node->operands[0]);
     for (int i = 0; i < node->result_count; i++)
         assign(m, node->results[i], node->operands[i + 1]);
@@ -160,15 +160,15 @@ static void run_loop(Evaluator *e, const Node *node)
     }
 }
 
-static void run_compact(Machine *m, const Node *node)
+static void run_compact(Memory *m, const Node *node)
 {
-    Array mask = machine_array(m, node->operands[0]);
+    Array mask = memory_array(m, node->operands[0]);
     const uint8_t *flags = mask.data;
     int64_t count = 0;
     for (int64_t i = 0; i < mask.dims[0]; i++)
         count += flags[i] != 0;
     define_symbol(m, node->symbols[0], count);
-    int64_t *positions = machine_allocate(m, node->results[0]).data;
+    int64_t *positions = memory_allocate(m, node->results[0]).data;
     for (int64_t i = 0; i < mask.dims[0]; i++)
         if (flags[i])
             *positions++ = i;
@@ -179,13 +179,13 @@ static void *state_data(Evaluator *e, const Constant *constant)
     if (!table_get_pointer(e->state, constant))
         table_set_pointer(
             e->state, constant,
-            duplicate(e->machine->context, constant->array.data, array_bytes(&constant->array), 1));
+            duplicate(e->memory->context, constant->array.data, array_bytes(&constant->array), 1));
     return table_get_pointer(e->state, constant);
 }
 
 static void run_node(Evaluator *e, const Node *node)
 {
-    Machine *m = e->machine;
+    Memory *m = e->memory;
     const Attributes *a = &node->attributes;
     switch (node->op) {
     case OP_IF:
@@ -198,10 +198,10 @@ static void run_node(Evaluator *e, const Node *node)
         run_compact(m, node);
         break;
     case OP_READ:
-        define_symbol(m, node->symbols[0], *(int64_t *)machine_slot(m, node->operands[0])->data);
+        define_symbol(m, node->symbols[0], *(int64_t *)memory_slot(m, node->operands[0])->data);
         break;
     case OP_CHECK:
-        if (!machine_size(m, a->size))
+        if (!memory_size(m, a->size))
             fail(m->context, "%s", a->name);
         break;
     case OP_EXTERNAL:
@@ -210,7 +210,7 @@ static void run_node(Evaluator *e, const Node *node)
         break;
     default:
         if (node->op == OP_CONSTANT && a->constant->is_state)
-            machine_slot(m, node->results[0])->data = state_data(e, a->constant);
+            memory_slot(m, node->results[0])->data = state_data(e, a->constant);
         else
             evaluate_primitive(m, node);
     }
@@ -220,15 +220,15 @@ static void run_region(Evaluator *e, const Region *region)
 {
     show(e, region->parameters.count, region->parameters.items);
     FOR_EACH_NODE (node, region) {
-        e->machine->context->location = node->location;
+        e->memory->context->location = node->location;
         run_node(e, node);
         show(e, node->result_count, node->results);
-        visit_uses(e->machine, node, node, free_if_last);
+        visit_uses(e->memory, node, node, free_if_last);
     }
 }
 
 /* Finds a symbol from an input's size that is a multiple of it plus a constant. */
-static void solve_symbol(Machine *m, const Function *function, const Array *inputs, Size symbol)
+static void solve_symbol(Memory *m, const Function *function, const Array *inputs, Size symbol)
 {
     for (int i = 0; i < function->inputs.count; i++) {
         const Shape *shape = &function->body->parameters.items[i]->shape;
@@ -246,7 +246,7 @@ static void solve_symbol(Machine *m, const Function *function, const Array *inpu
     fail(m->context, "no input decides the size %s", symbol->symbol->name);
 }
 
-static NORETURN void fail_input(Machine *m, const Function *function, int index, const Array *given)
+static NORETURN void fail_input(Memory *m, const Function *function, int index, const Array *given)
 {
     const Value *wanted = function->body->parameters.items[index];
     Shape shape = shape_from_ints(m->context, given->rank, given->dims);
@@ -255,7 +255,7 @@ static NORETURN void fail_input(Machine *m, const Function *function, int index,
          dtype_user_name(given->dtype), shape_text(m->context, &shape));
 }
 
-static void bind_inputs(Machine *m, const Function *function, const Array *inputs)
+static void bind_inputs(Memory *m, const Function *function, const Array *inputs)
 {
     Value *const *parameters = function->body->parameters.items;
     for (int i = 0; i < function->inputs.count; i++)
@@ -265,42 +265,42 @@ static void bind_inputs(Machine *m, const Function *function, const Array *input
         solve_symbol(m, function, inputs, function->symbols.items[i]);
     for (int i = 0; i < function->inputs.count; i++) {
         for (int axis = 0; axis < inputs[i].rank; axis++)
-            if (machine_size(m, parameters[i]->shape.dims[axis]) != inputs[i].dims[axis])
+            if (memory_size(m, parameters[i]->shape.dims[axis]) != inputs[i].dims[axis])
                 fail_input(m, function, i, &inputs[i]);
-        machine_slot(m, parameters[i])->data = inputs[i].data;
+        memory_slot(m, parameters[i])->data = inputs[i].data;
     }
 }
 
 /* Every new value is copied aside first, because one may be another's target. */
-static void commit(Machine *m, const Region *body)
+static void commit(Memory *m, const Region *body)
 {
     int count = 0;
     for (const Node *node = body->last; node && node->op == OP_COMMIT; node = node->previous)
         count++;
-    Array *values = machine_scratch(m, count, sizeof *values);
+    Array *values = memory_scratch(m, count, sizeof *values);
     const Node *node = body->last;
     for (int i = 0; node && i < count; i++, node = node->previous) {
-        Array value = values[i] = machine_array(m, node->operands[1]);
-        values[i].data = machine_scratch(m, (int64_t)array_bytes(&value), 1);
+        Array value = values[i] = memory_array(m, node->operands[1]);
+        values[i].data = memory_scratch(m, (int64_t)array_bytes(&value), 1);
         copy_data(values[i].data, &value);
     }
     node = body->last;
     for (int i = 0; node && i < count; i++, node = node->previous)
-        copy_data(machine_slot(m, node->operands[0])->data, &values[i]);
+        copy_data(memory_slot(m, node->operands[0])->data, &values[i]);
 }
 
 void evaluator_run(Evaluator *evaluator, const Function *function, Array *inputs, Array *outputs)
 {
-    Machine *m = evaluator->machine;
+    Memory *m = evaluator->memory;
     const Location *outer = m->context->location;
-    machine_release(m); /* what a failed run left */
+    memory_release(m); /* what a failed run left */
     bind_inputs(m, function, inputs);
     run_region(evaluator, function->body);
     m->context->location = outer;
     for (int i = 0; i < function->outputs.count; i++) {
-        outputs[i] = machine_array(m, function->body->yields.items[i]);
+        outputs[i] = memory_array(m, function->body->yields.items[i]);
         outputs[i].data = duplicate(m->context, outputs[i].data, array_bytes(&outputs[i]), 1);
     }
     commit(m, function->body);
-    machine_release(m);
+    memory_release(m);
 }

@@ -1,7 +1,7 @@
 /* Turns a map into offsets. An affine map is walked by strides. Any other is evaluated for a chunk
  * of points at a time, one column of numbers for each of its subexpressions. Either way an index
  * out of range is caught: it means that a pass broke a map's guarantee. */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ typedef struct Column {
 } Column;
 
 struct Walk {
-    Machine *machine;
+    Memory *memory;
     Array source;
     int count;
     int order[MAX_SLOTS];
@@ -32,7 +32,7 @@ struct Walk {
 
 static NORETURN void fail_outside(const Walk *w)
 {
-    fail(w->machine->context, "an index map leads outside its tensor");
+    fail(w->memory->context, "an index map leads outside its tensor");
 }
 
 static bool is_affine(Size size)
@@ -49,26 +49,25 @@ static bool is_affine(Size size)
 }
 
 typedef struct {
-    Machine *machine;
+    Memory *memory;
     int slot;
 } UnitPoint;
 
 static int64_t at_unit_point(Size leaf, void *data)
 {
     const UnitPoint *point = data;
-    return leaf->kind == SIZE_INDEX ? leaf->value == point->slot
-                                    : machine_size(point->machine, leaf);
+    return leaf->kind == SIZE_INDEX ? leaf->value == point->slot : memory_size(point->memory, leaf);
 }
 
 static void find_steps(Walk *w, const Map *map)
 {
     for (int axis = 0; axis < map->rank; axis++) {
         int64_t dim = w->source.dims[axis];
-        int64_t start = machine_size(w->machine, map->index[axis]);
+        int64_t start = memory_size(w->memory, map->index[axis]);
         int64_t low = start, high = start;
         w->offset = w->offset * dim + start;
         for (int k = 0; k < w->count; k++) {
-            UnitPoint point = {w->machine, w->order[k]};
+            UnitPoint point = {w->memory, w->order[k]};
             int64_t step = w->extents[k] > 1
                                ? size_evaluate(map->index[axis], at_unit_point, &point) - start
                                : 0;
@@ -86,26 +85,25 @@ static Column *column_of(Walk *w, Size size)
         if (column->size == size)
             return column;
     int count = size->has_index && size->kind != SIZE_INDEX ? size->count : 0;
-    Column *column =
-        machine_scratch(w->machine, 1, sizeof *column + (size_t)count * sizeof(void *));
+    Column *column = memory_scratch(w->memory, 1, sizeof *column + (size_t)count * sizeof(void *));
     column->size = size;
     for (int i = 0; i < count; i++)
         column->operands[i] = column_of(w, size->operands[i]);
-    int64_t fixed = size->has_index ? 0 : machine_size(w->machine, size);
+    int64_t fixed = size->has_index ? 0 : memory_size(w->memory, size);
     for (int i = 0; i < WALK_CHUNK; i++)
         column->values[i] = fixed;
     if (size->kind == SIZE_INDEX && !w->slots[size->value])
-        w->slots[size->value] = machine_scratch(w->machine, WALK_CHUNK, sizeof(int64_t));
+        w->slots[size->value] = memory_scratch(w->memory, WALK_CHUNK, sizeof(int64_t));
     *w->end = column;
     w->end = &column->next;
     return column;
 }
 
-Walk *walk_new(Machine *m, const Map *map, const Array *source, int count, const int *order,
+Walk *walk_new(Memory *m, const Map *map, const Array *source, int count, const int *order,
                const int64_t *extents, const int64_t *const *columns)
 {
-    Walk *w = machine_scratch(m, 1, sizeof *w);
-    *w = (Walk){.machine = m, .given = columns, .end = &w->first, .extents = {1}, .order = {-1}};
+    Walk *w = memory_scratch(m, 1, sizeof *w);
+    *w = (Walk){.memory = m, .given = columns, .end = &w->first, .extents = {1}, .order = {-1}};
     w->count = count ? count : 1;
     for (int k = 0; k < count; k++) {
         w->order[k] = order[k];

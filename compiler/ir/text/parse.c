@@ -527,6 +527,7 @@ static void parse_constant(Parser *p)
         constant->strides = strides;
     }
     constant->is_state = scan_accept_word(s, "state");
+    constant->is_packed = scan_accept_word(s, "packed");
     if (scan_accept(s, '='))
         parse_elements(p, array, count);
     else if (constant->name && p->load)

@@ -167,6 +167,8 @@ static const char *declare_constant(Printer *p, const Constant *constant)
     }
     if (constant->is_state)
         text_print(out, " state");
+    if (constant->is_packed)
+        text_print(out, " packed");
     int64_t count = array_count(array);
     if (p->all_data || count <= INLINE_ELEMENTS) {
         text_print(out, " = [");

@@ -1,17 +1,17 @@
 /* The evaluator's memory, and the values of its symbols. */
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/memory.h"
 
 #include <stdlib.h>
 
-static void release(void *machine)
+static void release(void *memory)
 {
-    machine_release(machine);
+    memory_release(memory);
 }
 
-Machine *machine_new(Context *context)
+Memory *memory_new(Context *context)
 {
-    Machine *m = NEW(context, Machine);
-    *m = (Machine){.context = context, .symbols = table_new(context), .slots = table_new(context)};
+    Memory *m = NEW(context, Memory);
+    *m = (Memory){.context = context, .symbols = table_new(context), .slots = table_new(context)};
     context_defer(context, release, m);
     return m;
 }
@@ -24,14 +24,14 @@ static void free_slot(Slot *slot)
     slot->is_owned = false;
 }
 
-void machine_release(Machine *m)
+void memory_release(Memory *m)
 {
     for (int i = 0; i < m->all_slots.count; i++)
         free_slot(m->all_slots.items[i]);
-    machine_free_scratch(m);
+    memory_free_scratch(m);
 }
 
-Slot *machine_slot(Machine *m, const Value *value)
+Slot *memory_slot(Memory *m, const Value *value)
 {
     Slot *slot = table_get_pointer(m->slots, value);
     if (!slot) {
@@ -42,12 +42,12 @@ Slot *machine_slot(Machine *m, const Value *value)
     return slot;
 }
 
-void machine_free(Machine *m, const Value *value)
+void memory_free(Memory *m, const Value *value)
 {
-    free_slot(machine_slot(m, value));
+    free_slot(memory_slot(m, value));
 }
 
-void machine_bind(Machine *m, Size symbol, int64_t value)
+void memory_bind(Memory *m, Size symbol, int64_t value)
 {
     int64_t *cell = table_get_pointer(m->symbols, symbol);
     if (!cell) {
@@ -59,7 +59,7 @@ void machine_bind(Machine *m, Size symbol, int64_t value)
 
 static int64_t look_up(Size leaf, void *data)
 {
-    const Machine *m = data;
+    const Memory *m = data;
     if (leaf->kind == SIZE_INDEX)
         return 0;
     const int64_t *cell = table_get_pointer(m->symbols, leaf);
@@ -68,18 +68,18 @@ static int64_t look_up(Size leaf, void *data)
     return *cell;
 }
 
-int64_t machine_size(Machine *m, Size size)
+int64_t memory_size(Memory *m, Size size)
 {
     return size_evaluate(size, look_up, m);
 }
 
-Array machine_array(Machine *m, const Value *value)
+Array memory_array(Memory *m, const Value *value)
 {
     Array array = {
-        .dtype = value->dtype, .rank = value->shape.rank, .data = machine_slot(m, value)->data};
+        .dtype = value->dtype, .rank = value->shape.rank, .data = memory_slot(m, value)->data};
     int64_t bytes = dtype_bytes(value->dtype);
     for (int axis = 0; axis < array.rank; axis++) {
-        array.dims[axis] = machine_size(m, value->shape.dims[axis]);
+        array.dims[axis] = memory_size(m, value->shape.dims[axis]);
         if (array.dims[axis] < 0 ||
             __builtin_mul_overflow(bytes, max_int(array.dims[axis], 1), &bytes))
             fail(m->context, "a tensor cannot have the size %lld", (long long)array.dims[axis]);
@@ -87,7 +87,7 @@ Array machine_array(Machine *m, const Value *value)
     return array;
 }
 
-static void *zeroed(Machine *m, int64_t count, size_t element_bytes)
+static void *zeroed(Memory *m, int64_t count, size_t element_bytes)
 {
     void *data = calloc((size_t)max_int(count, 1), element_bytes);
     if (!data)
@@ -95,23 +95,23 @@ static void *zeroed(Machine *m, int64_t count, size_t element_bytes)
     return data;
 }
 
-Array machine_allocate(Machine *m, const Value *value)
+Array memory_allocate(Memory *m, const Value *value)
 {
-    Slot *slot = machine_slot(m, value);
+    Slot *slot = memory_slot(m, value);
     free_slot(slot);
-    Array array = machine_array(m, value);
+    Array array = memory_array(m, value);
     slot->data = array.data = zeroed(m, array_count(&array), (size_t)dtype_bytes(array.dtype));
     slot->is_owned = true;
     return array;
 }
 
-void *machine_scratch(Machine *m, int64_t count, size_t element_bytes)
+void *memory_scratch(Memory *m, int64_t count, size_t element_bytes)
 {
     PUSH(m->context, m->scratch, NULL);
     return m->scratch.items[m->scratch.count - 1] = zeroed(m, count, element_bytes);
 }
 
-void machine_free_scratch(Machine *m)
+void memory_free_scratch(Memory *m)
 {
     while (m->scratch.count)
         free(m->scratch.items[--m->scratch.count]);
