@@ -72,6 +72,43 @@ void map_require(Map *map, Size condition)
         map->condition = map->condition ? size_and(map->condition, condition) : condition;
 }
 
+static void note_slot(Size leaf, void *slots)
+{
+    if (leaf->kind == SIZE_INDEX)
+        *(uint32_t *)slots |= 1U << leaf->value;
+}
+
+uint32_t size_slots(Size size)
+{
+    uint32_t slots = 0;
+    size_visit_leaves(size, note_slot, &slots);
+    return slots;
+}
+
+uint32_t map_slots(const Map *map)
+{
+    uint32_t slots = map->condition ? size_slots(map->condition) : 0;
+    for (int i = 0; i < map->rank; i++)
+        slots |= size_slots(map->index[i]);
+    return slots;
+}
+
+bool map_steps_apart(const Map *map, const Shape *domain)
+{
+    for (int slot = 0; slot < domain->rank; slot++) {
+        Size index = size_index(slot, domain->dims[slot]);
+        bool found = size_is_constant(index);
+        for (int axis = 0; axis < map->rank && !found; axis++) {
+            Size step = size_coefficient(map->index[axis], index);
+            found = step && size_slots(map->index[axis]) == 1U << slot &&
+                    size_is_equal(step, size_constant(step->context, 0)) == REFUTED;
+        }
+        if (!found)
+            return false;
+    }
+    return true;
+}
+
 bool map_same(const Map *a, const Map *b)
 {
     for (int i = 0; i < a->rank && i < b->rank; i++)

@@ -14,6 +14,11 @@ Map map_at(const Map *map, const Size *indices);
 Map map_compose(const Map *inner, const Map *outer);
 /* Adds `condition` to the map's. */
 void map_require(Map *map, Size condition);
+/* The slots that a size uses, and those that a map and its condition use, as bit masks. */
+uint32_t size_slots(Size size);
+uint32_t map_slots(const Map *map);
+/* Whether each axis of `domain` steps alone along some axis, so that no two points meet. */
+bool map_steps_apart(const Map *map, const Shape *domain);
 bool map_same(const Map *a, const Map *b);
 bool map_is_identity(const Map *map, const Shape *source, const Shape *result);
 /* If `map` takes the points of `result` one to one onto all of `source`, gives the map back. */

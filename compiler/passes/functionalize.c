@@ -63,31 +63,12 @@ static bool invert_step(Context *context, const Alias *view, Map *inverse)
                       inverse);
 }
 
-/* Whether each axis of a view steps alone along some axis of its parent. */
-static bool steps_apart(const Alias *view)
-{
-    const Shape *shape = &view->value->shape;
-    const Map *map = step_of(view);
-    for (int slot = 0; slot < shape->rank; slot++) {
-        Size index = size_index(slot, shape->dims[slot]);
-        bool found = size_is_constant(index);
-        for (int axis = 0; axis < map->rank && !found; axis++) {
-            Size step = size_coefficient(map->index[axis], index);
-            found = step && !step->has_index &&
-                    size_is_equal(step, size_constant(step->context, 0)) == REFUTED &&
-                    !size_sub(map->index[axis], size_mul(step, index))->has_index;
-        }
-        if (!found)
-            return false;
-    }
-    return true;
-}
-
 static bool may_overlap(Context *context, const Alias *view)
 {
     Map unused;
     for (; view->parent; view = view->parent)
-        if (!steps_apart(view) && !invert_step(context, view, &unused))
+        if (!map_steps_apart(step_of(view), &view->value->shape) &&
+            !invert_step(context, view, &unused))
             return true;
     return false;
 }

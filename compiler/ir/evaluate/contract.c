@@ -4,6 +4,8 @@
  */
 #include "ir/evaluate/memory.h"
 
+#include "ir/map.h"
+
 typedef struct {
     Array array;
     uint32_t slots; /* those that its map uses */
@@ -11,21 +13,10 @@ typedef struct {
     Walk *walk;
 } Side;
 
-static void note_slot(Size leaf, void *slots)
-{
-    if (leaf->kind == SIZE_INDEX)
-        *(uint32_t *)slots |= 1U << leaf->value;
-}
-
 static Side side_of(Memory *m, const Node *node, int index)
 {
-    const Map *map = node->attributes.maps[index];
-    Side side = {.array = memory_array(m, node->operands[index])};
-    for (int axis = 0; axis < map->rank; axis++)
-        size_visit_leaves(map->index[axis], note_slot, &side.slots);
-    if (map->condition)
-        size_visit_leaves(map->condition, note_slot, &side.slots);
-    return side;
+    return (Side){.array = memory_array(m, node->operands[index]),
+                  .slots = map_slots(node->attributes.maps[index])};
 }
 
 static void read_elements(const Side *side, int64_t total, Scalar *out)
@@ -116,9 +107,7 @@ void evaluate_contract(Memory *m, const Node *node)
     int64_t batches = append_slots(&order, shared, extents);
     append_slots(&order, own[!held], extents);
     append_slots(&order, own[held], extents);
-    Map places = {.rank = result.rank};
-    for (int axis = 0; axis < result.rank; axis++)
-        places.index[axis] = size_index(axis, node->results[0]->shape.dims[axis]);
+    Map places = map_identity(&node->results[0]->shape);
     Walk *output = walk_new(m, &places, &result, order.count, order.slots, extents, NULL);
 
     Scalar *matrix = memory_scratch(m, sides[held].rows, (size_t)depth * sizeof(Scalar));

@@ -14,12 +14,6 @@ static bool is_fill_scalar(const Value *value, Scalar scalar)
     return value_is(value, OP_FILL) && value->node->attributes.scalar.integer == scalar.integer;
 }
 
-static void note_slot(Size leaf, void *slots)
-{
-    if (leaf->kind == SIZE_INDEX)
-        *(uint32_t *)slots |= 1U << leaf->value;
-}
-
 uint32_t broadcast_axes(const Value *value)
 {
     uint32_t used = 0;
@@ -27,7 +21,7 @@ uint32_t broadcast_axes(const Value *value)
     if (map)
         used = map_slots(map);
     else if (value_is(value, OP_IOTA))
-        size_visit_leaves(value->node->attributes.size, note_slot, &used);
+        used = size_slots(value->node->attributes.size);
     else if (!value_is(value, OP_FILL))
         return 0;
     for (int axis = 0; axis < value->shape.rank; axis++)

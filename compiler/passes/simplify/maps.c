@@ -44,7 +44,7 @@ static bool reads_within(const Map *read, const Map *write, const Shape *updates
     *result = map_identity(updates);
     uint32_t found = 0;
     for (int axis = 0; axis < write->rank; axis++) {
-        uint32_t slots = map_slots(&(Map){.rank = 1, .index = {write->index[axis]}});
+        uint32_t slots = size_slots(write->index[axis]);
         if (!slots && size_is_equal(read->index[axis], write->index[axis]) != PROVED)
             return false;
         if (!slots)
