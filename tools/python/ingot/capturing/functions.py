@@ -1,0 +1,179 @@
+"""Intercepts the Python calls that never reach the dispatcher, or reach it with sizes baked in."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from . import control, indexing
+from .ir import leaves, map_leaves
+from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
+from .stand_ins import extreme, original_type
+from .symbolic import as_float, as_int, compute, forced, is_traced, real
+
+# Ways for a tensor's data to leave PyTorch.
+_EXITS = frozenset(
+    ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "apply_", "map_", "map2_")
+)
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    mixed = any(isinstance(number, float) for number in (a, b))
+    return extreme(name, *(map(as_float, (a, b)) if mixed else (a, b)))
+
+
+def _contiguous(tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    return aten.contiguous.default(tensor, memory_format=memory_format)
+
+
+# Replacements that are written as a model would be, and so run under the mode.
+_REWRITES: dict[str, Callable[..., Any]] = {
+    "__getitem__": indexing.get_item,
+    "__setitem__": indexing.set_item,
+    "__bool__": lambda tensor: bool(tensor.item()),
+    "__int__": lambda tensor: int(tensor.item()),
+    "__float__": lambda tensor: float(tensor.item()),
+    "__complex__": lambda tensor: complex(tensor.item()),
+    "contiguous": _contiguous,
+    "data": lambda tensor: tensor.detach(),
+    "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
+    "sym_max": functools.partial(_extreme, "max"),
+    "sym_min": functools.partial(_extreme, "min"),
+    "sym_not": functools.partial(compute, "torch.sym_not"),
+    "sym_ite": functools.partial(compute, "torch.sym_ite"),
+    "sym_int": as_int,
+    "sym_float": as_float,
+    "sym_sum": sum,
+}
+
+
+def _name(function: Any) -> str:
+    name: str = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):
+        return str(function.__self__.__name__) + ("=" if name == "__set__" else "")
+    return name
+
+
+class FunctionMode(TorchFunctionMode):
+    """Gives the model traced sizes and numbers, and passes the rest on to the operator mode."""
+
+    def __init__(self, operators: OperatorMode) -> None:
+        super().__init__()
+        self.operators, self.recorder = operators, operators.recorder
+
+    def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args = tuple(map(original_type, args))
+        kwargs = {key: original_type(item) for key, item in (kwargs or {}).items()}
+        name = _name(func)
+        if not self.recorder.is_recording:
+            return func(*args, **kwargs)
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return control.record(self, name, args, kwargs)
+        if isinstance(func, torch._ops.OpOverloadPacket):
+            name = ""
+        if name in _REWRITES:
+            with self:  # type: ignore[no-untyped-call]
+                return _REWRITES[name](*args, **kwargs)
+        if reader := getattr(self, f"_read_{name}", None):
+            return reader(*args, **kwargs)
+        if name in _EXITS and self.recorder.dependence(args[0]):
+            raise self.recorder.refuse(
+                f"{name}() takes data that depends on the input out of PyTorch, where capture "
+                "cannot follow it; use tensor operations, item() or tolist()"
+            )
+        if name == "data=":
+            raise self.recorder.refuse("cannot follow an assignment to .data; use copy_()")
+        if name in _FROM_DATA and (built := self._from_data(name, func, args, kwargs)) is not None:
+            return built
+        if isinstance(func, types.FunctionType):  # Its body runs with this mode off.
+            pin_sizes(self.recorder, [args, list(kwargs.values())])
+            args = tuple(map(forced, args))
+        return self._pass_on(func, args, kwargs)
+
+    def _pass_on(self, function: Any, args: Any, kwargs: Any) -> Any:
+        expected, self.operators.is_expected = self.operators.is_expected, True
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, RuntimeError):
+            # PyTorch's parser takes no traced number for some parameters, such as a bool.
+            if self.recorder.refusal or not any(map(is_traced, leaves([args, [*kwargs.values()]]))):
+                raise
+            return function(*map(_pinned, args), **{k: _pinned(v) for k, v in kwargs.items()})
+        finally:
+            self.operators.is_expected = expected
+
+    def _read_size(self, tensor: torch.Tensor, dim: Any = None) -> Any:
+        if dim is not None:
+            return size_of(self.recorder, tensor, int(dim))
+        return torch.Size([size_of(self.recorder, tensor, axis) for axis in range(tensor.dim())])
+
+    _read_shape = _read_size
+
+    def _read_stride(self, tensor: torch.Tensor, dim: Any = None) -> Any:
+        if dim is None:
+            return tuple(self._read_stride(tensor, axis) for axis in range(tensor.dim()))
+        stride, axis = tensor.stride(int(dim)), int(dim) % tensor.dim()
+        return query(self.recorder, aten.sym_stride.int, tensor, stride, f"stride({dim})", dim=axis)
+
+    def _read_numel(self, input: torch.Tensor) -> Any:  # noqa: A002
+        return query(self.recorder, aten.sym_numel.default, input, input.numel(), "numel()")
+
+    _read_nelement = _read_numel
+
+    def _read_storage_offset(self, tensor: torch.Tensor) -> Any:
+        operator, value = aten.sym_storage_offset.default, self.recorder.value_of(tensor)
+        offset = int(tensor.storage_offset())
+        if not value.dependence:
+            return offset
+        return self.recorder.add_number(
+            str(operator), operator, {"self": value}, offset, "storage_offset()", True
+        )
+
+    def _read_item(self, tensor: torch.Tensor) -> Any:
+        return item_of(self.recorder, tensor)
+
+    def _read___index__(self, tensor: torch.Tensor) -> int:
+        if tensor.is_floating_point() or tensor.numel() != 1:
+            raise TypeError("only integer tensors of a single element can be converted to an index")
+        return int(item_of(self.recorder, tensor))
+
+    def _read_tolist(self, tensor: torch.Tensor) -> Any:
+        if not self.recorder.dependence(tensor):
+            with torch._C._DisableTorchDispatch():
+                return tensor.tolist()
+        with self:  # type: ignore[no-untyped-call]
+            return [row.tolist() for row in tensor.unbind(0)] if tensor.dim() else tensor.item()
+
+    def _from_data(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        """torch.tensor() and its kin, if their data holds traced numbers or tensors."""
+        kwargs = dict(kwargs)
+        prefix, rest = (args[:1], args[1:]) if name == "new_tensor" else ((), args)
+        data = rest[0] if rest else kwargs.pop("data", None)
+        if isinstance(data, torch.Tensor):
+            return None
+        if not any(is_traced(item) or isinstance(item, torch.Tensor) for item in leaves(data)):
+            return None
+        with torch._C._DisableTorchDispatch():
+            dtype = function(*prefix, map_leaves(real, data), *rest[1:], **kwargs).dtype
+
+        def build(item: Any) -> torch.Tensor:
+            if isinstance(item, (list, tuple)):
+                return torch.stack([build(part) for part in item])
+            if isinstance(item, torch.Tensor):
+                return item.reshape(()).to(dtype)
+            return torch.scalar_tensor(item, dtype=dtype)
+
+        with self:  # type: ignore[no-untyped-call]
+            return build(data)
+
+
+def _pinned(item: Any) -> Any:
+    if isinstance(item, (list, tuple)):
+        return tuple(map(_pinned, item))
+    return forced(item)

@@ -1,0 +1,321 @@
+"""Records every operator that reaches the dispatcher.
+
+Autograd's dispatch keys are off, so composite operators such as `linear` arrive whole, with the
+overload that PyTorch's own parser chose and with traced numbers still in their arguments.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .ir import Dependence, leaves, map_leaves
+from .recorder import Recorder, unobserved
+from .symbolic import as_bool, forced, is_traced, origin_of, real, wrap
+
+aten: Any = torch.ops.aten
+
+_SIZE_QUERIES = ("sym_size", "sym_stride", "sym_numel", "sym_storage_offset")
+_NUMBERS_FROM_DATA = ("equal", "allclose", "is_same_size")
+_SAME_UNLESS_CONVERTED = ("to", "type_as", "dropout", "resolve_conj", "resolve_neg")
+_NOT_OPERATORS = ("profiler", "prim")
+_UPDATE_STATISTICS = ("batch_norm", "native_batch_norm", "instance_norm")
+
+
+class _Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Spares the import of Dynamo, which takes seconds."""
+        return False
+
+
+@contextlib.contextmanager
+def below_autograd() -> Iterator[None]:
+    views = torch._C.DispatchKeySet(DispatchKey.ADInplaceOrView)
+    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(views):
+        yield
+
+
+def _is_composite(operator: Any) -> bool:
+    return bool(operator.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd))
+
+
+def _run_constituents(mode: _Mode, operator: Any, args: Any, kwargs: Any) -> Any:
+    with mode:
+        return operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def _sized_by_data(operator: Any, args: Any) -> bool:
+    if operator is aten.index.Tensor:
+        return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
+    tags = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+    return operator.namespace != "aten" or any(tag in operator.tags for tag in tags)
+
+
+class _Watcher(_Mode):
+    """Looks inside a composite operator for a size that comes from data."""
+
+    found = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_composite(func):
+            return _run_constituents(self, func, args, kwargs or {})
+        self.found |= _sized_by_data(func, args)
+        return func(*args, **(kwargs or {}))
+
+
+def pin_sizes(recorder: Recorder, items: Any) -> None:
+    """Guards every size of some tensors, for code that reads sizes where capture cannot see."""
+    for tensor in leaves(items):
+        if isinstance(tensor, torch.Tensor):
+            for axis in range(tensor.dim()):
+                forced(size_of(recorder, tensor, axis))
+
+
+def size_of(recorder: Recorder, tensor: torch.Tensor, axis: int) -> Any:
+    """tensor.size(axis), traced if it can vary."""
+    size, axis = tensor.size(axis), axis % max(tensor.dim(), 1)
+    value = recorder.value_of(tensor)
+    if value in recorder.input_sizes:
+        name = recorder.input_sizes[value][axis]
+        if name is None:
+            return size
+    else:
+        name = f"size({axis})"
+    return query(recorder, aten.sym_size.int, tensor, size, name, dim=axis)
+
+
+def query(
+    recorder: Recorder, operator: Any, tensor: torch.Tensor, answer: int, text: str, **more: int
+) -> Any:
+    """Something that follows from a tensor's shape, traced if that can vary."""
+    value = recorder.value_of(tensor)
+    if not value.shape_dependence:
+        return answer
+    return recorder.add_number(str(operator), operator, {"self": value, **more}, answer, text)
+
+
+def item_of(recorder: Recorder, tensor: torch.Tensor) -> Any:
+    """tensor.item(), traced if it can vary."""
+    with unobserved():
+        number: Any = tensor.item()
+    dependence = recorder.dependence(tensor)
+    if not dependence:
+        return number
+    if isinstance(number, complex):
+        raise recorder.refuse("item() of a complex tensor; take its real and imaginary parts first")
+    arguments = {"self": recorder.value_of(tensor)}
+    traced = recorder.add_number("aten.item.default", aten.item, arguments, number, "item()", True)
+    traced.node.value.dependence = dependence
+    return traced
+
+
+class OperatorMode(_Mode):
+    """Runs each operator on real values and records it."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.recorder = recorder
+        self.is_expected = False  # whether the caller takes its sizes from traced numbers
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            names = [parameter.name for parameter in func._schema.arguments]
+            named = dict(zip(names, args, strict=False)) | (kwargs or {})
+            if self.recorder.is_recording and func.namespace not in _NOT_OPERATORS:
+                return self._record(func, named)
+            for tensor in _written(func, named):
+                self.recorder.before_unrecorded_write(tensor)
+            return call(func, {key: map_leaves(real, item) for key, item in named.items()})
+
+    def _record(self, operator: Any, named: dict[str, Any]) -> Any:
+        recorder, name = self.recorder, operator.overloadpacket.__name__
+        if name in ("lift_fresh", "lift_fresh_copy"):
+            return self._literal(named["self"])
+        if name == "detach_":
+            return named["self"]
+        if name in ("item", "_local_scalar_dense"):
+            return item_of(recorder, named["self"])
+        if name == "is_nonzero":
+            return forced(as_bool(item_of(recorder, named["self"])))
+        if name == "sym_size" and "dim" in named:
+            return size_of(recorder, named["self"], named["dim"])
+        if named.get("generator") is not None:
+            raise recorder.refuse("a compiled model draws from its own seed, not from a Generator")
+        if not self.is_expected:
+            pin_sizes(recorder, list(named.values()))
+        if self._needs_constituents(operator, named):
+            expected, self.is_expected = self.is_expected, False
+            try:
+                return _run_constituents(self, operator, *_split(operator, named))
+            finally:
+                self.is_expected = expected
+        if name == "squeeze" and recorder.value_of(named["self"]).shape_dependence:
+            return self._squeeze(named["self"], named.get("dim"))
+        self._guard_count(name, named)
+        return self._run(operator, named)
+
+    def _run(self, operator: Any, named: dict[str, Any]) -> Any:
+        recorder, name = self.recorder, operator.overloadpacket.__name__
+        arguments = {key: recorder.argument(item) for key, item in named.items()}
+        operands = list(leaves(list(named.values())))
+        contents = recorder.dependence(operands)
+        if _is_random(operator, named):
+            contents = Dependence.DATA
+        shape = self._shape_dependence(operator, named)
+        written = _written(operator, named)
+        for tensor in written:
+            recorder.before_write(tensor, contents)
+
+        reals = {key: map_leaves(real, item) for key, item in named.items()}
+        result, from_data = _call_and_watch(operator, reals, contents)
+        if from_data:
+            shape = max(shape, contents)
+        if result is not None and not any(isinstance(r, torch.Tensor) for r in leaves(result)):
+            return self._number(operator, arguments, result, contents)
+
+        if not written and any(result is operand for operand in operands):
+            if not shape or (name in _SAME_UNLESS_CONVERTED and not named.get("memory_format")):
+                return result
+            result = aten.alias(result)  # At other sizes it may be a copy.
+        reshapes = torch.Tag.inplace_view in operator.tags or "out" in named
+        values = []
+        for tensor in leaves([] if result is None else result):
+            if not isinstance(tensor, torch.Tensor):
+                raise recorder.refuse(f"{operator} returns a {type(tensor).__name__} among tensors")
+            old = recorder.values.get(tensor)
+            values.append(recorder.bind(tensor, contents, shape))
+            if old and not reshapes:  # Written in place, so the old value still names it.
+                recorder.rebind(tensor, old)
+        node = recorder.add(str(operator), operator, arguments, values)
+        if from_data and values:
+            recorder.observe(node, _size_from_data(name, reals, next(leaves(result))))
+        return result
+
+    def _shape_dependence(self, operator: Any, named: dict[str, Any]) -> Dependence:
+        """Numbers that an operator only computes with do not change its result's shape."""
+        levels = [Dependence.NOTHING]
+        for parameter in operator._schema.arguments:
+            is_size = "int" in str(parameter.type) or "range" in operator.__name__
+            for item in leaves(named.get(parameter.name)):
+                if isinstance(item, torch.Tensor):
+                    levels.append(self.recorder.value_of(item).shape_dependence)
+                elif is_size and parameter.name != "index":
+                    levels.append(self.recorder.dependence(item))
+        return max(levels)
+
+    def _number(self, operator: Any, arguments: Any, result: Any, contents: Dependence) -> Any:
+        name = operator.overloadpacket.__name__
+        is_query = name in _SIZE_QUERIES
+        if contents and (is_query or name in _NUMBERS_FROM_DATA or operator.namespace != "aten"):
+            if not isinstance(result, (int, float)):
+                raise self.recorder.refuse(f"{operator} returns a {type(result).__name__}")
+            traced = self.recorder.add_number(
+                str(operator), operator, arguments, result, f"{name}()", True
+            )
+            return traced if is_query else forced(traced)
+        return result
+
+    def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """torch.tensor(data) gives new memory in each call, which the model may write."""
+        recorder = self.recorder
+        if tensor not in recorder.values:
+            source = recorder.knowledge.literal(tensor).value
+            result = recorder.bind(tensor, Dependence.NOTHING, Dependence.NOTHING)
+            recorder.add("aten.clone.default", aten.clone.default, {"self": source}, [result])
+        return tensor
+
+    def _needs_constituents(self, operator: Any, named: dict[str, Any]) -> bool:
+        """A composite reads sizes, and the data of integer tensors, without the dispatcher."""
+        if not _is_composite(operator) or self.recorder.knowledge.compiler_has(operator):
+            return False
+        for item in leaves(list(named.values())):
+            if isinstance(item, torch.Tensor):
+                is_index = not item.is_floating_point() and not item.is_complex()
+                if self.recorder.value_of(item).shape_dependence:
+                    return False
+                if is_index and self.recorder.dependence(item):
+                    return False
+            elif is_traced(item):
+                return False
+        return operator.namespace == "aten"
+
+    def _squeeze(self, tensor: torch.Tensor, dim: Any) -> Any:
+        """The result's rank depends on sizes, which is a guard."""
+        rank = tensor.dim()
+        axes = range(rank) if dim is None else leaves(dim)
+        result = self._run(aten.alias.default, {"self": tensor})
+        for axis in sorted({axis % rank for axis in axes if rank}, reverse=True):
+            if size_of(self.recorder, tensor, axis) == 1:
+                result = self._run(aten.select.int, {"self": result, "dim": axis, "index": 0})
+        return result
+
+    def _guard_count(self, name: str, named: dict[str, Any]) -> None:
+        """The length of a Python list depends on sizes, which is a guard."""
+        if name not in ("unbind", "split", "chunk", "unsafe_split", "unsafe_chunk"):
+            return
+        size = size_of(self.recorder, named["self"], named.get("dim", 0))
+        piece = named.get("split_size", 1)
+        if "chunks" in named:
+            piece = (size + named["chunks"] - 1) // named["chunks"]
+        elif origin := origin_of(piece):
+            piece = wrap(origin)
+        if not isinstance(piece, (list, tuple)) and real(piece) > 0:
+            forced((size + piece - 1) // piece)
+
+
+def _split(operator: Any, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Positional and keyword arguments. The leading ones may have names that Python reserves."""
+    args, kwargs = [], dict(named)
+    for parameter in operator._schema.arguments:
+        if parameter.kwarg_only or parameter.name not in kwargs:
+            break
+        args.append(kwargs.pop(parameter.name))
+    return args, kwargs
+
+
+def call(operator: Any, named: dict[str, Any]) -> Any:
+    args, kwargs = _split(operator, named)
+    return operator(*args, **kwargs)
+
+
+def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) -> tuple[Any, bool]:
+    """The result, and whether data decided its shape."""
+    args, kwargs = _split(operator, named)
+    if not contents or not _is_composite(operator):
+        from_data = bool(contents) and _sized_by_data(operator, args)
+        if operator is aten._pack_padded_sequence.default:
+            from_data = True
+        return operator(*args, **kwargs), from_data
+    if operator.overloadpacket is aten.one_hot:  # It reads its indices only to check them.
+        return operator(*args, **kwargs), named.get("num_classes", -1) < 0
+    watcher = _Watcher()  # type: ignore[no-untyped-call]
+    result = _run_constituents(watcher, operator, args, kwargs)
+    return result, watcher.found or "tensor_indices_or_sections" in named
+
+
+def _written(operator: Any, named: dict[str, Any]) -> list[torch.Tensor]:
+    names = [p.name for p in operator._schema.arguments if p.alias_info and p.alias_info.is_write]
+    learns = named.get("training") or named.get("use_input_stats")
+    if learns and operator.overloadpacket.__name__ in _UPDATE_STATISTICS:
+        names += ["running_mean", "running_var"]  # Their schemas do not say so.
+    return [t for t in leaves([named.get(name) for name in names]) if isinstance(t, torch.Tensor)]
+
+
+def _is_random(operator: Any, named: dict[str, Any]) -> bool:
+    if torch.Tag.nondeterministic_seeded not in operator.tags:
+        return False
+    return bool(named.get("train", True)) and "attention" not in operator.__name__
+
+
+def _size_from_data(name: str, named: dict[str, Any], result: torch.Tensor) -> int:
+    if name == "index":
+        masks = [i for i in named["indices"] if i is not None and i.dtype == torch.bool]
+        return max((int(mask.sum()) for mask in masks), default=0)
+    axis = -1 if name == "one_hot" else named.get("dim") or 0
+    return int(result.shape[axis]) if -result.dim() <= axis < result.dim() else 0

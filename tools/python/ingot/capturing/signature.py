@@ -1,0 +1,226 @@
+"""Turns examples and `dynamic_shapes` into a function's inputs and their named sizes."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ..errors import CaptureError
+from .knowledge import dense_copy
+from .snapshot import PLAIN
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+_UNBOUNDED = 2**62
+
+
+@dataclass
+class Symbol:
+    """A dynamic size."""
+
+    name: str
+    low: int
+    high: int | None
+    example: int
+
+
+@dataclass
+class Input:
+    """A tensor argument, or a number that may differ from call to call."""
+
+    name: str
+    leaf: int  # its position among the flattened arguments
+    example: Any
+    sizes: list[str | None] = field(default_factory=list)  # a formula for each dynamic axis
+
+
+class Signature:
+    """The arguments that all of a function's examples share."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        examples: Sequence[Any],
+        dynamic_shapes: Any,
+        symbols: dict[str, Symbol],
+    ) -> None:
+        if not isinstance(examples, (list, tuple)) or not examples:
+            raise CaptureError("examples must be a list of argument tuples, such as [(x,)]")
+        self.symbols = symbols
+        parameters = _parameter_names(function)
+        calls = [_as_call(example, parameters) for example in examples]
+        args, kwargs = calls[0]
+        self.argument_names = [
+            *(parameters[k] if k < len(parameters) else f"input_{k}" for k in range(len(args))),
+            *kwargs,
+        ]
+        self.structure = pytree.tree_structure(calls[0])
+        self.examples = [self._flatten(call, kwargs, k) for k, call in enumerate(calls)]
+        self.inputs: list[Input] = []
+        self._sizes: list[dict[str, int]] = [{} for _ in calls]
+        if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(function, args, kwargs)
+        by_name = dict(zip(self.argument_names, [*args, *kwargs.values()], strict=True))
+        if isinstance(dynamic_shapes, Mapping):
+            dynamic_shapes = {k: v for k, v in dynamic_shapes.items() if k in by_name or v}
+        for leaf, (name, spec) in enumerate(_leaf_specs("", by_name, dynamic_shapes)):
+            self._add_leaf(leaf, name, spec)
+
+    def copy_of(self, example: int) -> list[Any]:
+        """Flat arguments that the model is free to overwrite."""
+        return [dense_copy(x) if torch.is_tensor(x) else x for x in self.examples[example]]
+
+    def _flatten(self, call: Call, order: dict[str, Any], number: int) -> list[Any]:
+        args, kwargs = call
+        if kwargs.keys() == order.keys():
+            kwargs = {name: kwargs[name] for name in order}
+        flat, structure = pytree.tree_flatten((args, kwargs))
+        if structure != self.structure:
+            raise CaptureError(f"example {number} does not have the same arguments as example 0")
+        return flat
+
+    def _add_leaf(self, leaf: int, name: str, spec: Any) -> None:
+        column = [example[leaf] for example in self.examples]
+        first = column[0]
+        if not isinstance(first, (torch.Tensor, *PLAIN)):
+            raise CaptureError(
+                f"{name} is a {type(first).__name__}; arguments can be tensors, numbers, strings "
+                "and None, nested in tuples, lists, dicts and classes registered with pytree"
+            )
+        for number, item in enumerate(column):
+            if _describe(item) != _describe(first):
+                raise CaptureError(
+                    f"{name} is {_describe(first)} in example 0, but {_describe(item)} in "
+                    f"example {number}"
+                )
+        if isinstance(first, torch.Tensor):
+            axes = _axis_specs(name, spec, first.dim())
+            sizes = [
+                self._add_axis(name, axis, dim, [item.shape[axis] for item in column])
+                for axis, dim in enumerate(axes)
+            ]
+            self.inputs.append(Input(name, leaf, first, sizes))
+        elif _is_dynamic(spec) or any(repr(item) != repr(first) for item in column):
+            self.inputs.append(Input(name, leaf, first))
+
+    def _add_axis(self, name: str, axis: int, dim: Any, sizes: list[int]) -> str | None:
+        if not _is_dynamic(dim):
+            if len(set(sizes)) > 1 or (isinstance(dim, int) and dim != sizes[0]):
+                raise CaptureError(
+                    f"axis {axis} of {name} is fixed, but the examples give it the sizes "
+                    f"{sorted(set(sizes))}; name it with a torch.export.Dim in dynamic_shapes"
+                )
+            return None
+        root = getattr(dim, "root", dim)
+        offset = dim.fn(0) if root is not dim else 0
+        scale = dim.fn(1) - offset if root is not dim else 1
+        label = re.sub(r"\W|^(?=\d)", "_", getattr(root, "__name__", f"{name}_{axis}"), flags=re.A)
+        high = root.max if isinstance(root.max, int) and root.max < _UNBOUNDED else None
+        new = Symbol(label, int(root.min or 0), high, (sizes[0] - offset) // scale)
+        symbol = self.symbols.setdefault(label, new)
+        if (symbol.low, symbol.high) != (new.low, new.high):
+            raise CaptureError(f"two different Dims are named {label}")
+        formula = (f"{scale}*" if scale != 1 else "") + label
+        formula += f" {'+' if offset > 0 else '-'} {abs(offset)}" if offset else ""
+        for number, size in enumerate(sizes):
+            value, rest = divmod(size - offset, scale)
+            where = f"in example {number}, axis {axis} of {name} has size {size}"
+            if rest or value < symbol.low or (high is not None and value > high):
+                limits = f"from {symbol.low}" + ("" if high is None else f" to {high}")
+                raise CaptureError(f"{where}, which is not {formula} for any {label} {limits}")
+            if self._sizes[number].setdefault(label, value) != value:
+                raise CaptureError(
+                    f"{where}, but {label} is {self._sizes[number][label]} elsewhere"
+                )
+        return formula
+
+
+def _describe(item: Any) -> str:
+    if isinstance(item, torch.Tensor):
+        return f"a {item.dtype} tensor of rank {item.dim()}"
+    return f"a {type(item).__name__}" if isinstance(item, (int, float)) else repr(item)
+
+
+def _is_dynamic(dim: Any) -> bool:
+    if dim is None or isinstance(dim, int):
+        return False
+    if not hasattr(dim, "min") or not hasattr(dim, "max"):
+        raise CaptureError(f"dynamic_shapes holds {dim!r} where a Dim or None should be")
+    return getattr(getattr(dim, "type", None), "name", "") != "STATIC"
+
+
+def _parameter_names(function: Any) -> list[str]:
+    """Of the positional parameters."""
+    function = getattr(function, "forward", function)
+    if schema := getattr(function, "schema", None):
+        return [parameter.name for parameter in schema.arguments if parameter.name != "self"]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _as_call(example: Any, parameters: list[str]) -> Call:
+    """A tuple of arguments, a mapping of keyword arguments, or a pair of both."""
+    if isinstance(example, Mapping):
+        return (), dict(example)
+    if not isinstance(example, (tuple, list)):
+        raise CaptureError(
+            f"an example must be a tuple of arguments, such as (x,), not a {type(example).__name__}"
+        )
+    if len(example) == 2 and type(example[0]) is tuple and isinstance(example[1], Mapping):
+        is_positional = len(parameters) == 2 and not set(example[1]) <= set(parameters)
+        if not is_positional:
+            return example[0], dict(example[1])
+    return tuple(example), {}
+
+
+def _leaf_specs(name: str, item: Any, spec: Any) -> Iterator[tuple[str, Any]]:
+    """The name and the part of dynamic_shapes for each leaf, in pytree order."""
+    if pytree.tree_is_leaf(item):
+        yield name, spec
+        return
+    children = pytree.tree_flatten_with_path(item, is_leaf=lambda part: part is not item)[0]
+    keys = [_key_of(path[0]) for path, _ in children]
+    where = name or "the arguments"
+    if isinstance(spec, Mapping):
+        if unknown := [key for key in spec if key not in keys]:
+            raise CaptureError(f"dynamic_shapes names {unknown}, but {where} has only {keys}")
+        specs = [spec.get(key) for key in keys]
+    elif spec is None:
+        specs = [None] * len(keys)
+    elif isinstance(spec, (list, tuple)) and len(spec) == len(keys):
+        specs = list(spec)
+    else:
+        raise CaptureError(f"dynamic_shapes needs an entry for each of {keys} in {where}")
+    for key, (_, child), part in zip(keys, children, specs, strict=True):
+        yield from _leaf_specs(f"{name}_{key}" if name else str(key), child, part)
+
+
+def _key_of(entry: Any) -> Any:
+    return next(getattr(entry, field) for field in ("key", "name", "idx") if hasattr(entry, field))
+
+
+def leaf_names(stem: str, tree: Any) -> list[str]:
+    """Names for a function's results: their keys where they have any, else their positions."""
+    paths = [[_key_of(e) for e in path] for path, _ in pytree.tree_flatten_with_path(tree)[0]]
+    return [
+        "_".join(map(str, keys if keys and isinstance(keys[0], str) else [stem, *keys]))
+        for keys in paths
+    ]
+
+
+def _axis_specs(name: str, spec: Any, rank: int) -> list[Any]:
+    if spec is None:
+        return [None] * rank
+    if isinstance(spec, Mapping) and all(isinstance(k, int) and -rank <= k < rank for k in spec):
+        return [spec.get(axis, spec.get(axis - rank)) for axis in range(rank)]
+    if isinstance(spec, (list, tuple)) and len(spec) == rank:
+        return list(spec)
+    raise CaptureError(f"{name} has rank {rank}, which does not fit {spec!r} in dynamic_shapes")

@@ -1,0 +1,311 @@
+"""Python numbers that carry both their real value and their recorded origin.
+
+They subclass torch.SymInt and its kin, so PyTorch's argument parser hands them to the dispatcher
+intact. They cannot subclass int, which CPython reads without calling any hook. Arithmetic on them
+is recorded, and wherever Python itself needs the value, that becomes a guard.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from .ir import Value
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+Number = bool | int | float
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lshift": "<<", "rshift": ">>", "and_": "&", "or_": "|", "xor": "^",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_BITWISE = ("and_", "or_", "xor")
+_LONGEST_TEXT = 100
+MATH_FUNCTIONS = ("sqrt", "log", "log2", "exp", "sin", "cos", "tanh")
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"_operator.{name}": getattr(operator, name) for name in (*_INFIX, "neg", "abs")},
+    **{f"math.{name}": getattr(math, name) for name in (*MATH_FUNCTIONS, "floor", "ceil", "trunc")},
+    "builtins.round": round,
+    "torch.sym_max": max,
+    "torch.sym_min": min,
+    "torch.sym_not": operator.not_,
+    "torch.sym_float": float,
+    "torch.sym_ite": lambda condition, a, b: a if condition else b,
+}
+
+
+class Origin:
+    """The `node` of a traced number. Its methods are those that PyTorch's C++ calls."""
+
+    def __init__(self, real: Number, value: Value | None, recorder: Recorder) -> None:
+        self.real, self.value, self.recorder = real, value, recorder
+
+    @property
+    def is_live(self) -> bool:
+        """A number that outlives its trace is an ordinary one."""
+        return self.value is not None and self.recorder.is_recording
+
+    def force(self, *_: Any) -> Any:
+        """The value, on which the trace depends from here on."""
+        return (
+            self.recorder.guard(self.value, self.real) if self.value and self.is_live else self.real
+        )
+
+    guard_int = guard_float = guard_bool = int_ = bool_ = force
+    guard_size_oblivious = guard_or_false = guard_or_true = force
+
+    def expect_true(self, *_: Any) -> bool:
+        if self.is_live and self.real:
+            arguments = {"self": self.value, "assert_msg": "the model's own check failed"}
+            self.recorder.add("aten._assert_scalar.default", _assert_scalar, arguments, [])
+        return bool(self.real)
+
+    def is_int(self) -> bool:
+        return type(self.real) is int
+
+    def is_float(self) -> bool:
+        return type(self.real) is float
+
+    def is_bool(self) -> bool:
+        return type(self.real) is bool
+
+    def is_nested_int(self, *_: Any) -> bool:
+        return False
+
+    is_constant = statically_known_true = is_nested_int
+
+    def has_hint(self) -> bool:
+        return True
+
+    is_symbolic = has_hint
+
+    def maybe_as_int(self) -> None:
+        return None
+
+    def wrap_int(self, real: Number) -> Origin:
+        return Origin(real, None, self.recorder)
+
+    wrap_float = wrap_bool = wrap_int
+
+    def clone(self) -> Origin:
+        return self
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Arithmetic from C++, such as the sign test that precedes a factory."""
+        if name in ("str", "_graph_repr"):
+            return lambda: str(self.real)
+        alias = {"sym_and": "and_", "sym_or": "or_", "int_floordiv": "floordiv"}.get(name, name)
+        for function in (f"_operator.{alias}", f"torch.{alias}", f"math.{alias}"):
+            if function in _FUNCTIONS:
+                return lambda *others: self._apply(function, others)  # noqa: B023
+        raise AttributeError(name)
+
+    def _apply(self, function: str, others: tuple[Origin, ...]) -> Origin:
+        result = compute(function, *(wrap(origin) for origin in (self, *others)))
+        return origin_of(result) or self.wrap_int(result)
+
+
+def _assert_scalar(condition: bool, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def origin_of(number: Any) -> Origin | None:
+    """PyTorch wraps an origin that passed through C++ in its own classes, not in ours."""
+    if isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return number.node if isinstance(number.node, Origin) else None
+    return None
+
+
+def is_traced(number: Any) -> bool:
+    origin = origin_of(number)
+    return origin is not None and origin.is_live
+
+
+def real(number: Any) -> Any:
+    """The value in this example, with no guard. Anything else is returned as it is."""
+    origin = origin_of(number)
+    return origin.real if origin else number
+
+
+def forced(number: Any) -> Any:
+    """The value in this example, with a guard. Anything else is returned as it is."""
+    origin = origin_of(number)
+    return origin.force() if origin else number
+
+
+def wrap(origin: Origin) -> Any:
+    if not origin.is_live:
+        return origin.real
+    return {bool: TracedBool, int: TracedInt, float: TracedFloat}[type(origin.real)](origin)
+
+
+def compute(name: str, *operands: Any) -> Any:
+    """Applies one of the scalar functions, and records it if an operand is traced."""
+    result = _FUNCTIONS[name](*map(real, operands))
+    traced = [operand for operand in operands if is_traced(operand)]
+    if not traced:
+        return result
+    if type(result) is complex or (type(result) is int and abs(result) >= 2**63):
+        return _FUNCTIONS[name](*map(forced, operands))
+    recorder: Recorder = traced[0].node.recorder
+    arguments = {key: recorder.argument(item) for key, item in zip("abc", operands, strict=False)}
+    text = _describe(name, list(arguments.values()))
+    return recorder.add_number(name, _FUNCTIONS[name], arguments, result, text)
+
+
+def _describe(name: str, operands: list[Any]) -> str:
+    texts = [item.text if isinstance(item, Value) else repr(item) for item in operands]
+    short = name.rpartition(".")[2]
+    if short in _INFIX:
+        bare = short in _COMPARISONS
+        text = f" {_INFIX[short]} ".join(t if bare or " " not in t else f"({t})" for t in texts)
+    else:
+        text = f"{short.removeprefix('sym_')}({', '.join(texts)})"
+    return text if len(text) <= _LONGEST_TEXT else "..."
+
+
+def as_int(number: Any) -> Any:
+    """int(number), still traced."""
+    if type(real(number)) is bool:
+        return compute("torch.sym_ite", number, 1, 0)
+    return compute("math.trunc", number) if type(real(number)) is float else number
+
+
+def as_float(number: Any) -> Any:
+    """float(number), still traced."""
+    return number if type(real(number)) is float else compute("torch.sym_float", as_int(number))
+
+
+def as_bool(number: Any) -> Any:
+    """bool(number), still traced."""
+    return number if type(real(number)) is bool else compute("_operator.ne", number, 0)
+
+
+def _binary(name: str, a: Any, b: Any) -> Any:
+    a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
+    if not all(isinstance(real(x), (int, float)) for x in (a, b)):
+        if any(isinstance(x, (complex, np.ndarray)) for x in (a, b)):
+            return getattr(operator, name)(forced(a), forced(b))
+        return NotImplemented
+    if name not in _BITWISE or not all(type(real(x)) is bool for x in (a, b)):
+        a, b = (as_int(x) if type(real(x)) is bool else x for x in (a, b))
+    if name == "pow" and type(real(a)) is type(real(b)) is int and b < 0:
+        a = as_float(a)  # The exponent's sign decides the result's type.
+    return compute(f"_operator.{name}", a, b)
+
+
+class _Traced:
+    """What the three kinds of number share. The binary operators are added below."""
+
+    node: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes isinstance(size, int) true, as it is in eager."""
+        return type(self.node.real)
+
+    def __bool__(self) -> bool:
+        return bool(forced(as_bool(self)))
+
+    def __int__(self) -> int:
+        return int(forced(as_int(self)))
+
+    def __float__(self) -> float:
+        return float(forced(self))
+
+    def __hash__(self) -> int:
+        if sys._getframe(1).f_globals.get("__package__") == "einops":
+            raise TypeError("unhashable")  # Its way to learn that it should bypass its caches.
+        return hash(forced(self))
+
+    def __format__(self, specification: str) -> str:
+        """Text is mostly for logs, and should not pin a size. The marks keep it from parsing."""
+        if self.node.is_live and not self.node.recorder.knowledge.is_literal:
+            self.node.recorder.knowledge.used_stand_ins = True
+            return f"<{self.node.real:{specification}}>"
+        return format(forced(self), specification)
+
+    def __repr__(self) -> str:
+        return format(self, "")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(forced(self), dtype)
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self
+
+    __copy__ = __pos__ = __deepcopy__
+
+    def __neg__(self) -> Any:
+        return compute("_operator.neg", self._arithmetic())
+
+    def __abs__(self) -> Any:
+        return compute("_operator.abs", self._arithmetic())
+
+    def __invert__(self) -> Any:
+        return -1 - as_int(self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return _binary("floordiv", self, other), _binary("mod", self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return _binary("floordiv", other, self), _binary("mod", other, self)
+
+    def __trunc__(self) -> Any:
+        return as_int(self)
+
+    def __floor__(self) -> Any:
+        return self._rounded("math.floor")
+
+    def __ceil__(self) -> Any:
+        return self._rounded("math.ceil")
+
+    def __round__(self, digits: Any = None) -> Any:
+        return self._rounded("builtins.round") if digits is None else round(forced(self), digits)
+
+    def is_integer(self) -> Any:
+        return _binary("eq", as_int(self), self)
+
+    def _rounded(self, function: str) -> Any:
+        return compute(function, self) if self.node.is_float() else as_int(self)
+
+    def _arithmetic(self) -> Any:
+        return as_int(self) if self.node.is_bool() else self
+
+
+def _add_operator(name: str) -> None:
+    method = name.rstrip("_")
+    setattr(_Traced, f"__{method}__", lambda a, b: _binary(name, a, b))
+    if name not in _COMPARISONS:
+        setattr(_Traced, f"__r{method}__", lambda a, b: _binary(name, b, a))
+
+
+for _name in _INFIX:
+    _add_operator(_name)
+
+
+class TracedInt(_Traced, torch.SymInt):  # type: ignore[misc]
+    """An int that is known only at run time."""
+
+
+class TracedFloat(_Traced, torch.SymFloat):  # type: ignore[misc]
+    """A float that is known only at run time."""
+
+
+class TracedBool(_Traced, torch.SymBool):  # type: ignore[misc]
+    """A bool that is known only at run time."""
+
+    def __index__(self) -> int:
+        return int(self)
