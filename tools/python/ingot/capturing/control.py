@@ -45,13 +45,13 @@ def run_scan(step: Body, init: Sequence[Any], xs: Sequence[Any], extra: Sequence
 
 
 def record(mode: FunctionMode, name: str, args: Any, kwargs: Any) -> Any:
-    recorders = {"cond": _cond, "while_loop": while_loop, "scan": _scan, "map_impl": _map}
+    recorders = {"cond": cond, "while_loop": while_loop, "scan": _scan, "map_impl": _map}
     if name not in recorders:
         raise mode.recorder.refuse(f"the higher-order operator {name} is not supported")
     return recorders[name](mode, *args, *kwargs.values())
 
 
-def _cond(mode: FunctionMode, pred: Any, true_fn: Body, false_fn: Body, operands: Any) -> Any:
+def cond(mode: FunctionMode, pred: Any, true_fn: Body, false_fn: Body, operands: Any) -> Any:
     recorder = mode.recorder
     with mode:
         pred = as_bool(pred.item() if isinstance(pred, torch.Tensor) else pred)

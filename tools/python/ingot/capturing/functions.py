@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from . import control, indexing
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
-from .stand_ins import extreme, original_type
+from .stand_ins import original_type, promoting_extreme
 from .symbolic import as_float, as_int, compute, forced, is_traced, real
 
 # Ways for a tensor's data to leave PyTorch.
@@ -21,11 +21,6 @@ _EXITS = frozenset(
     ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "apply_", "map_", "map2_")
 )
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
-
-
-def _extreme(name: str, a: Any, b: Any) -> Any:
-    mixed = any(isinstance(number, float) for number in (a, b))
-    return extreme(name, *(map(as_float, (a, b)) if mixed else (a, b)))
 
 
 def _contiguous(tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
@@ -43,8 +38,8 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "contiguous": _contiguous,
     "data": lambda tensor: tensor.detach(),
     "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
-    "sym_max": functools.partial(_extreme, "max"),
-    "sym_min": functools.partial(_extreme, "min"),
+    "sym_max": functools.partial(promoting_extreme, "max"),
+    "sym_min": functools.partial(promoting_extreme, "min"),
     "sym_not": functools.partial(compute, "torch.sym_not"),
     "sym_ite": functools.partial(compute, "torch.sym_ite"),
     "sym_int": as_int,

@@ -83,6 +83,7 @@ class Node:
     is_pure_number: bool = False  # may be dropped if unused
     observed: int | None = None  # a size that it read from data
     outcome: bool | int | float | None = None  # of a guard in a trace
+    has_both_ways: bool = False  # of a guard: the other outcome is traced without an example
     surroundings: int = 0  # of a guard: a hash of the plain Python variables in scope
 
 

@@ -7,6 +7,7 @@ overload that PyTorch's own parser chose and with traced numbers still in their 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,8 +42,15 @@ def below_autograd() -> Iterator[None]:
         yield
 
 
+@functools.cache
 def _is_composite(operator: Any) -> bool:
-    return bool(operator.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd))
+    """Whether eager runs it as other operators, in C++."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    return (
+        torch._C._dispatch_has_kernel(operator.name())
+        and has_kernel(DispatchKey.CompositeImplicitAutograd)
+        and not has_kernel(DispatchKey.CPU)
+    )
 
 
 def _run_constituents(mode: _Mode, operator: Any, args: Any, kwargs: Any) -> Any:

@@ -49,6 +49,8 @@ def explore(tracer: Tracer, examples: list[Trace]) -> Paths:
         for question, node in _questions(trace):
             assert node.outcome is not None
             answers[question][node.outcome] = None
+            if node.has_both_ways:
+                answers[question][not node.outcome] = None
     taken: set[tuple[Any, ...]] = set()
 
     def departures(trace: Trace) -> list[tuple[Trace, tuple[Any, ...]]]:

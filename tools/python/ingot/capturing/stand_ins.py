@@ -71,6 +71,12 @@ def extreme(name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(builtins, name)(items)
 
 
+def promoting_extreme(name: str, *args: Any) -> Any:
+    """The same, but a float among the arguments makes the result a float."""
+    is_mixed = any(isinstance(item, float) for item in args)
+    return extreme(name, *(map(as_float, args) if is_mixed else args))
+
+
 def math_function(name: str, *args: Any) -> Any:
     if len(args) == 1 and is_traced(number := _unwrapped(args[0])):
         return compute(f"math.{name}", as_float(number))
