@@ -5,3 +5,4 @@ target_compile_definitions(ingot_compiler PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=6
 target_link_libraries(ingot_compiler
   PUBLIC PkgConfig::JANSSON m
   PRIVATE PkgConfig::ZIP ingot_llvm ${CPUINFO_LIBRARY})
+include(${PROJECT_SOURCE_DIR}/kernels/embed.cmake)

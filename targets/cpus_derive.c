@@ -121,7 +121,7 @@ static void derive_arm(Target *t)
     t->has_lane_multiply = has_neon;
     t->has_masked_memory = has_helium;
     if (t->vector_bytes == 0 && target_has(t, "dsp"))
-        t->dot = (DotShape){2, DTYPE_I16, DTYPE_I16};
+        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8};
 }
 
 static void derive_other(Target *t)

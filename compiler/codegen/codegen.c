@@ -1,0 +1,147 @@
+/* Takes a loop module through LLVM. The loops are already tiled and vectorised, so a few cleaning
+ * passes suffice, and they keep compilation quick. */
+#include "codegen/emitter.h"
+#include "codegen/machine.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <string.h>
+
+static const char passes[] = "always-inline,globaldce,"
+                             "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+                             "loop-mssa(licm<allowspeculation>),early-cse)";
+
+static void handle_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *emitter)
+{
+    Emitter *e = emitter;
+    const char *message = take_message(e->context, LLVMGetDiagInfoDescription(diagnostic));
+    if (LLVMGetDiagInfoSeverity(diagnostic) != LLVMDSError)
+        record_frame(e, message);
+    else if (!e->error)
+        e->error = message;
+}
+
+/* Disposing of LLVM's context disposes of its modules. */
+static void close_emitter(void *emitter)
+{
+    Emitter *e = emitter;
+    if (e->llvm) {
+        LLVMDisposeBuilder(e->builder);
+        LLVMContextDispose(e->llvm);
+    }
+    e->llvm = NULL;
+}
+
+static Emitter *open_emitter(Context *context, const Target *target, CodegenOptions options,
+                             LLVMTargetMachineRef machine)
+{
+    Emitter *e = NEW(context, Emitter);
+    *e = (Emitter){
+        .context = context,
+        .target = target,
+        .options = options,
+        .globals = table_new(context),
+        .frames = table_new(context),
+        .sizes = table_new(context),
+        .llvm = LLVMContextCreate(),
+    };
+    e->builder = LLVMCreateBuilderInContext(e->llvm);
+    context_defer(context, close_emitter, e);
+    LLVMContextSetDiagnosticHandler(e->llvm, handle_diagnostic, e);
+    e->module = LLVMModuleCreateWithNameInContext("ingot", e->llvm);
+    e->index_type = integer_type(e, 8 * target->pointer_bytes);
+    e->pointer_type = LLVMPointerTypeInContext(e->llvm, 0);
+
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMSetModuleDataLayout(e->module, layout);
+    LLVMDisposeTargetData(layout);
+    LLVMSetTarget(e->module, target->triple);
+    return e;
+}
+
+static void set_attribute(Emitter *e, LLVMValueRef function, const char *key, const char *value)
+{
+    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                            LLVMCreateStringAttribute(e->llvm, key, (unsigned)strlen(key), value,
+                                                      (unsigned)strlen(value)));
+}
+
+static void set_attributes(Emitter *e, LLVMValueRef function)
+{
+    const Target *target = e->target;
+    add_attribute(e, function, "nounwind");
+    set_attribute(e, function, "warn-stack-size", "0");
+    if (e->options.optimize_size)
+        add_attribute(e, function, "optsize");
+    if (target->vector_bytes == 64) {
+        set_attribute(e, function, "prefer-vector-width", "512");
+        set_attribute(e, function, "min-legal-vector-width", "512");
+    }
+    if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
+        set_attribute(e, function, "use-soft-float", "true");
+    if (strstr(target->triple, "apple"))
+        set_attribute(e, function, "frame-pointer", "non-leaf");
+}
+
+/* A section for each symbol lets the user's linker drop what the program does not use. */
+static void set_section(Emitter *e, LLVMValueRef global, const char *kind)
+{
+    const char *triple = e->target->triple;
+    bool is_elf = !strstr(triple, "apple") && !strstr(triple, "windows") && !strstr(triple, "wasm");
+    if (is_elf && !LLVMIsDeclaration(global))
+        LLVMSetSection(global, format_string(e->context, ".%s.%s", kind, name_of(global)));
+}
+
+static void prepare_symbols(Emitter *e)
+{
+    for (LLVMValueRef f = LLVMGetFirstFunction(e->module); f; f = LLVMGetNextFunction(f)) {
+        if (!LLVMIsDeclaration(f))
+            set_attributes(e, f);
+        set_section(e, f, "text");
+    }
+    for (LLVMValueRef g = LLVMGetFirstGlobal(e->module); g; g = LLVMGetNextGlobal(g)) {
+        ASSERT(LLVMIsDeclaration(g) || LLVMIsGlobalConstant(g));
+        set_section(e, g, "rodata");
+    }
+}
+
+static void optimize(Emitter *e, LLVMTargetMachineRef machine)
+{
+    LLVMVerifyModule(e->module, LLVMAbortProcessAction, NULL);
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMErrorRef error = LLVMRunPasses(e->module, passes, machine, options);
+    LLVMDisposePassBuilderOptions(options);
+    ASSERT(!error);
+}
+
+static void dispose_buffer(void *buffer)
+{
+    LLVMDisposeMemoryBuffer(buffer);
+}
+
+static Object generate(Emitter *e, LLVMTargetMachineRef machine)
+{
+    LLVMCodeGenFileType kind = e->options.wants_assembly ? LLVMAssemblyFile : LLVMObjectFile;
+    LLVMMemoryBufferRef buffer = NULL;
+    char *message = NULL;
+    if (LLVMTargetMachineEmitToMemoryBuffer(machine, e->module, kind, &message, &buffer))
+        e->error = take_message(e->context, message);
+    else
+        context_defer(e->context, dispose_buffer, buffer);
+    if (e->error)
+        fail(e->context, "LLVM cannot generate code for %s: %s", e->target->triple, e->error);
+    return (Object){LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), deepest_stack_bytes(e)};
+}
+
+Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options)
+{
+    LLVMTargetMachineRef machine = machine_new(module->context, target);
+    Emitter *e = open_emitter(module->context, target, options, machine);
+    emit_module(e, module);
+    link_routines(e);
+    prepare_symbols(e);
+    optimize(e, machine);
+    Object object = generate(e, machine);
+    close_emitter(e);
+    return object;
+}

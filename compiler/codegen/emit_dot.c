@@ -1,0 +1,101 @@
+/* Integer dot products: the target's instruction where the operands suit it, and else widening
+ * multiplications. None of them saturates. */
+#include "codegen/emitter.h"
+
+static LLVMValueRef extend(Emitter *e, const Instruction *x, DType to)
+{
+    return LLVMBuildIntCast2(e->builder, e->values[x->id], number_type(e, to, x->type.lanes),
+                             dtype_kind(x->type.dtype) == KIND_SIGNED, "");
+}
+
+static LLVMValueRef dot_vnni(Emitter *e, const LLVMValueRef *x, const void *name)
+{
+    int bits = 32 * lanes_of(x[0]);
+    return build_intrinsic(
+        e, format_string(e->context, "llvm.x86.avx512.%s.%d", (const char *)name, bits), NULL, 3,
+        x);
+}
+
+static LLVMValueRef dot_pairs_x86(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    int lanes = lanes_of(x[0]);
+    const char *name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
+                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                    : "llvm.x86.avx512.pmaddw.d.512";
+    return LLVMBuildAdd(e->builder, x[0], build_intrinsic(e, name, NULL, 2, x + 1), "");
+}
+
+static LLVMValueRef dot_neon(Emitter *e, const LLVMValueRef *x, const void *name)
+{
+    return build_intrinsic(e, name, (LLVMTypeRef[]){LLVMTypeOf(x[0]), LLVMTypeOf(x[1]), NULL}, 3,
+                           x);
+}
+
+static LLVMValueRef dot_pairs_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    return build_intrinsic(e, "llvm.arm.smlad", NULL, 3, (LLVMValueRef[]){x[1], x[2], x[0]});
+}
+
+/* sxtb16 widens the even bytes of a word, or after a rotation that it includes, the odd ones. */
+static LLVMValueRef dot_bytes_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    LLVMValueRef operands[] = {x[0], NULL, NULL};
+    for (int rotation = 0; rotation <= 8; rotation += 8) {
+        for (int i = 1; i <= 2; i++) {
+            LLVMValueRef word = LLVMBuildBitCast(e->builder, x[i], integer_type(e, 32), "");
+            word = build_simple_intrinsic(e, "llvm.fshr", 3,
+                                          (LLVMValueRef[]){word, word, lane_number(e, rotation)});
+            operands[i] = build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &word);
+        }
+        operands[0] = dot_pairs_dsp(e, operands, unused);
+    }
+    return operands[0];
+}
+
+/* LLVM finds NEON's smlal and Helium's vmlava in this. */
+static LLVMValueRef dot_portable(Emitter *e, const Instruction *dot, int group)
+{
+    LLVMValueRef sums = e->values[dot->operands[0]->id];
+    LLVMValueRef products = LLVMBuildMul(e->builder, extend(e, dot->operands[1], DTYPE_I32),
+                                         extend(e, dot->operands[2], DTYPE_I32), "");
+    if (dot->type.lanes == 1 && group > 1)
+        return LLVMBuildAdd(e->builder, sums,
+                            build_simple_intrinsic(e, "llvm.vector.reduce.add", 1, &products), "");
+    for (int i = 0; i < group; i++)
+        sums =
+            LLVMBuildAdd(e->builder, sums, build_slice(e, products, i, group, dot->type.lanes), "");
+    return sums;
+}
+
+LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
+{
+    const Target *target = e->target;
+    DType x = dot->operands[1]->type.dtype;
+    DType y = dot->operands[2]->type.dtype;
+    int group = dot->operands[1]->type.lanes / dot->type.lanes;
+    int lanes = register_lanes(e, dot->type.lanes);
+    bool has_dsp = target->architecture == ARCH_ARM && target->dot.group == 4;
+    LLVMValueRef operands[3];
+    for (int i = 0; i < 3; i++)
+        operands[i] = e->values[dot->operands[i]->id];
+
+    if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
+        if (has_dsp)
+            return build_in_pieces(e, 1, 3, operands, dot_bytes_dsp, NULL);
+        if (target->architecture == ARCH_X86_64)
+            return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");
+        return build_in_pieces(e, 4, 3, operands, dot_neon, "llvm.aarch64.neon.sdot");
+    }
+    if (group != 2 || x == DTYPE_U16 || y == DTYPE_U16 ||
+        (!has_dsp && target->architecture != ARCH_X86_64))
+        return dot_portable(e, dot, group);
+
+    for (int i = 1; i < 3; i++)
+        operands[i] = extend(e, dot->operands[i], DTYPE_I16);
+    if (has_dsp)
+        return build_in_pieces(e, 1, 3, operands, dot_pairs_dsp, NULL);
+    return build_in_pieces(e, lanes, 3, operands, target->dot.group == 4 ? dot_vnni : dot_pairs_x86,
+                           "vpdpwssd");
+}

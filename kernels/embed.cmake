@@ -1,0 +1,69 @@
+# Builds kernels/ and the runtime to bitcode, and puts that inside the compiler together with the
+# sources, the board files and a table of them all (see compiler/codegen/embedded.h).
+
+set(embed_dir ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+file(MAKE_DIRECTORY ${embed_dir})
+file(GLOB routine_sources CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/kernels/*.c ${PROJECT_SOURCE_DIR}/runtime/run.c)
+file(GLOB routine_headers CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/kernels/*.h ${PROJECT_SOURCE_DIR}/runtime/*.h)
+file(GLOB board_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/targets/boards/*)
+find_program(LLVM_AS llvm-as HINTS ${LLVM_bindir} NO_DEFAULT_PATH REQUIRED)
+
+set(bitcode_files)
+function(add_bitcode name source)
+  set(output ${embed_dir}/${name}.bc)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${LLVM_CLANG} -std=c11 -ffreestanding -fno-pic -fno-stack-protector -fno-vectorize
+            -fno-slp-vectorize -fno-jump-tables -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR}
+            ${ARGN} -S -emit-llvm ${source} -o ${output}.ll
+    COMMAND ${CMAKE_COMMAND} -DFILE=${output}.ll -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/untarget.cmake
+    COMMAND ${LLVM_AS} ${output}.ll -o ${output}
+    DEPENDS ${source} ${routine_headers} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/untarget.cmake
+    COMMENT "Building bitcode ${name}.bc" VERBATIM)
+  set(bitcode_files ${bitcode_files} ${output} PARENT_SCOPE)
+endfunction()
+
+# The triples only fix the sizes of C's types.
+set(flags_32 --target=armv7a-none-eabi)
+set(flags_64 --target=aarch64-none-elf)
+set(flags_scalar -Os)
+set(flags_vector -O2 -mllvm -unroll-runtime=false -mllvm -unroll-allow-partial=false -DINGOT_VECTORS)
+foreach(source ${routine_sources})
+  get_filename_component(name ${source} NAME_WE)
+  foreach(bits 32 64)
+    foreach(kind scalar vector)
+      add_bitcode(${name}.${bits}.${kind} ${source} ${flags_${bits}} ${flags_${kind}})
+    endforeach()
+  endforeach()
+endforeach()
+# What is widened has no pointers, so one build serves all targets.
+add_bitcode(math ${PROJECT_SOURCE_DIR}/kernels/math.c ${flags_64} -O2 -ffp-contract=off
+            -DINGOT_WIDENED)
+
+set(embedded_paths ${bitcode_files} ${routine_sources} ${routine_headers} ${board_files})
+set(blobs "")
+set(rows "")
+foreach(path ${embedded_paths})
+  if(path IN_LIST bitcode_files)
+    get_filename_component(name ${path} NAME)
+  else()
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
+  endif()
+  string(MAKE_C_IDENTIFIER "embedded_${name}" label)
+  string(APPEND blobs "extern const char ${label}[] HIDDEN, ${label}_end[] HIDDEN;\n"
+         "__asm__(\".pushsection .rodata; .balign 8; ${label}: .incbin \\\"${path}\\\";\"\n"
+         "        \"${label}_end: .byte 0; .popsection\");\n")
+  string(APPEND rows "    {\"${name}\", ${label}, ${label}_end},\n")
+endforeach()
+file(CONFIGURE OUTPUT ${embed_dir}/files.c CONTENT [[
+#include "codegen/embedded.h"
+#define HIDDEN __attribute__((visibility("hidden")))
+@blobs@
+const EmbeddedFile embedded_files[] = {
+@rows@    {0},
+};
+]] @ONLY)
+set_source_files_properties(${embed_dir}/files.c PROPERTIES OBJECT_DEPENDS "${embedded_paths}")
+target_sources(ingot_compiler PRIVATE ${embed_dir}/files.c
+               ${PROJECT_SOURCE_DIR}/kernels/fft.c ${PROJECT_SOURCE_DIR}/kernels/sort.c)

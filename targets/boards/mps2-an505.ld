@@ -1,0 +1,7 @@
+/* QEMU's mps2-an505, a Cortex-M33. */
+MEMORY
+{
+    BOOT (rx) : ORIGIN = 0x10000000, LENGTH = 1K
+    FLASH (rx) : ORIGIN = 0x10000400, LENGTH = 4095K
+    RAM (rw) : ORIGIN = 0x80000000, LENGTH = 16M
+}

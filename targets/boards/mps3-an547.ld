@@ -1,0 +1,7 @@
+/* QEMU's mps3-an547, a Cortex-M55. */
+MEMORY
+{
+    BOOT (rx) : ORIGIN = 0x00000000, LENGTH = 1K
+    FLASH (rx) : ORIGIN = 0x60000000, LENGTH = 256M
+    RAM (rw) : ORIGIN = 0x70000000, LENGTH = 256M
+}
