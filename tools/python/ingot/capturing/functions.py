@@ -48,7 +48,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _name(function: Any) -> str:
+def name_of(function: Any) -> str:
     name: str = getattr(function, "__name__", "")
     if name in ("__get__", "__set__"):
         return str(function.__self__.__name__) + ("=" if name == "__set__" else "")
@@ -65,7 +65,7 @@ class FunctionMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         args = tuple(map(original_type, args))
         kwargs = {key: original_type(item) for key, item in (kwargs or {}).items()}
-        name = _name(func)
+        name = name_of(func)
         if not self.recorder.is_recording:
             return func(*args, **kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):

@@ -142,7 +142,7 @@ class _Walker:
             with torch._C.DisableTorchFunction():
                 pin_sizes(self.recorder, inputs)
             inputs = [[*map(forced, x)] if isinstance(x, list) else forced(x) for x in inputs]
-        if operator._schema.is_vararg:
+        if "..." in node.schema():
             return operator(*inputs)
         names = (parameter.name for parameter in operator._schema.arguments)
         return call(operator, dict(zip(names, inputs, strict=True)))

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
 from . import script, stack
+from .batching import traceable_vmap
 from .functions import FunctionMode
 from .ir import Block, Constant, Dependence, Node, Value
 from .knowledge import Knowledge
@@ -123,7 +124,7 @@ class Tracer:
         operators = OperatorMode(recorder)
         functions = FunctionMode(operators)
         namespaces = [] if self.knowledge.is_literal else self.knowledge.namespaces.values()
-        with tracing_environment(namespaces), script.interpreted(functions):
+        with tracing_environment(namespaces), script.interpreted(functions), traceable_vmap():
             with below_autograd(), operators, functions:
                 yield
 
