@@ -55,7 +55,7 @@ void apply_bindings_to_yields(Simplifier *s, Region *region)
 
 /* Clamping changes no value that passes the check, and keeps the bounds that memory is planned by.
  */
-void bind_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
+void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
 {
     Range range = symbol->symbol->range;
     Size holds = ir_size(b, 1), clamped = size;
@@ -88,7 +88,7 @@ static bool settle_read(Simplifier *s, Builder *b, Node *node)
         size = ir_size(b, x->node->attributes.scalar.integer);
     if (!size || (node->symbols[0]->symbol->cap && size_capped_range(size).high == INT64_MAX))
         return false;
-    bind_symbol(s, b, node->symbols[0], size);
+    replace_symbol(s, b, node->symbols[0], size);
     return true;
 }
 
@@ -106,7 +106,7 @@ static bool settle_compact(Simplifier *s, Builder *b, Node *node)
     Range range = node->symbols[0]->symbol->range;
     if (positions.count < range.low || positions.count > range.high)
         return false;
-    bind_symbol(s, b, node->symbols[0], ir_size(b, positions.count));
+    replace_symbol(s, b, node->symbols[0], ir_size(b, positions.count));
     Array array = {
         .dtype = DTYPE_I64, .rank = 1, .dims = {positions.count}, .data = positions.items};
     replace_value(s, node->results[0], ir_array(b, array));

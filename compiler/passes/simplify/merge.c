@@ -81,7 +81,7 @@ bool merge_with_earlier(Simplifier *s, Builder *b, Node *node)
         return false;
     }
     if (node->symbol_count)
-        bind_symbol(s, b, node->symbols[0], earlier->symbols[0]);
+        replace_symbol(s, b, node->symbols[0], earlier->symbols[0]);
     if (node->result_count)
         replace_value(s, node->results[0], earlier->results[0]);
     return true;

@@ -61,7 +61,7 @@ bool merge_with_earlier(Simplifier *s, Builder *b, Node *node);
 
 void replace_value(Simplifier *s, Value *old, Value *replacement);
 /* From here on `symbol` is `size`, which is checked against the symbol's range. */
-void bind_symbol(Simplifier *s, Builder *b, Size symbol, Size size);
+void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size);
 void apply_bindings(Simplifier *s, Builder *b, Node *node);
 void apply_bindings_to_yields(Simplifier *s, Region *region);
 
