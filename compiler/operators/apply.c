@@ -1,6 +1,7 @@
 /* What every operator has in common: storage for its results, its in-place and `out=` forms, and
  * the refusal of arguments that its row does not know. */
 #include "operators/apply.h"
+#include "operators/element_type.h"
 
 #include <string.h>
 
@@ -60,24 +61,9 @@ static Argument make_fresh(const Call *call, Argument result, Format format)
     return result;
 }
 
-void argument_write(Builder *b, Argument target, Argument source)
+static void argument_write(Builder *b, Argument target, Argument source)
 {
-    if (!argument_is_tensor(target))
-        fail(b->context, "can only write to a tensor, but found %s", argument_description(target));
-    DType dtype = target.value->dtype;
-    Value *value;
-    if (target.kind == ARGUMENT_TENSOR)
-        value = argument_as(b, argument_part(b, source, 0), dtype);
-    else if (source.kind == ARGUMENT_COMPLEX)
-        value = ir_cast(b, source.value, dtype);
-    else
-        value = argument_from_parts(b, argument_as(b, argument_part(b, source, 0), dtype),
-                                    argument_as(b, argument_part(b, source, 1), dtype))
-                    .value;
-    if (value->shape.rank > target.value->shape.rank)
-        fail(b->context, "cannot store the shape %s in a tensor of shape %s",
-             shape_text(b->context, &value->shape), shape_text(b->context, &target.value->shape));
-    ir_write(b, target.value, value);
+    ir_write(b, target.value, argument_converted(b, source, element_type_of(b, target)).value);
 }
 
 /* torch.can_cast: a result may lose precision, but not its category. */
@@ -95,12 +81,12 @@ static void require_castable(Builder *b, Argument target, Argument result)
              dtype_user_name(from), dtype_user_name(to));
 }
 
-static bool is_view_of(const Value *value, const Value *base)
+const Value *view_base(const Value *value)
 {
-    while (value != base && (value_is(value, OP_VIEW) || value_is(value, OP_RESHAPE) ||
-                             value_is(value, OP_AS_STRIDED)))
+    while (value_is(value, OP_VIEW) || value_is(value, OP_RESHAPE) ||
+           value_is(value, OP_CONTIGUOUS) || value_is(value, OP_AS_STRIDED))
         value = value->node->operands[0];
-    return value == base;
+    return value;
 }
 
 static Argument finish_in_place(Call *call, Argument result)
@@ -109,8 +95,7 @@ static Argument finish_in_place(Call *call, Argument result)
     Argument self = arg_at(call, 0);
     require_castable(b, self, result);
     /* unsqueeze_ and the like change no element. */
-    if (call->row->aliases &&
-        (call->row->operands == OPERANDS_VIEWED || is_view_of(result.value, self.value)))
+    if (call->row->operands == OPERANDS_VIEWED || result.value == self.value)
         return result;
     argument_write(b, self, result);
     return self;

@@ -11,7 +11,7 @@ Argument operator_apply(Call *call);
 /* Runs the row's function, after treating the operands as the row asks. */
 Argument operands_adapt_and_run(Call *call);
 
-/* Stores `source` in the tensor `target`, broadcasting and casting it as `copy_` does. */
-void argument_write(Builder *b, Argument target, Argument source);
+/* The tensor that `value` is, or may be, a view of. */
+const Value *view_base(const Value *value);
 
 #endif

@@ -78,7 +78,7 @@ Value *arg_tensor_or_null(Call *call, const char *name)
     return arg_given(call, name) ? arg_tensor(call, name) : NULL;
 }
 
-ValueList arg_tensors(Call *call, const char *name)
+ValueList arg_optional_tensors(Call *call, const char *name)
 {
     Builder *b = call->builder;
     Argument list = arg_list(call, name);
@@ -86,6 +86,15 @@ ValueList arg_tensors(Call *call, const char *name)
     for (int i = 0; i < list.count; i++)
         PUSH(b->context, values,
              list.items[i].kind == ARGUMENT_NONE ? NULL : as_tensor(b, list.items[i], name));
+    return values;
+}
+
+ValueList arg_tensors(Call *call, const char *name)
+{
+    ValueList values = arg_optional_tensors(call, name);
+    for (int i = 0; i < values.count; i++)
+        if (!values.items[i])
+            fail(call->builder->context, "item %d of `%s` is missing", i, name);
     return values;
 }
 

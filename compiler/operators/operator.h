@@ -70,7 +70,8 @@ bool arg_is_complex(Call *call, const char *name); /* a complex tensor or number
 void arg_ignore(Call *call, const char *name);
 Value *arg_tensor(Call *call, const char *name);
 Value *arg_tensor_or_null(Call *call, const char *name);
-ValueList arg_tensors(Call *call, const char *name); /* None items are NULL */
+ValueList arg_tensors(Call *call, const char *name);
+ValueList arg_optional_tensors(Call *call, const char *name); /* None items are NULL */
 Size arg_size(Call *call, const char *name);
 Size arg_size_or(Call *call, const char *name, Size absent);
 Shape arg_sizes(Call *call, const char *name); /* a list, or one size; empty if absent */
@@ -124,6 +125,9 @@ Argument call_operator(Call *call, const char *name, int count, const Argument *
 /* Decomposes a call's region through `b`, and gives the LIST of what it yields. */
 Argument call_region(Call *call, Builder *b, const Region *region, int count,
                      const Argument *parameters);
+/* For a result that aliases its operand in eager, but is a copy here: fails if either is written
+ * from now on. */
+void call_forbid_writes(Call *call, const Value *operand, const Value *result);
 /* Gives a symbol that this call read from data the example and the cap that capture observed. */
 void call_observe(Call *call, Size symbol);
 

@@ -9,6 +9,7 @@
 
 typedef struct Decomposer {
     Argument *meanings; /* by the id of an imported value */
+    Table *read_only;   /* from a base to the call that forbade writes to it */
 } Decomposer;
 
 typedef struct {
@@ -111,6 +112,25 @@ static void bind_results(Decomposer *decomposer, Builder *b, const Node *node, A
         decomposer->meanings[node->results[i]->id] = argument_named(NULL, result.items[i]);
 }
 
+void call_forbid_writes(Call *call, const Value *operand, const Value *result)
+{
+    table_set_pointer(call->decomposer->read_only, view_base(operand), call->node);
+    table_set_pointer(call->decomposer->read_only, view_base(result), call->node);
+}
+
+static void refuse_forbidden_write(const Decomposer *decomposer, const Builder *b)
+{
+    const Node *last = b->region->last;
+    if (!last || last->op != OP_WRITE)
+        return;
+    const Node *origin = table_get_pointer(decomposer->read_only, view_base(last->operands[0]));
+    if (origin)
+        fail(b->context,
+             "this writes to memory that is shared through %s, which is not supported. Clone the "
+             "result of that call",
+             origin->attributes.name);
+}
+
 static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
 {
     const Attributes *attributes = &node->attributes;
@@ -127,6 +147,7 @@ static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
                  .arguments = resolve(decomposer, b, arguments).items,
                  .decomposer = decomposer};
     bind_results(decomposer, b, node, operator_apply(&call));
+    refuse_forbidden_write(decomposer, b);
 }
 
 static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *first)
@@ -183,7 +204,7 @@ static void decompose_function(Decomposer *decomposer, Program *program, Functio
 void decompose(Program *program)
 {
     refuse_unsupported(program);
-    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count)};
+    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count), table_new(program->context)};
     for (int i = 0; i < program->functions.count; i++)
         decompose_function(&decomposer, program, program->functions.items[i]);
     program->stage = STAGE_PRIMITIVE;

@@ -1,0 +1,157 @@
+/* Copies and conversions. Several of them give back their operand itself when there is nothing to
+ * do, and a later write then reaches that operand. They must do so exactly when eager does. */
+#include "operators/element_type.h"
+#include "operators/geometry.h"
+
+static Argument arg_any_tensor(Call *call, const char *name)
+{
+    Argument argument = arg(call, name);
+    return argument.kind == ARGUMENT_COMPLEX ? argument : argument_tensor(arg_tensor(call, name));
+}
+
+static Argument in_format(Builder *b, Argument x, Format format)
+{
+    if (format == FORMAT_CHANNELS_LAST && x.kind == ARGUMENT_COMPLEX)
+        return x;
+    if (format == FORMAT_CHANNELS_LAST)
+        require_rank(b, x.value, 4, 5);
+    if (format != FORMAT_PRESERVE)
+        x.value = ir_view_contiguous(b, x.value, format);
+    return x;
+}
+
+static Argument contiguous(Builder *b, Call *call)
+{
+    return in_format(b, arg_any_tensor(call, "self"), arg_format(call, FORMAT_CONTIGUOUS));
+}
+
+/* The variant is 1 if it always copies. */
+static Argument convert(Builder *b, Call *call)
+{
+    Argument x = arg_any_tensor(call, arg_given(call, "a") ? "a" : "self");
+    ElementType from = element_type_of(b, x);
+    ElementType to = arg_given(call, "other") ? element_type_of(b, arg(call, "other"))
+                                              : arg_element_type(call, from);
+    Format format = arg_format(call, FORMAT_PRESERVE);
+    if (arg_bool_or(call, "copy", call->row->variant) || to.dtype != from.dtype ||
+        to.is_complex != from.is_complex)
+        return argument_fresh(b, argument_converted(b, x, to), format, x);
+    /* To `to`, whatever cannot be channels last counts as contiguous. */
+    int rank = argument_shape(x).rank;
+    return format == FORMAT_CONTIGUOUS && rank != 4 && rank != 5 ? x : in_format(b, x, format);
+}
+
+static Argument spread_over_self(Call *call, Argument source)
+{
+    Builder *b = call->builder;
+    Argument x = arg_any_tensor(call, "self");
+    Shape shape = argument_shape(x);
+    /* Assignment to a slice drops leading axes of size 1. */
+    while (argument_shape(source).rank > shape.rank && size_is(source.value->shape.dims[0], 1))
+        source.value = ir_drop_axes(b, source.value, 1);
+    return argument_spread(b, source, element_type_of(b, x), shape);
+}
+
+static Argument copy(Builder *b, Call *call)
+{
+    (void)b;
+    return spread_over_self(call, arg(call, "src"));
+}
+
+static Argument fill(Builder *b, Call *call)
+{
+    return spread_over_self(call, call->row->variant ? argument_int(ir_size(b, 0))
+                                                     : arg(call, "value"));
+}
+
+static DType unsigned_of_width(int bytes)
+{
+    static const DType types[] = {[1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
+    return types[bytes];
+}
+
+static Value *bitcast(Builder *b, Value *x, DType dtype)
+{
+    bool involves_bool = x->dtype == DTYPE_BOOL || dtype == DTYPE_BOOL;
+    return ir_elementwise(b, involves_bool ? ELEMENT_CAST : ELEMENT_BITCAST, dtype,
+                          (Value *[]){x, NULL, NULL});
+}
+
+/* The bit position of each narrow piece within a wide element, little-endian. */
+static Value *piece_shifts(Builder *b, int pieces, int piece_bytes, DType wide)
+{
+    Size count = ir_size(b, pieces);
+    return ir_cast(
+        b, ir_iota(b, shape_of(1, &count), size_mul_int(size_index(0, count), 8 * piece_bytes)), wide);
+}
+
+/* Tensor.view(dtype). The result is a copy here, so a write to it is refused. */
+static Value *reinterpret(Builder *b, Call *call)
+{
+    Value *x = arg_tensor(call, "self");
+    DType dtype = arg_dtype_or(call, "dtype", x->dtype);
+    if (dtype == x->dtype)
+        return x;
+    int from = dtype_bytes(x->dtype);
+    int to = dtype_bytes(dtype);
+    Value *bits = bitcast(b, x, unsigned_of_width(from));
+    if (from != to) {
+        require_rank(b, x, 1, MAX_RANK);
+        int last = x->shape.rank - 1;
+        Shape shape = x->shape;
+        shape.dims[last] = size_div_int(size_mul_int(shape.dims[last], from), to);
+        if (from > to) {
+            bits = ir_binary(b, ELEMENT_SHR, ir_unsqueeze(b, bits, last + 1),
+                             piece_shifts(b, from / to, to, bits->dtype));
+        } else {
+            bits = ir_reshape(b, bits, shape_with_axis(shape, last + 1, ir_size(b, to / from)));
+            bits = ir_cast(b, bits, unsigned_of_width(to));
+            bits = ir_binary(b, ELEMENT_SHL, bits, piece_shifts(b, to / from, from, bits->dtype));
+            bits = ir_reduce(b, ELEMENT_ADD, bits, 1U << (last + 1));
+        }
+        bits = ir_reshape(b, ir_cast(b, bits, unsigned_of_width(to)), shape);
+    }
+    Value *result = ir_fresh(b, bitcast(b, bits, dtype), FORMAT_CONTIGUOUS, 0, NULL);
+    call_forbid_writes(call, x, result);
+    return result;
+}
+
+/* A tensor that grows moves to new storage. */
+static Value *resize(Builder *b, Call *call)
+{
+    Value *x = arg_tensor(call, "self");
+    Value *model = arg_tensor_or_null(call, "the_template");
+    Shape shape = model ? model->shape : arg_shape(call, "size");
+    Size wanted = shape_count(b->context, &shape);
+    Size present = shape_count(b->context, &x->shape);
+    if (arg_format(call, FORMAT_CONTIGUOUS) != FORMAT_CONTIGUOUS)
+        fail(b->context, "only the contiguous format is supported");
+    Size strides[MAX_RANK];
+    Size stride = ir_size(b, 1);
+    for (int k = shape.rank - 1; k >= 0; k--) {
+        strides[k] = stride;
+        stride = size_mul(stride, shape.dims[k]);
+    }
+    if (ir_decide(b, size_less_equal(wanted, present), !size_is(present, 0), "whether it shrinks"))
+        return ir_view_strided(b, x, shape, strides, NULL);
+    ir_require_equal(b, present, ir_size(b, 0), "the size of a tensor that grows and 0");
+    return ir_fresh(b, ir_fill(b, x->dtype, shape, (Scalar){0}), FORMAT_CONTIGUOUS, 0, NULL);
+}
+
+static const Operator copies[] = {
+    {"aten.contiguous", .general = contiguous, .aliases = true},
+    {"aten.to", .general = convert, .aliases = true},
+    {"aten.type_as", .general = convert, .aliases = true},
+    {"aten.cpu", .general = convert, .aliases = true},
+    {"aten._to_copy", .general = convert, .variant = 1, .aliases = true},
+    {"aten.clone", .general = convert, .variant = 1, .aliases = true},
+    {"prims.convert_element_type", .general = convert, .variant = 1, .aliases = true},
+    {"aten.copy", .general = copy, .format = FORMAT_PRESERVE, .operands = OPERANDS_AS_GIVEN},
+    {"aten.fill", .general = fill, .format = FORMAT_PRESERVE, .operands = OPERANDS_AS_GIVEN},
+    {"aten.zero", .general = fill, .variant = 1, .format = FORMAT_PRESERVE,
+     .operands = OPERANDS_AS_GIVEN},
+    {"aten.view.dtype", reinterpret, .aliases = true},
+    {"aten.resize", resize, VIEWS},
+    {"aten.resize_as", resize, VIEWS},
+};
+OPERATOR_GROUP(copies, copies);
