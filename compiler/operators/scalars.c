@@ -105,7 +105,8 @@ static Argument shift(Builder *b, Call *call)
 {
     Size x = integer_operand(call, 0);
     Size scale = integer_power(b, ir_size(b, 2), checked_extent(b, integer_operand(call, 1)));
-    return argument_int(call->row->variant == ELEMENT_SHL ? size_mul(x, scale) : size_div(x, scale));
+    return argument_int(call->row->variant == ELEMENT_SHL ? size_mul(x, scale)
+                                                          : size_div(x, scale));
 }
 
 static Argument bitwise(Builder *b, Call *call)
@@ -176,7 +177,8 @@ static Argument choose(Builder *b, Call *call)
         return python_float(ir_select(b, argument_as(b, argument_bool(condition), DTYPE_BOOL),
                                       as_float(b, x), as_float(b, y)));
     Size chosen = size_select(condition, x.size, y.size);
-    return x.kind == y.kind && x.kind == ARGUMENT_BOOL ? argument_bool(chosen) : argument_int(chosen);
+    return x.kind == y.kind && x.kind == ARGUMENT_BOOL ? argument_bool(chosen)
+                                                       : argument_int(chosen);
 }
 
 /* The variant is the ElementOp that rounds. */
@@ -219,12 +221,6 @@ static Argument item(Builder *b, Call *call)
 {
     (void)b;
     return operand(call, 0);
-}
-
-static Argument literal(Builder *b, Call *call)
-{
-    (void)b;
-    return arg_at(call, 0);
 }
 
 static Argument get_item(Builder *b, Call *call)
@@ -338,7 +334,6 @@ static const Operator scalars[] = {
     PYTHON("math.cosh", by_tensor_operator),
     PYTHON("math.tanh", by_tensor_operator),
     PYTHON("_operator.getitem", get_item),
-    PYTHON("ingot.literal", literal),
     PYTHON("aten.item", item),
     PYTHON("aten._local_scalar_dense", item),
     PYTHON("aten.is_nonzero", truth),
