@@ -14,9 +14,9 @@ set(bitcode_files)
 function(add_bitcode name source)
   set(output ${embed_dir}/${name}.bc)
   add_custom_command(OUTPUT ${output}
-    COMMAND ${LLVM_CLANG} -std=c11 -ffreestanding -fno-pic -fno-stack-protector -fno-vectorize
+    COMMAND ${LLVM_CLANG} ${ARGN} -std=c11 -ffreestanding -fno-pic -fno-stack-protector -fno-vectorize
             -fno-slp-vectorize -fno-jump-tables -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR}
-            ${ARGN} -S -emit-llvm ${source} -o ${output}.ll
+            -S -emit-llvm ${source} -o ${output}.ll
     COMMAND ${CMAKE_COMMAND} -DFILE=${output}.ll -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/untarget.cmake
     COMMAND ${LLVM_AS} ${output}.ll -o ${output}
     DEPENDS ${source} ${routine_headers} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/untarget.cmake

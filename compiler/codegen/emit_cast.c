@@ -104,7 +104,8 @@ static LLVMValueRef round_neon(Emitter *e, const LLVMValueRef *x, const void *un
 static LLVMValueRef saturate(Emitter *e, LLVMValueRef x, DType to)
 {
     LLVMTypeRef overloads[] = {number_type(e, to, lanes_of(x)), LLVMTypeOf(x), NULL};
-    return build_intrinsic(e, "llvm.fptosi.sat", overloads, 1, &x);
+    const char *name = dtype_kind(to) == KIND_SIGNED ? "llvm.fptosi.sat" : "llvm.fptoui.sat";
+    return build_intrinsic(e, name, overloads, 1, &x);
 }
 
 /* `source` fits 32 bits or is NaN. The result is right in as many low bytes as `to` has. */
@@ -136,8 +137,11 @@ static LLVMValueRef float_to_integer(Emitter *e, const Instruction *source, LLVM
     Interval interval = interval_of(source, 0);
     if (dtype_bytes(source->type.dtype) > 2 && interval.low > -0x1p30 && interval.high < 0x1p30)
         return LLVMBuildIntCast2(b, convert_clamped(e, source, to), type, true, "");
-    if (dtype_bytes(to) == 8)
-        return saturate(e, x, DTYPE_I64);
+    if (to == DTYPE_U64)
+        return LLVMBuildSelect(b, LLVMBuildFCmp(b, LLVMRealOLT, x, real_like(x, 0), ""),
+                               saturate(e, x, DTYPE_I64), saturate(e, x, DTYPE_U64), "");
+    if (to == DTYPE_I64)
+        return saturate(e, x, to);
     x = emit_math(e, "wrap", element_bits_of(x) == 32 ? DTYPE_F32 : DTYPE_F64, &x);
     x = LLVMBuildFPToSI(b, x, number_type(e, DTYPE_I32, lanes_of(x)), "");
     return LLVMBuildIntCast2(b, x, type, true, "");
