@@ -7,9 +7,7 @@
 
 static Value *part_of(Builder *b, Value *pairs, int part)
 {
-    int last = pairs->shape.rank - 1;
-    Value *kept = ir_slice(b, pairs, last, ir_size(b, part), ir_size(b, 1), 1);
-    return ir_drop_axes(b, kept, axis_bit(last));
+    return element_at(b, pairs, pairs->shape.rank - 1, ir_size(b, part));
 }
 
 Complex complex_split(Builder *b, Value *pairs)

@@ -154,6 +154,22 @@ Value *take_along(Builder *b, Value *x, int axis, Value *indices)
     return ir_gather(b, x, shape, &map, 1, &indices, &x->shape.dims[axis]);
 }
 
+Value *clamped_index(Builder *b, Value *position, Size extent)
+{
+    Value *index = at_least(b, ir_cast(b, position, DTYPE_I64), 0);
+    return ir_min(b, index, ir_from_size(b, size_add_int(extent, -1)));
+}
+
+Value *element_at(Builder *b, Value *x, int axis, Size index)
+{
+    return ir_drop_axes(b, ir_slice(b, x, axis, index, ir_size(b, 1), 1), axis_bit(axis));
+}
+
+Value *take_rows(Builder *b, Value *x, Value *indices)
+{
+    return take_along(b, x, 0, along_axis(b, indices, 0, x->shape.rank));
+}
+
 Value *flattened(Builder *b, Value *x)
 {
     return along_axis(b, x, 0, 1);

@@ -142,6 +142,8 @@ Value *x_log_y(Builder *b, Value *x, Value *y);
 Value *log_add_exp(Builder *b, Value *x, Value *y);
 Value *hypotenuse(Builder *b, Value *x, Value *y);
 Value *arc_tangent(Builder *b, Value *y, Value *x);
+/* Keys' interpolation kernel, whose usual sharpness is -0.5 or -0.75. */
+Value *cubic_kernel(Builder *b, Value *offset, double sharpness);
 Value *bessel_i0(Builder *b, Value *x);
 
 /* Shapes and indices. */
@@ -155,6 +157,12 @@ Value *positions(Builder *b, const Value *x, int axis);
 Value *slice_or_zero(Builder *b, Value *x, int axis, Size start, Size length);
 /* As torch.gather. `indices` is in range, has x's rank, and broadcasts on the other axes. */
 Value *take_along(Builder *b, Value *x, int axis, Value *indices);
+/* The nearest index below `extent` to a position, which is truncated if it is a float. */
+Value *clamped_index(Builder *b, Value *position, Size extent);
+/* Index `index` of an axis, without that axis. */
+Value *element_at(Builder *b, Value *x, int axis, Size index);
+/* As torch.index_select, for a vector of indices that are in range. */
+Value *take_rows(Builder *b, Value *x, Value *indices);
 Value *flattened(Builder *b, Value *x);
 void require_indices(Builder *b, Value *indices, Size extent, const char *message);
 

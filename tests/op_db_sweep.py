@@ -1,0 +1,209 @@
+"""Runs the samples of PyTorch's operator database through Ingot and compares them with eager.
+
+    python tests/op_db_sweep.py [--target T] [--dtype D] [--batches N] [ENTRY...]
+
+An entry's samples are shuffled and exported in batches, each as one module. Exports and eager's
+results are kept under build/op_db, because making them takes longer than checking them.
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+import io
+import logging
+import multiprocessing
+import pickle
+import random
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import torch
+from support import ROOT, assert_same
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+CACHE = ROOT / "build" / "op_db" / torch.__version__
+BATCH_SAMPLES = 16
+LEFT_OUT = ("linalg.", "special.", "sparse.", "to_sparse", "jiterator")
+# From best to worst. An entry's verdict is the worst of its batches.
+VERDICTS = NOT_EXPORTED, MATCHED, REFUSED, WRONG, CRASHED = (
+    "not exported",
+    "matched",
+    "refused",
+    "wrong",
+    "crashed",
+)
+
+
+@functools.cache
+def database():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {op.full_name: op for op in op_db if not op.name.startswith(LEFT_OUT)}
+
+
+def cached(path, make):
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(pickle.dumps(make()))
+        partial.rename(path)
+    return pickle.loads(path.read_bytes())
+
+
+def entry_names(dtype):
+    def supported():
+        ops = database().items()
+        return [name for name, op in ops if getattr(torch, dtype) in op.supported_dtypes("cpu")]
+
+    return cached(CACHE / dtype / "entries.pickle", supported)
+
+
+class Batch(torch.nn.Module):
+    """Calls one operator on several samples, whose tensors are the module's inputs."""
+
+    def __init__(self, op, samples):
+        super().__init__()
+        self.op = op
+        self.samples = [(sample.input, sample.args, sample.kwargs) for sample in samples]
+        self.leaves, self.spec = tree_flatten(self.samples, lambda x: isinstance(x, torch.Size))
+
+    def inputs(self):
+        tensors = filter(torch.is_tensor, self.leaves)
+        return tuple(x.detach().clone(memory_format=torch.contiguous_format) for x in tensors)
+
+    def forward(self, *inputs):
+        tensors = iter(inputs)
+        leaves = [next(tensors) if torch.is_tensor(x) else x for x in self.leaves]
+        samples = tree_unflatten(leaves, self.spec)
+        results = [tree_leaves(self.op(x, *args, **kwargs)) for x, args, kwargs in samples]
+        if "empty" in self.op.name or "resize" in self.op.name:  # only the shapes are defined
+            return [[torch.zeros_like(x) for x in result] for result in results]
+        return results
+
+
+def is_deterministic(batch):
+    """Also false if eager refuses the sample once its tensors are contiguous."""
+    runs = []
+    try:
+        for seed in range(4):
+            torch.default_generator.manual_seed(seed)
+            runs.append(batch(*batch.inputs()))
+            assert_same(runs[-1], runs[0], tolerance=0)
+    except Exception:
+        return False
+    return True
+
+
+def export_batches(op, samples):
+    """Exports the samples together or, if that fails, each one that can be exported alone."""
+    batch = Batch(op, samples)
+    try:
+        file = io.BytesIO()
+        program = torch.export.export(batch, batch.inputs())
+        program.example_inputs = None
+        torch.export.save(program, file)
+    except Exception:
+        alone = [export_batches(op, [sample]) for sample in samples] if len(samples) > 1 else []
+        return [exported for some in alone for exported in some]
+    outputs = io.BytesIO()
+    torch.save((batch.inputs(), batch(*batch.inputs())), outputs)
+    return [(file.getvalue(), outputs.getvalue(), [sample.summary() for sample in samples])]
+
+
+@functools.lru_cache(maxsize=1)
+def shuffled_samples(name, dtype):
+    torch.manual_seed(0)
+    samples = list(database()[name].sample_inputs("cpu", getattr(torch, dtype)))
+    random.Random(0).shuffle(samples)
+    return samples
+
+
+def make_batch(name, dtype, number):
+    """The exports of one batch, and whether another follows."""
+    op, samples = database()[name], shuffled_samples(name, dtype)
+    chosen = samples[number * BATCH_SAMPLES :][:BATCH_SAMPLES]
+    # Random entries seed themselves, which would hide that they are random.
+    with mock.patch("torch.manual_seed"), contextlib.redirect_stderr(io.StringIO()):
+        chosen = [sample for sample in chosen if is_deterministic(Batch(op, [sample]))]
+        exports = export_batches(op, chosen) if chosen else []
+    return exports, len(samples) > (number + 1) * BATCH_SAMPLES
+
+
+def entry_exports(name, dtype, batches):
+    for number in range(batches):
+        path = CACHE / dtype / f"{name}.{number}.pickle"
+        exports, has_more = cached(path, functools.partial(make_batch, name, dtype, number))
+        for position, (program, tensors, summaries) in enumerate(exports):
+            model = path.with_suffix(f".{position}.pt2")
+            model.write_bytes(program)
+            yield model, tensors, summaries
+        if not has_more:
+            return
+
+
+def judge_export(model, tensors, summaries, target):
+    import ingot
+
+    inputs, expected = torch.load(io.BytesIO(tensors), weights_only=False)
+    try:
+        results = ingot.compile(model, target=target)(*inputs)
+    except ingot.CompileError as error:
+        return (CRASHED if "signal" in str(error) else REFUSED), f"{model}: {error}"
+    except ingot.RunError as error:
+        return WRONG, f"{model}: {error}"
+    for got, want, summary in zip(results, expected, summaries, strict=True):
+        try:
+            assert_same(got, want)
+        except AssertionError as error:
+            return WRONG, f"{model}: {summary}\n{error}"
+    return MATCHED, ""
+
+
+def judge(name, dtype, target, batches=sys.maxsize):
+    """The entry's verdict and its explanation. A child process takes any crash."""
+    exports = list(entry_exports(name, dtype, batches))
+    if not exports:
+        return NOT_EXPORTED, ""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def judge_all():
+        torch.set_num_threads(1)
+        verdicts = [judge_export(*exported, target) for exported in exports]
+        sender.send(max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0])))
+
+    child = multiprocessing.get_context("fork").Process(target=judge_all)
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        return CRASHED, f"{exports[0][0]} or a later batch"
+    finally:
+        child.join()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("entries", nargs="*")
+    parser.add_argument("--target", default="native")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--batches", type=int, default=sys.maxsize)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable()
+
+    totals = collections.Counter()
+    for name in options.entries or entry_names(options.dtype):
+        verdict, reason = judge(name, options.dtype, options.target, options.batches)
+        totals[verdict] += 1
+        print(f"{verdict}: {name}", *reason.splitlines(), sep="\n    ", flush=True)
+    print(", ".join(f"{totals[verdict]} {verdict}" for verdict in VERDICTS))
+    return 1 if totals[WRONG] or totals[CRASHED] else 0
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(ROOT, "tools", "python")))
+    sys.exit(main())
