@@ -39,6 +39,7 @@ class Memory:
 
     written: Dependence = Dependence.NOTHING
     last_write: int = -1  # the position of the last call that wrote it
+    number: tuple[Block, Any] | None = None  # the integer that it holds, and where that was found
     constants: list[Constant] = field(default_factory=list)
     views: dict[tuple[Any, ...], list[Value]] = field(default_factory=dict)  # by geometry
 

@@ -15,6 +15,7 @@ import torch
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from . import size_tensors
 from .ir import Dependence, leaves, map_leaves
 from .recorder import Recorder, unobserved
 from .symbolic import as_bool, forced, is_traced, origin_of, real, wrap
@@ -110,6 +111,8 @@ def query(
 
 def item_of(recorder: Recorder, tensor: torch.Tensor) -> Any:
     """tensor.item(), traced if it can vary."""
+    if (known := size_tensors.known_number(recorder, tensor)) is not None:
+        return known
     with unobserved():
         number: Any = tensor.item()
     dependence = recorder.dependence(tensor)
@@ -166,7 +169,11 @@ class OperatorMode(_Mode):
         if name == "squeeze" and recorder.value_of(named["self"]).shape_dependence:
             return self._squeeze(named["self"], named.get("dim"))
         self._guard_count(name, named)
-        return self._run(operator, named)
+        operands = size_tensors.known_operands(recorder, name, named)
+        result = self._run(operator, named)
+        if operands is not None:
+            size_tensors.remember(recorder, name, operands, result)
+        return result
 
     def _run(self, operator: Any, named: dict[str, Any]) -> Any:
         recorder, name = self.recorder, operator.overloadpacket.__name__

@@ -169,6 +169,7 @@ class Recorder:
         memory.written = max(memory.written, dependence)
         if self.block is not self.body:  # A body may run any number of times.
             memory.written = Dependence.DATA
+        memory.number = None
         memory.last_write = len(self.body.nodes)
         for constant in memory.constants:
             self.knowledge.make_state(constant)

@@ -18,7 +18,6 @@ import torch
 from . import control, script_builtins, stack
 from .ir import Dependence, Location, leaves
 from .operators import call, pin_sizes
-from .script_builtins import SizeTensor, materialized
 from .symbolic import forced, is_traced, real
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def _run_function(mode: FunctionMode, function: Any, args: Any, kwargs: dict[str
         inputs.append(kwargs.get(parameter.name, parameter.default_value))
     for position, (parameter, item) in enumerate(zip(parameters, inputs, strict=True)):
         inputs[position] = script_builtins.converted(item, str(parameter.type))
-    return materialized(_Walker(mode).block(function.inlined_graph, inputs)[0])
+    return _Walker(mode).block(function.inlined_graph, inputs)[0]
 
 
 def _location(node: Any) -> Location | None:
@@ -121,8 +120,6 @@ class _Walker:
     def _call(self, node: Any, kind: str, inputs: list[Any]) -> Any:
         if kind in script_builtins.STRUCTURAL:
             return script_builtins.STRUCTURAL[kind](node, *inputs)
-        if (size := script_builtins.on_size_tensors(kind, inputs, self.recorder)) is not None:
-            return size
         if node.schema() == "(no schema)":
             raise self.recorder.refuse(f"TorchScript's {kind} is not supported")
         operator, is_dispatched = _operator(node.schema())
@@ -131,11 +128,7 @@ class _Walker:
             not is_dispatched and name in script_builtins.PYTHON
         ):
             function = script_builtins.QUERIES.get(name) or script_builtins.PYTHON[name]
-            keeps_sizes = name in ("Int", "IntImplicit", "ScalarImplicit", "Float", "item")
-            if keeps_sizes and isinstance(inputs[0], SizeTensor) and inputs[0].tensor is None:
-                return script_builtins.converted(inputs[0].number, str(node.output().type()))
-            return function(*(x.materialize() if isinstance(x, SizeTensor) else x for x in inputs))
-        inputs = materialized(inputs)
+            return function(*inputs)
         if not is_dispatched:
             if operator._schema.is_mutable and not isinstance(inputs[0], torch.Tensor):
                 raise self.recorder.refuse(f"TorchScript's {operator} is not supported")
@@ -169,7 +162,7 @@ class _Walker:
     def _loop(self, node: Any, limit: Any, go: Any, *carried: Any) -> list[Any]:
         body = next(iter(node.blocks()))
         if (is_traced(limit) or is_traced(go)) and self._can_stay_rolled(body, carried):
-            return self._rolled(body, limit, go, materialized(list(carried)))
+            return self._rolled(body, limit, go, list(carried))
         count, items = 0, list(carried)
         while go and count < limit:
             go, *items = self.block(body, [count, *items])
@@ -183,14 +176,14 @@ class _Walker:
             is_lookup = node.kind() == "aten::__getitem__" and str(first.type()) != "List[int]"
             if node.kind() in _NOT_IN_LOOPS or is_lookup or (on_container and "!" in node.schema()):
                 return False
-        simple = all(isinstance(real(x), (torch.Tensor, SizeTensor, int, float)) for x in carried)
+        simple = all(isinstance(real(x), (torch.Tensor, int, float)) for x in carried)
         return simple and not self.recorder.knowledge.is_literal
 
     def _rolled(self, body: Any, limit: Any, go: Any, carried: list[Any]) -> list[Any]:
         self.recorder.knowledge.used_stand_ins = True
 
         def step(count: Any, _: Any, *items: Any) -> list[Any]:
-            results = materialized(self.block(body, [count, *items]))
+            results = self.block(body, [count, *items])
             pairs = zip(items, results[1:], strict=True)
             with torch._C.DisableTorchFunction():
                 if any(getattr(a, "shape", 0) != getattr(b, "shape", 0) for a, b in pairs):

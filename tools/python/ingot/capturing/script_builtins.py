@@ -6,12 +6,10 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from .recorder import Recorder
 from .stand_ins import extreme, length, math_function, promoting_extreme
 from .symbolic import MATH_FUNCTIONS, as_bool, as_float, as_int, compute, forced, real
 
@@ -22,80 +20,9 @@ _DTYPES = (
 )  # fmt: skip  # in the order of c10::ScalarType
 
 
-@dataclass
-class SizeTensor:
-    """torch.jit.trace computes sizes in tensors. As numbers, the compiler can reason about them."""
-
-    number: Any
-    tensor: torch.Tensor | None = None
-
-    def materialize(self) -> torch.Tensor:
-        if self.tensor is None:
-            self.tensor = _number_tensor(self.number)
-        return self.tensor
-
-
 def _number_tensor(number: Any) -> torch.Tensor:
     dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(real(number))]
     return torch.scalar_tensor(as_int(number) if dtype is torch.bool else number, dtype=dtype)
-
-
-def materialized(item: Any) -> Any:
-    if isinstance(item, SizeTensor):
-        return item.materialize()
-    if type(item) in (list, tuple):
-        return type(item)(map(materialized, item))
-    return {key: materialized(part) for key, part in item.items()} if type(item) is dict else item
-
-
-def _divide(a: Any, b: Any, rounding: str | None = None) -> Any:
-    if rounding == "trunc":
-        return compute("torch.sym_ite", (a < 0) == (b < 0), a // b, -(-a // b))
-    return a // b if rounding == "floor" else None
-
-
-_ON_SIZES: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b, alpha=1: a + (b if real(alpha) == 1 else alpha * b),
-    "sub": lambda a, b, alpha=1: a - (b if real(alpha) == 1 else alpha * b),
-    "rsub": lambda a, b, alpha=1: b - (a if real(alpha) == 1 else alpha * a),
-    "mul": operator.mul,
-    "div": _divide,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "neg": operator.neg,
-    "detach": operator.pos,
-    "maximum": functools.partial(extreme, "max"),
-    "minimum": functools.partial(extreme, "min"),
-}
-
-
-def on_size_tensors(kind: str, inputs: list[Any], recorder: Recorder) -> SizeTensor | None:
-    """Integer arithmetic on size tensors, or None if the node is anything else."""
-    name = kind.removeprefix("aten::")
-    sizes = [item for item in inputs if isinstance(item, SizeTensor)]
-    if name.removesuffix("_") not in _ON_SIZES or not sizes:
-        return None
-    operands = []
-    for item in inputs:
-        operand = item.number if isinstance(item, SizeTensor) and item.tensor is None else item
-        if isinstance(item, SizeTensor) and item.tensor is not None:
-            with torch._C.DisableTorchFunction():
-                is_intact = recorder.memory_of(item.tensor).last_write < 0
-            operand = item.number if is_intact and not name.endswith("_") else item
-        elif isinstance(item, torch.Tensor) and item.dim() == 0 and item.dtype == torch.int64:
-            with torch._C.DisableTorchFunction():
-                is_fixed = not recorder.dependence(item)
-            operand = item.item() if is_fixed else item
-        if type(real(operand)) not in (int, str):
-            return None
-        operands.append(operand)
-    result = _ON_SIZES[name.removesuffix("_")](*operands)
-    if result is None or not name.endswith("_"):
-        return None if result is None else SizeTensor(result)
-    if not isinstance(inputs[0], SizeTensor):
-        return None
-    inputs[0].number = result
-    return inputs[0]
 
 
 def _number(item: Any) -> Any:
@@ -108,7 +35,7 @@ def converted(item: Any, type_name: str) -> Any:
     if type_name in conversions:
         return conversions[type_name](_number(item))
     if type_name == "Tensor" and isinstance(item, (int, float)):
-        return SizeTensor(item)
+        return _number_tensor(item)
     if type_name.startswith("List[") and isinstance(item, tuple):
         return list(item)
     return item._c if isinstance(item, torch.jit.ScriptModule) else item
@@ -125,7 +52,7 @@ def _get_attribute(node: Any, owner: Any) -> Any:
 
 def _set_attribute(node: Any, owner: Any, value: Any) -> None:
     if isinstance(owner, torch._C.ScriptModule):
-        owner.setattr(node.s("name"), forced(materialized(value)))
+        owner.setattr(node.s("name"), forced(value))
     else:
         setattr(owner, node.s("name"), value)
 
@@ -135,7 +62,7 @@ def _raise(_: Any, message: str, *__: Any) -> None:
 
 
 def _is_instance(node: Any, item: Any) -> bool:
-    kinds = {"Tensor": (torch.Tensor, SizeTensor), "int": int, "float": float, "bool": bool}
+    kinds = {"Tensor": torch.Tensor, "int": int, "float": float, "bool": bool}
     kinds |= {"str": str, "NoneType": type(None), "List": list, "Tuple": tuple, "Dict": dict}
     names = [str(kind).partition("[")[0] for kind in node.tys("types")]
     return any(isinstance(item, kinds.get(name, ())) for name in names)  # type: ignore[arg-type]
@@ -150,7 +77,7 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "prim::GetAttr": _get_attribute,
     "prim::SetAttr": _set_attribute,
     "prim::CallMethod": _call_method,
-    "prim::PythonOp": lambda node, *args: node.pyobj()(*materialized(args)),
+    "prim::PythonOp": lambda node, *args: node.pyobj()(*args),
     "prim::CreateObject": lambda _: _Object(),
     "prim::ListConstruct": lambda _, *items: list(items),
     "prim::TupleConstruct": lambda _, *items: items,
@@ -159,8 +86,8 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "prim::TupleSlice": lambda node, items: items[node.i("beg") : node.i("end")],
     "prim::ModuleContainerIndex": lambda _, owner, key: owner.getattr(str(forced(key))),
     "prim::ConstantChunk": lambda node, x: x.chunk(node.i("chunks"), node.i("dim")),
-    "prim::NumToTensor": lambda _, number: SizeTensor(number),
-    "prim::tolist": lambda _, tensor, *__: materialized(tensor).tolist(),
+    "prim::NumToTensor": lambda _, number: _number_tensor(number),
+    "prim::tolist": lambda _, tensor, *__: tensor.tolist(),
     "prim::isinstance": _is_instance,
     "prim::RaiseException": _raise,
     "prim::unchecked_cast": lambda _, item: item,
@@ -187,7 +114,7 @@ QUERIES: dict[str, Callable[..., Any]] = {
 
 
 def _tensor(data: Any, dtype: int | None = None, *_: Any) -> torch.Tensor:
-    return torch.as_tensor(materialized(data), dtype=None if dtype is None else _DTYPES[dtype])
+    return torch.as_tensor(data, dtype=None if dtype is None else _DTYPES[dtype])
 
 
 def _append(items: list[Any], item: Any) -> list[Any]:
