@@ -153,7 +153,7 @@ def test_an_outcome_never_seen_is_reported_and_refused(target):
             return x + 1
         return x - 1
 
-    with pytest.warns(ingot.GuardWarning, match=r"test_capture.py:\d+: `\(n % 2\) == 0` was True"):
+    with pytest.warns(ingot.GuardWarning, match=r"test_capture.py:\d+: `n % 2 == 0` was True"):
         graph = ingot.capture(model, [(randn(4, 3),)], LENGTH)
     assert len(graph.guards) == 1
     library = ingot.compile(graph, target=target)

@@ -13,12 +13,22 @@ from torch.overrides import TorchFunctionMode
 from . import control, indexing
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
+from .recorder import unobserved
 from .stand_ins import original_type, promoting_extreme
 from .symbolic import as_float, as_int, compute, forced, is_traced, real
 
 # Ways for a tensor's data to leave PyTorch.
 _EXITS = frozenset(
-    ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "apply_", "map_", "map2_")
+    (
+        "numpy",
+        "__reduce_ex__",
+        "__dlpack__",
+        "data_ptr",
+        "untyped_storage",
+        "apply_",
+        "map_",
+        "map2_",
+    )
 )
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
@@ -35,6 +45,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "__int__": lambda tensor: int(tensor.item()),
     "__float__": lambda tensor: float(tensor.item()),
     "__complex__": lambda tensor: complex(tensor.item()),
+    "__deepcopy__": lambda tensor, _: tensor.detach().clone(),
     "contiguous": _contiguous,
     "data": lambda tensor: tensor.detach(),
     "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
@@ -129,6 +140,10 @@ class FunctionMode(TorchFunctionMode):
         return self.recorder.add_number(
             str(operator), operator, {"self": value}, offset, "storage_offset()", True
         )
+
+    def _read___repr__(self, tensor: torch.Tensor, **_: Any) -> str:
+        with unobserved():
+            return repr(tensor)
 
     def _read_item(self, tensor: torch.Tensor) -> Any:
         return item_of(self.recorder, tensor)

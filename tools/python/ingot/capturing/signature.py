@@ -53,7 +53,7 @@ class Signature:
             raise CaptureError("examples must be a list of argument tuples, such as [(x,)]")
         self.symbols = symbols
         parameters = _parameter_names(function)
-        calls = [_as_call(example, parameters) for example in examples]
+        calls = [_as_call(example, function) for example in examples]
         args, kwargs = calls[0]
         self.argument_names = [
             *(parameters[k] if k < len(parameters) else f"input_{k}" for k in range(len(args))),
@@ -166,7 +166,15 @@ def _parameter_names(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _as_call(example: Any, parameters: list[str]) -> Call:
+def _accepts(function: Any, args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _as_call(example: Any, function: Any) -> Call:
     """A tuple of arguments, a mapping of keyword arguments, or a pair of both."""
     if isinstance(example, Mapping):
         return (), dict(example)
@@ -174,10 +182,9 @@ def _as_call(example: Any, parameters: list[str]) -> Call:
         raise CaptureError(
             f"an example must be a tuple of arguments, such as (x,), not a {type(example).__name__}"
         )
-    if len(example) == 2 and type(example[0]) is tuple and isinstance(example[1], Mapping):
-        is_positional = len(parameters) == 2 and not set(example[1]) <= set(parameters)
-        if not is_positional:
-            return example[0], dict(example[1])
+    is_pair = [type(item) for item in example] == [tuple, dict]
+    if is_pair and (_accepts(function, *example) or not _accepts(function, example, {})):
+        return example[0], example[1]
     return tuple(example), {}
 
 

@@ -77,14 +77,12 @@ def surroundings() -> int:
 
 def learn_namespace(knowledge: Knowledge) -> None:
     """Notes a function that may have needed a guard only because it called int() or the like."""
-    for frame in _in_model()[:2]:
+    for frame in _in_model()[:1]:
         known = id(frame.f_globals) in knowledge.namespaces
         if not known and not knowledge.is_literal and _CONVERSIONS & set(frame.f_code.co_names):
             knowledge.namespaces[id(frame.f_globals)] = frame.f_globals
             knowledge.used_stand_ins = True
             knowledge.facts += 1
-        if frame.f_code.co_name != "__len__":
-            break
 
 
 def blamed_in(frames: traceback.StackSummary) -> Location | None:

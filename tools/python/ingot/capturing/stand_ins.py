@@ -91,7 +91,10 @@ _BUILTINS: dict[str, Any] = {
     "min": functools.partial(extreme, "min"),
 }
 _MATH = {name: functools.partial(math_function, name) for name in MATH_FUNCTIONS}
-_MATH_MODULE = types.SimpleNamespace(**{**vars(math), **_MATH})
+_MATH_MODULE = types.ModuleType("math")
+vars(_MATH_MODULE).update(vars(math) | _MATH)
+# The Python methods of Tensor that the function mode must get whole.
+_INTERCEPTED = ("__dlpack__", "__deepcopy__", "__reduce_ex__", "__repr__")
 
 
 def original_type(item: Any) -> Any:
@@ -117,6 +120,11 @@ def _stand_ins(namespace: dict[str, Any]) -> dict[str, Any]:
     return entries | ({"math": _MATH_MODULE} if namespace.get("math") is math else {})
 
 
+def _is_intercepted(*tensors: Any) -> bool:
+    is_wanted = sys._getframe(1).f_code.co_name in _INTERCEPTED
+    return is_wanted and torch.overrides.has_torch_function(tensors)
+
+
 def _skips_dynamo() -> bool:
     """cond, while_loop and scan call their operator at once if they believe they are in Dynamo."""
     return str(sys._getframe(1).f_globals.get("__name__")).startswith("torch._higher_order_ops")
@@ -140,7 +148,7 @@ def tracing_environment(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
         # PyTorch's Python functions then run their bodies, in place of arriving as one call.
         for module in (torch.nn.functional, torch.functional, torch._tensor):
             tests = [name for name in vars(module) if name.startswith("has_torch_function")]
-            patches.enter_context(_replaced(vars(module), dict.fromkeys(tests, lambda *_: False)))
+            patches.enter_context(_replaced(vars(module), dict.fromkeys(tests, _is_intercepted)))
         for namespace in list(namespaces):
             patches.enter_context(_replaced(namespace, _stand_ins(namespace)))
         yield

@@ -169,7 +169,7 @@ def _describe(name: str, operands: list[Any]) -> str:
     texts = [item.text if isinstance(item, Value) else repr(item) for item in operands]
     short = name.rpartition(".")[2]
     if short in _INFIX:
-        bare = short in _COMPARISONS
+        bare = short in _COMPARISONS  # They bind more loosely than arithmetic.
         text = f" {_INFIX[short]} ".join(t if bare or " " not in t else f"({t})" for t in texts)
     else:
         text = f"{short.removeprefix('sym_')}({', '.join(texts)})"
@@ -299,6 +299,8 @@ for _name in _INFIX:
 class TracedInt(_Traced, torch.SymInt):  # type: ignore[misc]
     """An int that is known only at run time."""
 
+    __index__ = _Traced.__int__
+
 
 class TracedFloat(_Traced, torch.SymFloat):  # type: ignore[misc]
     """A float that is known only at run time."""
@@ -307,5 +309,4 @@ class TracedFloat(_Traced, torch.SymFloat):  # type: ignore[misc]
 class TracedBool(_Traced, torch.SymBool):  # type: ignore[misc]
     """A bool that is known only at run time."""
 
-    def __index__(self) -> int:
-        return int(self)
+    __index__ = _Traced.__int__
