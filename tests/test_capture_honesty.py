@@ -168,7 +168,7 @@ REFUSED = {
     "knows it is traced": (lambda x: x + torch.compiler.is_compiling(), "does not match the model"),
     "counter": (WithAttribute(counter, 0), "kept changes with every call"),
     "history": (WithAttribute(history), "kept between calls, but its shape"),
-    "history in a list": (WithAttribute(list_history, []), "kept"),
+    "history in a list": (WithAttribute(list_history, []), "more after every call, such as kept.1"),
     "global cache": (WithAttribute(global_cache), "input of an earlier call"),
 }
 

@@ -77,6 +77,11 @@ class Tracer:
         second = self.trace(first.example, is_warm=True)
         for path, now in second.changes.items():
             before = second.found.get(path, slots.get(path))
+            if path not in second.found and path not in slots:
+                raise CaptureError(
+                    f"the model holds more after every call, such as {path}; state needs a fixed "
+                    "size, such as a buffer that is written in place"
+                )
             if path in knowledge.rebound or isinstance(now, torch.Tensor):
                 continue
             if before != now and path in second.found:
