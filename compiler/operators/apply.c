@@ -63,7 +63,7 @@ static Argument make_fresh(const Call *call, Argument result, Format format)
 
 static void argument_write(Builder *b, Argument target, Argument source)
 {
-    ir_write(b, target.value, argument_converted(b, source, element_type_of(b, target)).value);
+    ir_write(b, target.value, argument_converted(b, source, argument_type(b, target)).value);
 }
 
 /* torch.can_cast: a result may lose precision, but not its category. */

@@ -250,8 +250,8 @@ static Argument autocast(Builder *b, Call *call)
 }
 
 static const Operator control_flow[] = {
-    {"higher_order.cond", .general = cond, .operands = OPERANDS_AS_GIVEN},
-    {"higher_order.while_loop", .general = while_loop, .operands = OPERANDS_AS_GIVEN},
+    {"higher_order.cond", .general = cond, .aliases = true},
+    {"higher_order.while_loop", .general = while_loop, .aliases = true},
     {"higher_order.scan", .general = scan, .operands = OPERANDS_AS_GIVEN},
     {"higher_order.map_impl", .general = map, .operands = OPERANDS_AS_GIVEN},
     {"higher_order.wrap_with_set_grad_enabled", .general = wrapped, .variant = 1, .aliases = true},

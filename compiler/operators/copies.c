@@ -29,8 +29,8 @@ static Argument contiguous(Builder *b, Call *call)
 static Argument convert(Builder *b, Call *call)
 {
     Argument x = arg_any_tensor(call, arg_given(call, "a") ? "a" : "self");
-    ElementType from = element_type_of(b, x);
-    ElementType to = arg_given(call, "other") ? element_type_of(b, arg(call, "other"))
+    ElementType from = argument_type(b, x);
+    ElementType to = arg_given(call, "other") ? argument_type(b, arg(call, "other"))
                                               : arg_element_type(call, from);
     Format format = arg_format(call, FORMAT_PRESERVE);
     if (arg_bool_or(call, "copy", call->row->variant) || to.dtype != from.dtype ||
@@ -49,7 +49,7 @@ static Argument spread_over_self(Call *call, Argument source)
     /* Assignment to a slice drops leading axes of size 1. */
     while (argument_shape(source).rank > shape.rank && size_is(source.value->shape.dims[0], 1))
         source.value = ir_drop_axes(b, source.value, 1);
-    return argument_spread(b, source, element_type_of(b, x), shape);
+    return argument_spread(b, source, argument_type(b, x), shape);
 }
 
 static Argument copy(Builder *b, Call *call)
@@ -60,13 +60,14 @@ static Argument copy(Builder *b, Call *call)
 
 static Argument fill(Builder *b, Call *call)
 {
-    return spread_over_self(call, call->row->variant ? argument_int(ir_size(b, 0))
-                                                     : arg(call, "value"));
+    return spread_over_self(call,
+                            call->row->variant ? argument_int(ir_size(b, 0)) : arg(call, "value"));
 }
 
 static DType unsigned_of_width(int bytes)
 {
-    static const DType types[] = {[1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
+    static const DType types[] = {
+        [1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
     return types[bytes];
 }
 
@@ -82,7 +83,8 @@ static Value *piece_shifts(Builder *b, int pieces, int piece_bytes, DType wide)
 {
     Size count = ir_size(b, pieces);
     return ir_cast(
-        b, ir_iota(b, shape_of(1, &count), size_mul_int(size_index(0, count), 8 * piece_bytes)), wide);
+        b, ir_iota(b, shape_of(1, &count), size_mul_int(size_index(0, count), 8 * piece_bytes)),
+        wide);
 }
 
 /* Tensor.view(dtype). The result is a copy here, so a write to it is refused. */

@@ -1,7 +1,7 @@
 /* Conversions between real and complex tensors of any element type. */
 #include "operators/element_type.h"
 
-ElementType element_type_of(Builder *b, Argument argument)
+ElementType argument_type(Builder *b, Argument argument)
 {
     return (ElementType){promote_arguments(b, 1, &argument),
                          argument.kind == ARGUMENT_COMPLEX ||
@@ -21,7 +21,7 @@ Argument argument_converted(Builder *b, Argument argument, ElementType type)
     if (type.is_complex && argument.kind == ARGUMENT_COMPLEX)
         return argument_complex(ir_cast(b, argument.value, type.dtype));
     Value *real = argument_as(b, argument_part(b, argument, 0), type.dtype);
-    if (!type.is_complex && !(type.dtype == DTYPE_BOOL && element_type_of(b, argument).is_complex))
+    if (!type.is_complex && !(type.dtype == DTYPE_BOOL && argument_type(b, argument).is_complex))
         return argument_tensor(real);
     Value *imaginary = argument_as(b, argument_part(b, argument, 1), type.dtype);
     return type.is_complex ? argument_from_parts(b, real, imaginary)

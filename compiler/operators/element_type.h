@@ -10,7 +10,7 @@ typedef struct {
 } ElementType;
 
 /* That of a tensor, or the one that PyTorch gives a Python number. */
-ElementType element_type_of(Builder *b, Argument argument);
+ElementType argument_type(Builder *b, Argument argument);
 /* The argument `dtype`. */
 ElementType arg_element_type(Call *call, ElementType absent);
 /* A tensor or a number as a tensor of this type, as Tensor.to converts it. */

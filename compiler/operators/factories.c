@@ -1,6 +1,6 @@
 /* Tensors made from sizes and numbers alone. */
 #include "operators/element_type.h"
-#include "operators/geometry.h"
+#include "operators/formula.h"
 #include "operators/python_number.h"
 
 static const ElementType default_type = {DTYPE_F32, false};
@@ -13,7 +13,7 @@ static Argument filled(Builder *b, Call *call)
     Argument value = arg(call, "fill_value");
     ElementType type = default_type;
     if (argument_is_tensor(self) || value.kind != ARGUMENT_NONE)
-        type = element_type_of(b, argument_is_tensor(self) ? self : value);
+        type = argument_type(b, argument_is_tensor(self) ? self : value);
     if (value.kind == ARGUMENT_NONE)
         value = argument_int(ir_size(b, call->row->variant));
     bool has_size = arg_given(call, "size");
@@ -67,12 +67,7 @@ static Argument scalar_tensor(Builder *b, Call *call)
 static Argument tensor_of_number(Builder *b, Call *call)
 {
     Argument number = arg_at(call, 0);
-    return argument_converted(b, number, arg_element_type(call, element_type_of(b, number)));
-}
-
-static Value *count_up(Builder *b, Size length, DType dtype)
-{
-    return ir_cast(b, ir_iota(b, shape_of(1, &length), size_index(0, length)), dtype);
+    return argument_converted(b, number, arg_element_type(call, argument_type(b, number)));
 }
 
 static Argument arg_number_or(Call *call, const char *name, int64_t absent)
@@ -107,7 +102,7 @@ static Value *arange(Builder *b, Call *call)
     Value *steps = ir_div(b, ir_sub(b, argument_as(b, end, DTYPE_F64), first), stride);
     Size length = checked_extent(b, float_to_size(b, steps, ELEMENT_CEIL));
     DType exact = dtype_is_float(dtype) ? DTYPE_F64 : DTYPE_I64;
-    Value *offsets = ir_mul(b, count_up(b, length, exact), ir_cast(b, stride, exact));
+    Value *offsets = ir_mul(b, ir_cast(b, count_up(b, length), exact), ir_cast(b, stride, exact));
     return ir_cast(b, ir_add(b, ir_cast(b, first, exact), offsets), dtype);
 }
 
@@ -120,7 +115,7 @@ static Value *spaced(Call *call, DType dtype)
     Value *end = ir_cast(b, argument_as(b, arg(call, "end"), dtype), DTYPE_F64);
     Value *gaps = argument_as(b, argument_int(size_max_int(size_add_int(steps, -1), 1)), DTYPE_F64);
     Value *step = ir_div(b, ir_sub(b, end, start), gaps);
-    Value *index = count_up(b, steps, DTYPE_F64);
+    Value *index = ir_cast(b, count_up(b, steps), DTYPE_F64);
     Value *half = argument_as(b, argument_int(size_max_int(size_div_int(steps, 2), 1)), DTYPE_F64);
     return ir_select(b, ir_binary(b, ELEMENT_LT, index, half),
                      ir_add(b, start, ir_mul(b, step, index)),

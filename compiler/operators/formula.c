@@ -112,11 +112,6 @@ Value *polynomial(Builder *b, Value *x, int count, const double *highest_first)
     return total;
 }
 
-Value *at_least_vector(Builder *b, Value *x)
-{
-    return x->shape.rank == 0 ? ir_unsqueeze(b, x, 0) : x;
-}
-
 Value *along_axis(Builder *b, Value *vector, int axis, int rank)
 {
     Shape shape = {0};
@@ -168,11 +163,6 @@ Value *element_at(Builder *b, Value *x, int axis, Size index)
 Value *take_rows(Builder *b, Value *x, Value *indices)
 {
     return take_along(b, x, 0, along_axis(b, indices, 0, x->shape.rank));
-}
-
-Value *flattened(Builder *b, Value *x)
-{
-    return along_axis(b, x, 0, 1);
 }
 
 void require_indices(Builder *b, Value *indices, Size extent, const char *message)

@@ -3,7 +3,7 @@
 #ifndef INGOT_OPERATORS_FORMULA_H
 #define INGOT_OPERATORS_FORMULA_H
 
-#include "operators/operator.h"
+#include "operators/geometry.h"
 
 #include <math.h>
 
@@ -147,7 +147,6 @@ Value *cubic_kernel(Builder *b, Value *offset, double sharpness);
 Value *bessel_i0(Builder *b, Value *x);
 
 /* Shapes and indices. */
-Value *at_least_vector(Builder *b, Value *x);
 /* A vector as axis `axis` of a tensor of rank `rank`, whose other axes have size 1. */
 Value *along_axis(Builder *b, Value *vector, int axis, int rank);
 Value *count_up(Builder *b, Size count); /* 0, 1, ... as i64 */
@@ -163,7 +162,6 @@ Value *clamped_index(Builder *b, Value *position, Size extent);
 Value *element_at(Builder *b, Value *x, int axis, Size index);
 /* As torch.index_select, for a vector of indices that are in range. */
 Value *take_rows(Builder *b, Value *x, Value *indices);
-Value *flattened(Builder *b, Value *x);
 void require_indices(Builder *b, Value *indices, Size extent, const char *message);
 
 /* Reductions, which keep their axes with size 1. */
