@@ -12,12 +12,10 @@ import contextlib
 import functools
 import io
 import logging
-import multiprocessing
 import pickle
 import random
 import sys
 import warnings
-from pathlib import Path
 from unittest import mock
 
 import torch
@@ -149,9 +147,10 @@ def judge_export(model, tensors, summaries, target):
 
     inputs, expected = torch.load(io.BytesIO(tensors), weights_only=False)
     try:
-        results = ingot.compile(model, target=target)(*inputs)
+        results = ingot.compile(model, target=target, guarded=True)(*inputs)
     except ingot.CompileError as error:
-        return (CRASHED if "signal" in str(error) else REFUSED), f"{model}: {error}"
+        is_orderly = " error: " in str(error) and "ended with signal" not in str(error)
+        return (REFUSED if is_orderly else CRASHED), f"{model}: {error}"
     except ingot.RunError as error:
         return WRONG, f"{model}: {error}"
     for got, want, summary in zip(results, expected, summaries, strict=True):
@@ -163,26 +162,9 @@ def judge_export(model, tensors, summaries, target):
 
 
 def judge(name, dtype, target, batches=sys.maxsize):
-    """The entry's verdict and its explanation. A child process takes any crash."""
-    exports = list(entry_exports(name, dtype, batches))
-    if not exports:
-        return NOT_EXPORTED, ""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-
-    def judge_all():
-        torch.set_num_threads(1)
-        verdicts = [judge_export(*exported, target) for exported in exports]
-        sender.send(max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0])))
-
-    child = multiprocessing.get_context("fork").Process(target=judge_all)
-    child.start()
-    sender.close()
-    try:
-        return receiver.recv()
-    except EOFError:
-        return CRASHED, f"{exports[0][0]} or a later batch"
-    finally:
-        child.join()
+    """The entry's verdict and its explanation."""
+    verdicts = [judge_export(*export, target) for export in entry_exports(name, dtype, batches)]
+    return max([(NOT_EXPORTED, ""), *verdicts], key=lambda verdict: VERDICTS.index(verdict[0]))
 
 
 def main():
@@ -205,5 +187,5 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(ROOT, "tools", "python")))
+    sys.path.insert(0, str(ROOT / "tools" / "python"))
     sys.exit(main())

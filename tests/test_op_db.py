@@ -1,0 +1,34 @@
+"""PyTorch's own operator database: an entry matches eager or is refused, and is never wrong."""
+
+import random
+
+import pytest
+from op_db_sweep import CRASHED, MATCHED, NOT_EXPORTED, WRONG, entry_names, judge
+
+pytest.importorskip("expecttest", reason="PyTorch's operator database needs it")
+
+SLICE_ENTRIES = {"float32": 16, "int64": 5, "bool": 3}
+LEAST_MATCHED = 0.85
+
+
+def sweep(names, dtype, target, **options):
+    """Checks that no entry is wrong, and gives the share of those exported that match."""
+    verdicts = {name: judge(name, dtype, target, **options) for name in names}
+    faults = [
+        f"{n}: {why}" for n, (verdict, why) in verdicts.items() if verdict in (WRONG, CRASHED)
+    ]
+    assert not faults, "\n".join(faults)
+    exported = [verdict for verdict, _ in verdicts.values() if verdict != NOT_EXPORTED]
+    return exported.count(MATCHED) / len(exported)
+
+
+@pytest.mark.parametrize("dtype", SLICE_ENTRIES)
+def test_seeded_slice(dtype, target):
+    names = random.Random(0).sample(entry_names(dtype), SLICE_ENTRIES[dtype])
+    assert sweep(names, dtype, target, batches=1) > 0.5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", SLICE_ENTRIES)
+def test_every_entry(dtype, target):
+    assert sweep(entry_names(dtype), dtype, target) >= LEAST_MATCHED
