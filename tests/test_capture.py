@@ -305,8 +305,8 @@ def test_entry_points_share_state(target):
     assert sorted(graph.weights) == ["layer.bias", "layer.weight", "total"]
     library, eager = ingot.compile(graph, target=target), copy.deepcopy(module)
     for (x,) in vectors(2, 2):
-        assert library.add(x) is eager.add(x)
-        assert_same(library.read(), eager.read())
+        assert library.entries["add"](x) is eager.add(x)
+        assert_same(library.entries["read"](), eager.read())
 
 
 def test_cond_traces_the_branch_not_taken(target):
@@ -341,5 +341,5 @@ def test_the_models_own_check_runs_in_the_library(target):
         return x * 2
 
     library = check_captured(model, (randn(2), tensor(1)), (randn(2), tensor(2)), target=target)
-    with pytest.raises(ingot.RunError, match="own check"):
+    with pytest.raises(ingot.RunError, match=r"torch._check\(k.item\(\) < 3\)"):
         library(randn(2), tensor(3))

@@ -75,9 +75,7 @@ def reloaded(module, folder):
     return torch.jit.load(str(folder / "model.pt"))
 
 
-@pytest.mark.parametrize(
-    "kind", ["traced", Folding, Branching, Recurrence, Containers, Streaming], ids=str
-)
+@pytest.mark.parametrize("kind", ["traced", Folding, Branching, Recurrence, Containers, Streaming])
 def test_one_example_serves_every_size_and_branch(kind, target, tmp_path):
     eager = (Folding if kind == "traced" else kind)().requires_grad_(False)
     example = (randn(5, 4).abs(),)

@@ -89,6 +89,9 @@ Value *ir_clone(Builder *b, Value *x);
 /* Run-time sizes and checks. */
 /* The one element of an integer or bool tensor. The run fails if it is outside `range`. */
 Size ir_read(Builder *b, Value *x, Range range);
+/* Products of sums grow fast, so a sum of many terms is better known by a symbol of its own. */
+bool ir_size_needs_name(Size size);
+Size ir_name_size(Builder *b, Size size); /* `size` itself if it needs none */
 /* A proved condition adds nothing. A refuted one is a fail() in a function's own body, and a failed
  * run in a nested region, which may never run. A bound on a lone symbol narrows that symbol. */
 void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ...) PRINTF_LIKE(4);

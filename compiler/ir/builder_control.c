@@ -12,6 +12,24 @@ Size ir_read(Builder *b, Value *x, Range range)
     return symbol;
 }
 
+bool ir_size_needs_name(Size size)
+{
+    enum { MOST_TERMS = 8 };
+    return size->kind == SIZE_SUM && size->count > MOST_TERMS;
+}
+
+Size ir_name_size(Builder *b, Size size)
+{
+    if (!ir_size_needs_name(size))
+        return size;
+    Size name = ir_read(b, ir_from_size(b, size), size_range(size));
+    Symbol *symbol = name->symbol;
+    int64_t cap = size_capped_range(size).high;
+    symbol->cap = cap < symbol->range.high ? max_int(cap, 1) : 0;
+    symbol->has_example = size_example(size, &symbol->example);
+    return name;
+}
+
 /* Narrows a symbol by a condition of the form symbol >= k or symbol <= k, where that is sure to be
  * checked whenever the symbol is defined. */
 static void narrow_by(Builder *b, Size condition)

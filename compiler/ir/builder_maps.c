@@ -178,6 +178,7 @@ Value *ir_concat(Builder *b, int count, Value *const *parts, int axis)
                                  "the other sizes of joined tensors");
         }
     }
+    shape.dims[axis] = ir_name_size(b, shape.dims[axis]);
     Value *whole = ir_undefined(b, parts[0]->dtype, shape);
     Size start = ir_size(b, 0);
     for (int i = 0; i < count; i++) {

@@ -86,7 +86,8 @@ static bool settle_read(Simplifier *s, Builder *b, Node *node)
     Size size = value_is(x, OP_IOTA) ? x->node->attributes.size : NULL;
     if (value_is(x, OP_FILL))
         size = ir_size(b, x->node->attributes.scalar.integer);
-    if (!size || (node->symbols[0]->symbol->cap && size_capped_range(size).high == INT64_MAX))
+    if (!size || ir_size_needs_name(size) ||
+        (node->symbols[0]->symbol->cap && size_capped_range(size).high == INT64_MAX))
         return false;
     replace_symbol(s, b, node->symbols[0], size);
     return true;

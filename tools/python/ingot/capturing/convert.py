@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import pickle
 import re
+import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +31,7 @@ def convert(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
             "this is not a TorchScript file or a .pt2, or it is cut short"
         ) from error
     if "constants.pkl" in members:
-        return _convert_script(_load(lambda: torch.jit.load(path, "cpu")), inputs, dynamic)
+        return _convert_script(path, inputs, dynamic)
     if members & {"model.json", "serialized_exported_program.json"}:
         with path.open("rb") as file:
             return _convert_exported(_load(lambda: torch.export.load(file)), inputs, dynamic)  # type: ignore[arg-type]
@@ -43,7 +45,31 @@ def _load(load: Callable[[], Any]) -> Any:
         raise CaptureError(f"PyTorch {torch.__version__} cannot load it: {error}") from error
 
 
-def _convert_script(module: Any, inputs: list[str], dynamic: list[str]) -> Graph:
+def _traced_inputs(path: Path) -> Any:
+    """torch.jit.trace saves its example, but torch.jit.load gives no access to it."""
+    with zipfile.ZipFile(path) as archive:
+        found = [name for name in archive.namelist() if name.endswith("/traced_inputs.pkl")]
+        if not found:
+            return None
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, reference: Any) -> Any:
+                _, kind, key, *_ = reference
+                data = archive.read(f"{found[0].removesuffix('.pkl')}/{key}")
+                return torch.tensor(np.frombuffer(data, np.uint8)).view(kind.dtype).storage()
+
+            def find_class(self, module: str, name: str) -> Any:
+                if module.partition(".")[0] not in ("torch", "collections"):
+                    raise pickle.UnpicklingError(f"its example holds a {module}.{name}")
+                return super().find_class(module, name)
+
+        with archive.open(found[0]) as member, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that typed storages are deprecated
+            return Unpickler(member).load().get("forward")
+
+
+def _convert_script(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
+    module = _load(lambda: torch.jit.load(path, "cpu"))  # type: ignore[no-untyped-call]
     if not hasattr(module, "forward"):
         raise CaptureError(
             "it has no forward method; pass the method that you want to ingot.capture"
@@ -54,7 +80,7 @@ def _convert_script(module: Any, inputs: list[str], dynamic: list[str]) -> Graph
     if inputs or not required:
         examples = _examples(inputs, names, required)
     else:
-        saved = module._c._retrieve_traced_inputs().get("forward")
+        saved = _load(lambda: _traced_inputs(path))
         if not saved:
             flags = " ".join(f"--input {name}.npy" for name in names[:required])
             raise CaptureError(f"it holds no example; give one with {flags}")

@@ -85,6 +85,7 @@ class Node:
     observed: int | None = None  # a size that it read from data
     outcome: bool | int | float | None = None  # of a guard in a trace
     has_both_ways: bool = False  # of a guard: the other outcome is traced without an example
+    repeats: Node | None = None  # of a guard: the earlier one that asked the same
     surroundings: int = 0  # of a guard: a hash of the plain Python variables in scope
 
 

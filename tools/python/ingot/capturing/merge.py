@@ -39,9 +39,10 @@ class _Scope:
     block: Block
     parent: _Scope | None
     forks: list[_Fork]  # the closed ones whose results are in scope
+    settled: set[Node] = field(default_factory=set)  # guards whose outcome is certain here
 
     def child(self) -> _Scope:
-        return _Scope(Block(), self, list(self.forks))
+        return _Scope(Block(), self, list(self.forks), set(self.settled))
 
     def sees(self, other: _Scope) -> bool:
         return other is self or (self.parent is not None and self.parent.sees(other))
@@ -173,8 +174,11 @@ class _Merger:
         sides = [(o, traces) for o, traces in groups.items() if not self.failed.issuperset(traces)]
         guard = next(iter(nodes.values()))
         outcome, traces = next((side for side in sides if side[0] is True), sides[0])
+        if len(groups) == 1 and all(node.repeats in scope.settled for node in nodes.values()):
+            return at
         condition = _condition(scope.block, guard, value, outcome)
         if len(sides) == 1:
+            scope.settled.update(node.repeats or node for node in nodes.values())
             scope.block.nodes.append(_guard_node(guard, condition, outcome is not False))
             return {trace: at[trace] for trace in traces}
 
@@ -183,6 +187,9 @@ class _Merger:
         key = self._places_of(blocks[lead])[0][at[lead] - 1]
         joins = self._rejoin(key, blocks, {t: at[t] for t in traces + rest}, ends)
         then, otherwise = scope.child(), scope.child()
+        then.settled.update(nodes[t].repeats or nodes[t] for t in traces)
+        if outcome is True:
+            otherwise.settled.update(nodes[t].repeats or nodes[t] for t in rest)
         taken = self._range(then, blocks, {t: at[t] for t in traces}, joins)
         others = {t: at[t] for t in rest}
         if outcome is not True:  # The remaining values are told apart by the same guard.

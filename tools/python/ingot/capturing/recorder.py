@@ -44,7 +44,7 @@ class Recorder:
         self.refusal: CaptureError | None = None  # kept, in case the model catches it
         self._memories: Any = WeakIdKeyDictionary()
         self._formulas: dict[Any, int] = {}
-        self._outcomes: dict[Any, Number] = {}
+        self._asked: dict[Any, Node] = {}
 
     def refuse(self, message: str) -> CaptureError:
         """An error at the model's current line."""
@@ -96,13 +96,15 @@ class Recorder:
         node = self.add(GUARD, None, {"value": value}, [])
         node.surroundings = stack.surroundings()
         stack.learn_namespace(self.knowledge)
-        node.outcome = outcome = self._outcomes.get(_identity(value), real)
-        if self.block is self.body and _identity(value) not in self._outcomes:
+        node.repeats = self._asked.get(_identity(value))
+        node.outcome = node.repeats.outcome if node.repeats else real
+        if self.block is self.body and not node.repeats:
             if len(self.decisions) < len(self.plan):
-                node.outcome = outcome = self.plan[len(self.decisions)]
-            self._outcomes[_identity(value)] = outcome
+                node.outcome = self.plan[len(self.decisions)]
+            self._asked[_identity(value)] = node
             self.decisions.append(node)
-        return outcome
+        assert node.outcome is not None
+        return node.outcome
 
     def argument(self, item: Any) -> Any:
         """What stands for a Python object in a node."""
