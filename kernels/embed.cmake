@@ -41,11 +41,21 @@ endforeach()
 add_bitcode(math ${PROJECT_SOURCE_DIR}/kernels/math.c ${flags_64} -O2 -ffp-contract=off
             -DINGOT_WIDENED)
 
-set(embedded_paths ${bitcode_files} ${routine_sources} ${routine_headers} ${board_files})
+# What runs a model on other machines, the page of `ingot inspect`, and the thread pool for Python.
+file(GLOB harness_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/harness/*
+     ${PROJECT_SOURCE_DIR}/tools/ingot/page.html)
+add_custom_command(OUTPUT ${embed_dir}/pool.so
+  COMMAND ${CMAKE_C_COMPILER} -O2 -shared -fPIC -pthread -I${PROJECT_SOURCE_DIR}/runtime
+          ${PROJECT_SOURCE_DIR}/tools/harness/pool.c -o ${embed_dir}/pool.so
+  DEPENDS ${PROJECT_SOURCE_DIR}/tools/harness/pool.c ${routine_headers}
+  COMMENT "Building pool.so" VERBATIM)
+set(built_files ${bitcode_files} ${embed_dir}/pool.so)
+
+set(embedded_paths ${built_files} ${harness_files} ${routine_sources} ${routine_headers} ${board_files})
 set(blobs "")
 set(rows "")
 foreach(path ${embedded_paths})
-  if(path IN_LIST bitcode_files)
+  if(path IN_LIST built_files)
     get_filename_component(name ${path} NAME)
   else()
     file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})

@@ -102,23 +102,13 @@ static void bind_input(Compilation *c, int function_index, int input, const char
 
 static void bind_constant(Compilation *c, Setting setting)
 {
-    Program *program = c->model.program;
-    Text names = text_new(c->context);
-    bool is_found = false;
+    const Program *program = c->model.program;
+    require_input(program, "--constant", setting.name);
     for (int f = 0; f < program->functions.count; f++) {
-        const Function *function = program->functions.items[f];
-        for (int i = 0; i < function->inputs.count; i++) {
-            text_print(&names, " '%s'", function->inputs.items[i].name);
-            if (!strcmp(function->inputs.items[i].name, setting.name)) {
-                bind_input(c, f, i, setting.value);
-                is_found = true;
-                break;
-            }
-        }
+        int input = input_named(program->functions.items[f], setting.name);
+        if (input >= 0)
+            bind_input(c, f, input, setting.value);
     }
-    if (!is_found)
-        fail(c->context, "--constant: the model has no input '%s'. Its inputs are:%s", setting.name,
-             names.data);
     c->model.examples.count = 0; /* they were computed from other values */
 }
 

@@ -19,7 +19,13 @@ typedef struct Options {
     const char *targets; /* names, separated by commas */
     TargetOverrides overrides;
     SettingList bounds, constants;
+    const char *int16_input, *uint8_input; /* names of inputs that take a sensor's data */
+    const char *mean, *deviation;          /* for uint8_input: numbers, separated by commas */
+    const char *channel_order;
     ScheduleOptions schedule;
+    const char *weights_section; /* NULL for one in .rodata */
+    bool has_weights_file;
+    int64_t flash_limit_bytes; /* 0 for none */
     StringList dump_after; /* names of passes, or "all" */
     bool shows_progress, shows_timing;
 } Options;
@@ -30,9 +36,12 @@ typedef struct Compilation {
     Target target;
     Model model;
     Schedule schedule;
-    int operator_count; /* that the outputs need */
+    StringList operators; /* the name of each that the outputs need */
     int next_pass;
 } Compilation;
+
+/* A context for compiling the model once more. It is destroyed with `owner`. */
+Context *context_beside(Context *owner);
 
 /* `target` may be NULL if the pipeline will stop at LAST_PURE_PASS. */
 Compilation *compilation_new(Context *context, const Options *options, const Target *target);

@@ -2,6 +2,7 @@
  * nothing behind, and all are renamed into place only once all are whole. */
 #include "driver/files.h"
 
+#include "codegen/embedded.h"
 #include "support/text.h"
 
 #include <dirent.h>
@@ -113,6 +114,13 @@ FILE *outputs_open(Outputs *outputs, const char *path)
 void outputs_add(Outputs *outputs, const char *path, const void *data, size_t length)
 {
     fwrite(data, 1, length, outputs_open(outputs, path));
+}
+
+void outputs_add_embedded(Outputs *outputs, const char *path, const char *embedded_path)
+{
+    const EmbeddedFile *file = embedded_file(embedded_path);
+    ASSERT(file);
+    outputs_add(outputs, path, file->bytes, (size_t)(file->end - file->bytes));
 }
 
 static bool give_name(Output *file)

@@ -21,6 +21,8 @@ Outputs *outputs_new(Context *context);
 /* A stream that `outputs` owns. Missing folders are made. Errors surface in outputs_commit(). */
 FILE *outputs_open(Outputs *outputs, const char *path);
 void outputs_add(Outputs *outputs, const char *path, const void *data, size_t length);
+/* One of the files that are built into the compiler. */
+void outputs_add_embedded(Outputs *outputs, const char *path, const char *embedded_path);
 void outputs_commit(Outputs *outputs);
 
 /* An empty folder that goes, with the files in it, when the context does. */

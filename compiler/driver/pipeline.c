@@ -1,6 +1,7 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
 #include "driver/bind.h"
 #include "driver/compilation.h"
+#include "driver/sensors.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
@@ -25,18 +26,18 @@ static void import(Compilation *c)
     c->schedule.program = c->model.program;
 }
 
-static int count_operators(const Region *region)
+static void list_operators(Compilation *c, const Region *region)
 {
-    int count = 0;
-    FOR_EACH_NODE (node, region) {
-        count += node->op != OP_CONSTANT;
+    FOR_EACH_NODE(node, region) {
+        if (node->op != OP_CONSTANT)
+            PUSH(c->context, c->operators,
+                 node->op == OP_CALL ? node->attributes.name : op_info(node->op)->name);
         for (int i = 0; i < node->region_count; i++)
-            count += count_operators(node->regions[i]);
+            list_operators(c, node->regions[i]);
         for (int i = 0; i < node->attributes.argument_count; i++)
             if (node->attributes.arguments[i].kind == ARGUMENT_REGION)
-                count += count_operators(node->attributes.arguments[i].region);
+                list_operators(c, node->attributes.arguments[i].region);
     }
-    return count;
 }
 
 static void prune_and_count(Compilation *c)
@@ -44,7 +45,7 @@ static void prune_and_count(Compilation *c)
     Program *program = c->model.program;
     prune(program);
     for (int i = 0; i < program->functions.count; i++)
-        c->operator_count += count_operators(program->functions.items[i]->body);
+        list_operators(c, program->functions.items[i]->body);
 }
 
 /* A file of IR text may start at any stage, so each pass runs only up to the stage that it takes.
@@ -60,6 +61,7 @@ static const struct {
     {{"bound", .on_compilation = bound_data_sizes}, STAGE_PURE},
     {{"propagate-strides", .on_program = propagate_strides}, STAGE_PRIMITIVE},
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
+    {{"sensor-inputs", .on_compilation = adapt_sensor_inputs}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
@@ -139,6 +141,18 @@ void run_pipeline(Compilation *c, const char *last)
     show_progress(c->options, NULL);
 }
 
+static void destroy_context(void *context)
+{
+    context_destroy(context);
+}
+
+Context *context_beside(Context *owner)
+{
+    Context *context = context_create();
+    context_defer(owner, destroy_context, context);
+    return context;
+}
+
 Compilation *compilation_new(Context *context, const Options *options, const Target *target)
 {
     Compilation *c = NEW(context, Compilation);
@@ -148,7 +162,6 @@ Compilation *compilation_new(Context *context, const Options *options, const Tar
         c->target = *target;
     c->schedule.target = &c->target;
     c->schedule.options = options->schedule;
-    last_dumped_pass(context, options); /* a misspelt name fails before any work is done */
     return c;
 }
 

@@ -2,12 +2,17 @@
 #ifndef INGOT_DRIVER_REPORT_H
 #define INGOT_DRIVER_REPORT_H
 
-#include "driver/compilation.h"
+#include "driver/library/library.h"
 
 #include <jansson.h>
 
 /* Each function's sizes, inputs and outputs, under "entries". The context owns the result. */
 json_t *report_program(const Compilation *c);
+
+/* The same, with the targets, the memory, the kernels and the arena's buffers. */
+json_t *report_library(const Library *library);
+
+json_t *report_target(const Target *target);
 
 /* Bytes that are not UTF-8 become question marks. NULL gives null. */
 json_t *json_text(const char *text);

@@ -5,6 +5,8 @@
 #include "import/import.h"
 #include "import/zip_file.h"
 
+enum { INGOT_FILE_VERSION = 1 }; /* the newest format of .ingot files */
+
 /* `folder` is the archive's top folder, with its slash, or is empty. */
 Model import_pt2(Context *context, ZipFile *archive, const char *folder, const char *path);
 Model import_ingot_file(Context *context, ZipFile *archive);

@@ -8,7 +8,7 @@
 #include "import/safetensors.h"
 #include "ir/text.h"
 
-enum { NEWEST_VERSION = 1, MAX_TEXT_BYTES = 1 << 30 };
+enum { MAX_TEXT_BYTES = 1 << 30 };
 #define MAX_TENSOR_FILE_BYTES ((size_t)1 << 40)
 
 typedef struct {
@@ -36,11 +36,11 @@ static json_t *read_manifest(const Reader *reader)
     const char *text = read_member(reader, "ingot.json", MAX_TEXT_BYTES, &length);
     json_t *manifest = parse_json(reader->context, "ingot.json", text, length);
     int64_t version = field_int(reader->context, manifest, "version");
-    if (version < 1 || version > NEWEST_VERSION)
+    if (version < 1 || version > INGOT_FILE_VERSION)
         fail(reader->context,
              "this .ingot file has format version %lld, and this compiler reads up to version %d. "
              "Update Ingot, or capture the model again",
-             (long long)version, NEWEST_VERSION);
+             (long long)version, INGOT_FILE_VERSION);
     return manifest;
 }
 

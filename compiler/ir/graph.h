@@ -268,6 +268,7 @@ typedef struct Port {
     PortKind kind;
     bool is_written; /* an input that the model mutates */
     int position;    /* an input's number in `structure`, set before any input is bound */
+    float scale;     /* what one step of an integer input stands for; 0 if it is not scaled */
 } Port;
 
 typedef struct Function {

@@ -9,6 +9,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+enum { MOST_THREADS = 1024 };
+
 typedef enum {
     SWITCH,
     TEXT,
@@ -36,6 +38,12 @@ static const Flag flags[] = {
     {"--output", "DIR", FLAGS_OUTPUT, TEXT, AT(output_folder),
      "the folder for libNAME.a, NAME.h and NAME.json; also -o"},
     {"--quiet", NULL, FLAGS_OUTPUT, SWITCH, AT(is_quiet), "print no progress and no summary"},
+    {"--weights-file", NULL, FLAGS_SHIP, SWITCH, AT(options.has_weights_file),
+     "write the weights to NAME.weights instead of into the archive"},
+    {"--with-pool", NULL, FLAGS_SHIP, SWITCH, AT(with_pool),
+     "also write ingot_pool.h, a pool of POSIX threads"},
+    {"--with-bench", NULL, FLAGS_SHIP, SWITCH, AT(with_bench),
+     "also write NAME_bench.c, a benchmark to run on the device"},
     {"--input", "FILE...", FLAGS_INPUT, FILES, AT(inputs),
      ".npy or WAV files, in the model's order or as INPUT=FILE"},
     {"--output-dir", "DIR", FLAGS_RUN, TEXT, AT(output_folder),
@@ -43,7 +51,7 @@ static const Flag flags[] = {
     {"--reference", NULL, FLAGS_RUN | FLAGS_VERIFY, SWITCH, AT(uses_reference),
      "use the reference evaluator instead of compiled code"},
     {"--entry", "NAME", FLAGS_INPUT, TEXT, AT(entry), "which entry point to call"},
-    {"--size", "SIZE=N", FLAGS_VERIFY | FLAGS_BENCH, COUNTS, AT(sizes),
+    {"--size", "SIZE=N", FLAGS_SIZES, COUNTS, AT(sizes),
      "a dynamic size for generated inputs (default: the example's)"},
     {"--threads", "N", FLAGS_EXECUTE, COUNT, AT(threads), "how many threads to run on (default: 1)"},
     {"--tolerance", "T", FLAGS_VERIFY, REAL, AT(tolerance),
@@ -80,6 +88,19 @@ static const Flag flags[] = {
      "keep convolutions direct: smaller weights and less rounding"},
     {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
      "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
+    {"--flash-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.flash_limit_bytes),
+     "fail if code and weights need more"},
+    {"--weights-section", "NAME", FLAGS_MODEL, TEXT, AT(options.weights_section),
+     "the ELF section for the weights"},
+    {"--int16-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.int16_input),
+     "take this float input as 16-bit audio, divided by 32768"},
+    {"--uint8-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.uint8_input),
+     "take this float CHW input as HWC pixels, divided by 255"},
+    {"--mean", "M[,M...]", FLAGS_MODEL, TEXT, AT(options.mean),
+     "then subtract this, for each of the model's channels"},
+    {"--std", "S[,S...]", FLAGS_MODEL, TEXT, AT(options.deviation), "and divide by this"},
+    {"--channel-order", "ORDER", FLAGS_MODEL, TEXT, AT(options.channel_order),
+     "of a pixel's bytes: rgb (the default), bgr, rgba, bgra, argb..."},
     {"--dump-after", "PASS", FLAGS_MODEL, TEXTS, AT(options.dump_after),
      "print the program after a pass, or after all"},
     {"--time-passes", NULL, FLAGS_MODEL, SWITCH, AT(options.shows_timing),
@@ -243,6 +264,10 @@ static void finish_options(Request *request)
     if (request->pic && request->no_pic)
         usage_error(request, "--pic and --no-pic contradict each other");
     options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;
+    if ((options->mean || options->deviation || options->channel_order) && !options->uint8_input)
+        usage_error(request, "--mean, --std and --channel-order need --uint8-input");
+    if (request->threads > MOST_THREADS)
+        usage_error(request, "--threads can be at most %d", MOST_THREADS);
     request->uses_reference |= !strcmp(options->targets, "reference");
     const char *terminal = getenv("TERM");
     options->shows_progress =

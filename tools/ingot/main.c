@@ -1,5 +1,7 @@
 /* The `ingot` command: picks a subcommand, runs it, and turns its failure into an exit status. */
+#include "import/formats.h"
 #include "request.h"
+#include "runtime/ingot.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -7,11 +9,20 @@
 #include <string.h>
 
 static const Command commands[] = {
+    {"compile", "MODEL -o DIR [options]", "Compile a model into a static library and a C header.",
+     FLAGS_MODEL | FLAGS_OUTPUT | FLAGS_SHIP, command_compile},
     {"run", "MODEL --input FILE... [--output-dir DIR] [options]",
      "Compile a model and run it on .npy or WAV files.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_RUN, command_run},
+    {"verify", "MODEL [options]",
+     "Check compiled code against stored outputs or the reference evaluator.",
+     FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_VERIFY, command_verify},
+    {"bench", "MODEL [options]", "Time a model on this machine.",
+     FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_BENCH | FLAGS_JSON, command_bench},
     {"inspect", "MODEL [options]", "Show a model's inputs, sizes, operators, kernels and memory.",
      FLAGS_MODEL | FLAGS_INSPECT | FLAGS_JSON, command_inspect},
+    {"targets", "[--json]", "List the CPUs that --target can name.", FLAGS_JSON, command_targets},
+    {"ops", "", "List the supported operators.", 0, command_ops},
     {"serve", "MODEL [options]", "Answer calls on standard input, for the Python package.",
      FLAGS_MODEL | FLAGS_OUTPUT | FLAGS_EXECUTE | FLAGS_SERVE, command_serve},
 };
@@ -56,6 +67,11 @@ int main(int argc, char **argv)
     const char *word = argc > 1 ? argv[1] : "";
     if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help")) {
         print_overview(stdout);
+        return 0;
+    }
+    if (!strcmp(word, "--version")) {
+        printf("ingot %s\nLLVM %s\nABI version %d\n.ingot format version %d\n", INGOT_VERSION,
+               INGOT_LLVM_VERSION, INGOT_ABI_VERSION, INGOT_FILE_VERSION);
         return 0;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++)

@@ -18,6 +18,8 @@ enum {
     FLAGS_INSPECT = 1 << 7,
     FLAGS_JSON = 1 << 8,
     FLAGS_SERVE = 1 << 9,
+    FLAGS_SHIP = 1 << 10,
+    FLAGS_SIZES = 1 << 11,
 };
 
 typedef struct Request {
@@ -31,7 +33,7 @@ typedef struct Request {
     int64_t threads, runs;
     double tolerance, seconds;
     bool uses_reference, wants_json, wants_profile, is_quiet;
-    bool pic, no_pic;
+    bool pic, no_pic, with_bench, with_pool;
 } Request;
 
 typedef struct Command {

@@ -3,7 +3,11 @@
  * The server writes the model's report as one line of JSON, and then answers lines until its input
  * ends. {"reset": true} resets the state. {"entry": k, "shapes": [...]}, followed by the bytes of
  * each input, calls the model. The answer is {"error": text}, or {"shapes": [...]} followed by the
- * bytes of each output and of each mutated input. */
+ * bytes of each output and of each mutated input.
+ *
+ * With --shared, a model that this machine can run is instead written as a shared object, which the
+ * report names. */
+#include "driver/execute/link.h"
 #include "driver/report.h"
 #include "session.h"
 
@@ -88,9 +92,41 @@ static void answer_all(const Session *session)
     free(line);
 }
 
+static json_t *write_shared(const Request *request, const Library *library)
+{
+    Context *context = request->context;
+    const char *model = path_join(context, request->shared_folder, "model.so");
+    const char *pool = path_join(context, request->shared_folder, "pool.so");
+    Outputs *outputs = outputs_new(context);
+    Image image = link_shared(context, library->members.count, library->members.items);
+    image_write(&image, outputs_open(outputs, model));
+    outputs_add_embedded(outputs, pool, "pool.so");
+    outputs_commit(outputs);
+    return json_pack("{ss ss}", "model", "model.so", "pool", "pool.so");
+}
+
 void command_serve(const Request *request)
 {
-    Session session = session_open(request);
-    puts(json_line(request->context, report_program(session.compilation)));
-    answer_all(&session);
+    Context *context = request->context;
+    Session session = {0};
+    json_t *report;
+    if (request->uses_reference) {
+        session = session_of_reference(request);
+        report = report_program(session.compilation);
+    } else {
+        const Library *library = library_build(context, &request->options);
+        report = report_library(library);
+        if (request->output_folder) {
+            Outputs *outputs = outputs_new(context);
+            library_write(library, outputs, request->output_folder);
+            outputs_commit(outputs);
+        }
+        if (request->shared_folder && runs_in_process(library))
+            json_object_set_new(report, "shared", write_shared(request, library));
+        else
+            session = session_of_library(request, library);
+    }
+    puts(json_line(context, report));
+    if (session.executor)
+        answer_all(&session);
 }

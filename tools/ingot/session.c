@@ -6,11 +6,32 @@
 
 #include <string.h>
 
+Session session_of_library(const Request *request, const Library *library)
+{
+    Compilation *c = library_compilation(library);
+    return (Session){library, c, c->model.program, compiled_executor(library, (int)request->threads)};
+}
+
+static void make_pure(void *compilation)
+{
+    run_pipeline(compilation, LAST_PURE_PASS);
+}
+
+Session session_of_reference(const Request *request)
+{
+    last_dumped_pass(request->context, &request->options); /* checks the names */
+    Context *own = context_beside(request->context);
+    Compilation *c = compilation_new(own, &request->options, NULL);
+    if (context_try(own, make_pure, c) != STATUS_OK)
+        fail_verbatim(request->context, own->error);
+    return (Session){NULL, c, c->model.program, reference_executor(c->model.program)};
+}
+
 Session session_open(const Request *request)
 {
-    Compilation *c = compilation_new(request->context, &request->options, NULL);
-    run_pipeline(c, LAST_PURE_PASS);
-    return (Session){c, c->model.program, reference_executor(c->model.program)};
+    if (request->uses_reference)
+        return session_of_reference(request);
+    return session_of_library(request, library_build(request->context, &request->options));
 }
 
 int chosen_entry(const Request *request, const Program *program)

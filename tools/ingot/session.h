@@ -2,21 +2,37 @@
 #ifndef INGOT_TOOL_SESSION_H
 #define INGOT_TOOL_SESSION_H
 
-#include "driver/executor.h"
+#include "driver/execute/executor.h"
 #include "request.h"
 
+#include <jansson.h>
+
 typedef struct Session {
+    const Library *library; /* NULL for the reference evaluator */
     Compilation *compilation;
     Program *program;
     Executor *executor;
 } Session;
 
+/* Compiled code, or with --reference the reference evaluator. */
 Session session_open(const Request *request);
+Session session_of_library(const Request *request, const Library *library);
+Session session_of_reference(const Request *request);
 
 /* The function that --entry names, or the first. */
 int chosen_entry(const Request *request, const Program *program);
 
 /* The --input files, one for each of the function's inputs. */
 Array *read_inputs(const Request *request, const Function *function);
+
+/* The --input files, or else a stored example's inputs, or else seeded ones of the --size sizes. */
+Array *sample_inputs(const Request *request, const Compilation *c, int entry);
+
+/* The stored example that sample_inputs() takes, or NULL. */
+const Example *first_example(const Request *request, const Compilation *c, int entry);
+Array *copy_arrays(Context *context, int count, const Array *arrays);
+
+/* What measure() gives for the inputs and the flags of the request. */
+json_t *measure_requested(const Request *request, const Library *library);
 
 #endif

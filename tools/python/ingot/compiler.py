@@ -116,4 +116,5 @@ def compile(
         if "shared" not in report:
             return Library(report, server)
         server.close()
-        return Library(report, Loaded(report.pop("shared"), report, threads))
+        shared = {role: str(folder / file) for role, file in report.pop("shared").items()}
+        return Library(report, Loaded(shared, report, threads))

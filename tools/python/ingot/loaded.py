@@ -87,7 +87,7 @@ class Loaded:
         self.frames: dict[int, Frame] = {}
         self.context = Context()
         self.address = ctypes.addressof(self.context)
-        init = function(code, shared["init"], c_int32, c_void_p, c_size_t, c_void_p, c_size_t)
+        init = function(code, f"{name}_init_{report['tag']}", c_int32, c_void_p, c_size_t, c_void_p, c_size_t)
         init(self.address, ctypes.sizeof(Context), self.memory[0][1], arena_bytes)
         self.context.state, self.context.state_bytes = self.memory[1][1], memory["state_bytes"]
         self.owner = os.getpid()

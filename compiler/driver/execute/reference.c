@@ -1,5 +1,5 @@
 /* The reference evaluator as an executor. */
-#include "driver/executor.h"
+#include "driver/execute/executor.h"
 #include "ir/evaluate.h"
 
 typedef struct {

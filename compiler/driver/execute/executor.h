@@ -2,7 +2,7 @@
 #ifndef INGOT_DRIVER_EXECUTOR_H
 #define INGOT_DRIVER_EXECUTOR_H
 
-#include "ir/graph.h"
+#include "driver/library/library.h"
 
 typedef struct Executor {
     /* Inputs have their ports' types and ranks, and are written through if the model mutates them.
@@ -13,5 +13,12 @@ typedef struct Executor {
 
 /* The reference evaluator, on a program that is at least pure. */
 Executor *reference_executor(Program *program);
+
+/* The library's own objects, between guard pages: in this process if it can run them, and else in
+ * a program that the target's C compiler builds and QEMU runs. */
+Executor *compiled_executor(const Library *library, int workers);
+
+/* The elements of an output for these inputs, or a first guess if that depends on their data. */
+int64_t output_capacity(Context *context, const Function *function, const Array *inputs, int output);
 
 #endif

@@ -1,0 +1,23 @@
+/* `ingot compile`: writes the library, its header and its report. */
+#include "print.h"
+#include "session.h"
+
+void command_compile(const Request *request)
+{
+    Context *context = request->context;
+    const char *folder = request->output_folder;
+    if (!folder)
+        usage_error(request, "compile needs -o DIR");
+    const Library *library = library_build(context, &request->options);
+    show_progress(&request->options, "write");
+    Outputs *outputs = outputs_new(context);
+    library_write(library, outputs, folder);
+    if (request->with_pool)
+        outputs_add_embedded(outputs, path_join(context, folder, "ingot_pool.h"), "runtime/ingot_pool.h");
+    outputs_commit(outputs);
+    show_progress(&request->options, NULL);
+    if (request->is_quiet)
+        return;
+    print_summary(library);
+    printf("Wrote lib%s.a, %s.h and %s.json in %s\n", library->name, library->name, library->name, folder);
+}

@@ -1,0 +1,91 @@
+/* The summary of a library, and the tables of a measurement. */
+#include "print.h"
+
+#include "driver/describe.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t integer_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+double real_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+void print_summary(const Library *library)
+{
+    Context *context = library->context;
+    const Compilation *c = library_compilation(library);
+    const Figures *f = &library->figures;
+    printf("%s for %s: %d operators in, %d kernels out, %d steps\n", library->name,
+           library->options->targets, c->operators.count, c->schedule.kernel_count,
+           c->schedule.steps.count);
+    printf("  code     %10s\n", bytes_text(context, f->code));
+    printf("  weights  %10s%s\n", bytes_text(context, f->weights),
+           library->options->has_weights_file ? "  in their own file" : "");
+    printf("  arena    %10s  for at most %s of live tensors\n", bytes_text(context, f->arena),
+           bytes_text(context, f->live));
+    if (f->state)
+        printf("  state    %10s\n", bytes_text(context, f->state));
+    printf("  stack    %10s\n", bytes_text(context, f->stack));
+    for (int i = 0; i < c->schedule.capped_symbols.count; i++) {
+        const Symbol *symbol = c->schedule.capped_symbols.items[i]->symbol;
+        printf("  %s is at most %lld; --max %s=N changes that\n",
+               described(context, symbol->name, symbol->location), (long long)symbol->cap, symbol->name);
+    }
+}
+
+static void print_step(const json_t *step, int name_width, double total_ms, double peak)
+{
+    double ms = real_at(step, "ms"), gflops = real_at(step, "gflops");
+    printf("%5d %9.4f %5.1f%%", (int)integer_at(step, "step"), ms, 100 * ms / total_ms);
+    if (json_is_real(json_object_get(step, "gflops")))
+        printf(" %8.1f %5.0f%% %7.1f", gflops, 100 * gflops / peak, real_at(step, "gbytes_per_s"));
+    else
+        printf(" %8s %6s %7s", "-", "-", "-");
+    printf("  %-*s  %s\n", name_width, text_at(step, "kernel"), text_at(step, "source"));
+}
+
+static void print_profile(const json_t *measurement, const json_t *steps)
+{
+    double peak = real_at(measurement, "peak_gflops"), total_ms = 1e-12;
+    int name_width = 6;
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        total_ms += real_at(json_array_get(steps, i), "ms");
+        name_width = (int)max_int(name_width, (int64_t)strlen(text_at(json_array_get(steps, i), "kernel")));
+    }
+    printf("%5s %9s %6s %8s %6s %7s  %-*s  %s\n", "step", "ms", "share", "GFLOP/s", "peak", "GB/s",
+           name_width, "kernel", "source");
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        print_step(json_array_get(steps, i), name_width, total_ms, peak);
+    double gflops = real_at(measurement, "gflops");
+    if (json_is_real(json_object_get(measurement, "gflops")))
+        printf("\n%.1f GFLOP/s, %.0f%% of the FMA peak of %.1f\n", gflops, 100 * gflops / peak, peak);
+    else
+        printf("\nThe FMA peak is %.1f GFLOP/s. Rates need every size at its bound; see --max.\n", peak);
+}
+
+void print_measurement(const json_t *m)
+{
+    const json_t *steps = json_object_get(m, "steps");
+    if (steps)
+        print_profile(m, steps);
+    int threads = (int)integer_at(m, "threads");
+    printf("%s for %s on %d thread%s: median %.4g ms\n", text_at(m, "name"), text_at(m, "target"),
+           threads, threads == 1 ? "" : "s", real_at(m, "median_ms"));
+    printf("  %lld runs: min %.4g, p90 %.4g, p99 %.4g, first %.4g ms\n", (long long)integer_at(m, "runs"),
+           real_at(m, "min_ms"), real_at(m, "p90_ms"), real_at(m, "p99_ms"), real_at(m, "first_ms"));
+    json_t *inputs = json_object_get(m, "inputs");
+    for (void *at = json_object_iter(inputs); at; at = json_object_iter_next(inputs, at))
+        printf("  %s %s\n", json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
+}

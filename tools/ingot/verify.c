@@ -1,0 +1,136 @@
+/* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside the
+ * reference evaluator, and compares. */
+#include "driver/tensors.h"
+#include "session.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    const Request *request;
+    Session session;
+    int compared, different;
+} Verifier;
+
+static double element(const Array *array, int64_t index)
+{
+    return scalar_to_double(array->dtype, scalar_load(array->dtype, array->data, index));
+}
+
+/* A 16-bit float can differ by its last two bits, whatever the tolerance. */
+static double tolerance_for(const Request *request, DType dtype)
+{
+    return fmax(request->tolerance, dtype == DTYPE_F16 ? 0x1p-9 : dtype == DTYPE_BF16 ? 0x1p-6 : 0);
+}
+
+/* The worst error, as a share of the expected value plus the largest finite one. Integers, NaNs and
+ * infinities are either the same or infinitely wrong. */
+static double worst_error(const Array *got, const Array *want, int64_t *where)
+{
+    int64_t count = array_count(want);
+    double largest = 0, worst = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (isfinite(element(want, i)))
+            largest = fmax(largest, fabs(element(want, i)));
+    for (int64_t i = 0; i < count; i++) {
+        double x = element(got, i), y = element(want, i), error = INFINITY;
+        if (!dtype_is_float(want->dtype)) {
+            if (scalar_load(got->dtype, got->data, i).integer == scalar_load(want->dtype, want->data, i).integer)
+                error = 0;
+        } else if (x == y || (isnan(x) && isnan(y))) {
+            error = 0;
+        } else if (isfinite(x) && isfinite(y)) {
+            error = fabs(x - y) / (fabs(y) + largest);
+        }
+        if (error > worst) {
+            worst = error;
+            *where = i;
+        }
+    }
+    return worst;
+}
+
+static void compare(Verifier *v, const char *label, Port port, const Array *got, const Array *want)
+{
+    Context *context = v->request->context;
+    const char *shape = array_shape_text(context, got), *wanted = array_shape_text(context, want);
+    printf("%s, %s %s%s: ", label, port.name, dtype_user_name(got->dtype), shape);
+    v->compared++;
+    if (got->dtype != want->dtype || strcmp(shape, wanted) != 0) {
+        printf("DIFFERS: expected %s%s\n", dtype_user_name(want->dtype), wanted);
+        v->different++;
+        return;
+    }
+    int64_t where = 0;
+    double error = worst_error(got, want, &where);
+    if (error <= tolerance_for(v->request, want->dtype)) {
+        printf("ok, error %.2g\n", error);
+        return;
+    }
+    printf("DIFFERS: error %.2g; element %lld is %.9g, expected %.9g\n", error, (long long)where,
+           element(got, where), element(want, where));
+    v->different++;
+}
+
+static Array *call(const Request *request, const Session *session, int entry, Array *inputs)
+{
+    const Function *function = session->program->functions.items[entry];
+    Array *outputs = NEW_ARRAY(request->context, Array, function->outputs.count);
+    session->executor->run(session->executor, request->context, entry, inputs, outputs);
+    return outputs;
+}
+
+static void verify_examples(Verifier *v)
+{
+    Context *context = v->request->context;
+    const Model *model = &v->session.compilation->model;
+    for (int k = 0; k < model->examples.count; k++) {
+        const Example *example = &model->examples.items[k];
+        const Function *function = v->session.program->functions.items[example->function];
+        if (example->outputs.count != function->outputs.count)
+            fail(context, "example %d has %d outputs, but the model has %d", k + 1,
+                 example->outputs.count, function->outputs.count);
+        const char *label = context->subject = format_string(context, "example %d", k + 1);
+        Array *outputs = call(v->request, &v->session, example->function,
+                              copy_arrays(context, example->inputs.count, example->inputs.items));
+        context->subject = NULL;
+        for (int i = 0; i < function->outputs.count; i++)
+            compare(v, label, function->outputs.items[i], &outputs[i], &example->outputs.items[i]);
+    }
+}
+
+static void verify_entry(Verifier *v, const Session *reference, int entry)
+{
+    const Function *function = v->session.program->functions.items[entry];
+    Array *inputs = sample_inputs(v->request, v->session.compilation, entry);
+    Array *expected_inputs = copy_arrays(v->request->context, function->inputs.count, inputs);
+    const Array *expected = call(v->request, reference, entry, expected_inputs);
+    const Array *outputs = call(v->request, &v->session, entry, inputs);
+    for (int i = 0; i < function->outputs.count; i++)
+        compare(v, function->name, function->outputs.items[i], &outputs[i], &expected[i]);
+    for (int i = 0; i < function->inputs.count; i++)
+        if (function->inputs.items[i].is_written)
+            compare(v, function->name, function->inputs.items[i], &inputs[i], &expected_inputs[i]);
+}
+
+void command_verify(const Request *request)
+{
+    Verifier v = {.request = request, .session = session_open(request)};
+    int entry = chosen_entry(request, v.session.program);
+    bool is_stored = first_example(request, v.session.compilation, entry);
+    if (is_stored) {
+        verify_examples(&v);
+    } else if (request->uses_reference) {
+        fail(request->context, "there are no stored outputs to check the reference evaluator against");
+    } else {
+        Session reference = session_of_reference(request);
+        bool is_all = !request->entry && !request->inputs.count && !request->sizes.count;
+        for (int end = is_all ? v.session.program->functions.count : entry + 1; entry < end; entry++)
+            verify_entry(&v, &reference, entry);
+    }
+    const char *oracle = is_stored ? "the stored outputs" : "the reference evaluator";
+    if (v.different)
+        fail(request->context, "%d of %d results differ from %s by more than %g", v.different,
+             v.compared, oracle, request->tolerance);
+    printf("All results match %s.\n", oracle);
+}
