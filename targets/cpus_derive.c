@@ -175,3 +175,13 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
     derive[target->architecture](target);
     derive_tools(context, target, cpu);
 }
+
+Target target_without_simd(Target target)
+{
+    target.vector_bytes = 0;
+    target.vector_registers = (int)min_int(target.vector_registers, 16);
+    target.has_f64_vectors = target.has_masked_memory = false;
+    target.has_lane_multiply = target.has_broadcast_operand = false;
+    target.dot = (DotShape){1, DTYPE_I16, DTYPE_I16};
+    return target;
+}

@@ -56,6 +56,9 @@ Target target_find(Context *context, const char *name);
 /* Fails on a triple, CPU, feature or float ABI that does not exist or does not fit the rest. */
 Target target_configure(Context *context, const char *name, TargetOverrides overrides);
 
+/* What portable C for that target is scheduled for. */
+Target target_without_simd(Target target);
+
 /* The names in order, "native" first, and NULL past the last. */
 const char *target_name(int index);
 

@@ -165,6 +165,22 @@ LLVMValueRef build_simple_intrinsic(Emitter *e, const char *name, int count,
     return build_intrinsic(e, name, overloads, count, arguments);
 }
 
+/* For Helium, LLVM 19 turns `constant > x` into a `less than` that also holds for NaN. A fence
+ * costs no instruction, and hides the constant. */
+LLVMValueRef build_compare(Emitter *e, LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y)
+{
+    if (e->target->architecture == ARCH_ARM && e->target->has_masked_memory && is_vector(x)) {
+        if (predicate == LLVMRealUNO && (x == y || LLVMIsNull(y))) {
+            predicate = LLVMRealUNE;
+            y = x;
+        } else {
+            x = build_simple_intrinsic(e, "llvm.arithmetic.fence", 1, &x);
+        }
+        y = build_simple_intrinsic(e, "llvm.arithmetic.fence", 1, &y);
+    }
+    return LLVMBuildFCmp(e->builder, predicate, x, y, "");
+}
+
 LLVMValueRef build_in_pieces(Emitter *e, int piece_lanes, int count, const LLVMValueRef *arguments,
                              PieceBuilder *build, const void *data)
 {

@@ -32,14 +32,14 @@ static void close_emitter(void *emitter)
     e->llvm = NULL;
 }
 
-static Emitter *open_emitter(Context *context, const Target *target, CodegenOptions options,
-                             LLVMTargetMachineRef machine)
+Emitter *emitter_open(Context *context, const Target *target, CodegenOptions options)
 {
     Emitter *e = NEW(context, Emitter);
     *e = (Emitter){
         .context = context,
         .target = target,
         .options = options,
+        .machine = machine_new(context, target),
         .globals = table_new(context),
         .frames = table_new(context),
         .sizes = table_new(context),
@@ -52,7 +52,7 @@ static Emitter *open_emitter(Context *context, const Target *target, CodegenOpti
     e->index_type = integer_type(e, 8 * target->pointer_bytes);
     e->pointer_type = LLVMPointerTypeInContext(e->llvm, 0);
 
-    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(e->machine);
     LLVMSetModuleDataLayout(e->module, layout);
     LLVMDisposeTargetData(layout);
     LLVMSetTarget(e->module, target->triple);
@@ -105,11 +105,11 @@ static void prepare_symbols(Emitter *e)
     }
 }
 
-static void optimize(Emitter *e, LLVMTargetMachineRef machine)
+static void optimize(Emitter *e)
 {
     LLVMVerifyModule(e->module, LLVMAbortProcessAction, NULL);
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-    LLVMErrorRef error = LLVMRunPasses(e->module, passes, machine, options);
+    LLVMErrorRef error = LLVMRunPasses(e->module, passes, e->machine, options);
     LLVMDisposePassBuilderOptions(options);
     ASSERT(!error);
 }
@@ -119,12 +119,12 @@ static void dispose_buffer(void *buffer)
     LLVMDisposeMemoryBuffer(buffer);
 }
 
-static Object generate(Emitter *e, LLVMTargetMachineRef machine)
+static Object generate(Emitter *e)
 {
     LLVMCodeGenFileType kind = e->options.wants_assembly ? LLVMAssemblyFile : LLVMObjectFile;
     LLVMMemoryBufferRef buffer = NULL;
     char *message = NULL;
-    if (LLVMTargetMachineEmitToMemoryBuffer(machine, e->module, kind, &message, &buffer))
+    if (LLVMTargetMachineEmitToMemoryBuffer(e->machine, e->module, kind, &message, &buffer))
         e->error = take_message(e->context, message);
     else
         context_defer(e->context, dispose_buffer, buffer);
@@ -133,15 +133,19 @@ static Object generate(Emitter *e, LLVMTargetMachineRef machine)
     return (Object){LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), deepest_stack_bytes(e)};
 }
 
-Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options)
+Object emitter_finish(Emitter *e)
 {
-    LLVMTargetMachineRef machine = machine_new(module->context, target);
-    Emitter *e = open_emitter(module->context, target, options, machine);
-    emit_module(e, module);
-    link_routines(e);
     prepare_symbols(e);
-    optimize(e, machine);
-    Object object = generate(e, machine);
+    optimize(e);
+    Object object = generate(e);
     close_emitter(e);
     return object;
+}
+
+Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options)
+{
+    Emitter *e = emitter_open(module->context, target, options);
+    emit_module(e, module);
+    link_routines(e);
+    return emitter_finish(e);
 }

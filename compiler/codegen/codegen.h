@@ -21,6 +21,14 @@ typedef struct Object {
  * to it. */
 Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options);
 
+/* An object that any CPU of the target's architecture can run. It defines int32_t symbol(void),
+ * which gives 0 if this CPU lacks a feature that the target's code may use, and else 1. */
+Object codegen_cpu_check(Context *context, const Target *target, const char *symbol);
+
+/* The module as one file of C99, with the source of what it calls in kernels/ and runtime/. It
+ * needs pointers of the module's width. Vectors become scalars. */
+const char *codegen_c(const LoopModule *module, const char *prefix);
+
 /* What targets/ asks of LLVM. */
 void codegen_describe_host(Context *context, const char **triple, const char **cpu,
                            const char **features);

@@ -124,7 +124,7 @@ static LLVMValueRef convert_clamped(Emitter *e, const Instruction *source, DType
         build_in_pieces(e, register_lanes(e, lanes_of(x)), 1, &exact, convert_x86, &rounds);
     if (dtype_bytes(to) < 4)
         return result;
-    LLVMValueRef is_nan = LLVMBuildFCmp(e->builder, LLVMRealUNO, exact, exact, "");
+    LLVMValueRef is_nan = build_compare(e, LLVMRealUNO, exact, exact);
     return LLVMBuildSelect(e->builder, is_nan, integer_like(result, 0), result, "");
 }
 
@@ -138,7 +138,7 @@ static LLVMValueRef float_to_integer(Emitter *e, const Instruction *source, LLVM
     if (dtype_bytes(source->type.dtype) > 2 && interval.low > -0x1p30 && interval.high < 0x1p30)
         return LLVMBuildIntCast2(b, convert_clamped(e, source, to), type, true, "");
     if (to == DTYPE_U64)
-        return LLVMBuildSelect(b, LLVMBuildFCmp(b, LLVMRealOLT, x, real_like(x, 0), ""),
+        return LLVMBuildSelect(b, build_compare(e, LLVMRealOLT, x, real_like(x, 0)),
                                saturate(e, x, DTYPE_I64), saturate(e, x, DTYPE_U64), "");
     if (to == DTYPE_I64)
         return saturate(e, x, to);
@@ -167,7 +167,7 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
     bool is_signed = dtype_kind(from) == KIND_SIGNED;
     LLVMTypeRef type = number_type(e, is_half(to) ? DTYPE_F32 : to, cast->type.lanes);
     if (to == DTYPE_BOOL && dtype_is_float(from))
-        return LLVMBuildFCmp(b, LLVMRealUNE, x, real_like(x, 0), "");
+        return build_compare(e, LLVMRealUNE, x, real_like(x, 0));
     if (to == DTYPE_BOOL)
         return LLVMBuildIsNotNull(b, x, "");
     if (!dtype_is_float(to))

@@ -50,11 +50,11 @@ static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x,
                                       (LLVMValueRef[]){x, y});
     if (is_never_nan(e, y) && !is_never_nan(e, x))
         return emit_float_extreme(e, op, y, x);
-    LLVMValueRef wins = LLVMBuildFCmp(b, op == ELEMENT_MIN ? LLVMRealOLT : LLVMRealOGT, x, y, "");
+    LLVMValueRef wins = build_compare(e, op == ELEMENT_MIN ? LLVMRealOLT : LLVMRealOGT, x, y);
     LLVMValueRef extreme = LLVMBuildSelect(b, wins, x, y, "");
     if (is_never_nan(e, x))
         return extreme;
-    return LLVMBuildSelect(b, LLVMBuildFCmp(b, LLVMRealUNO, x, x, ""), x, extreme, "");
+    return LLVMBuildSelect(b, build_compare(e, LLVMRealUNO, x, x), x, extreme, "");
 }
 
 static LLVMValueRef emit_float(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *x)
@@ -76,7 +76,7 @@ static LLVMValueRef emit_float(Emitter *e, ElementOp op, DType dtype, const LLVM
     if (opcodes[op])
         return LLVMBuildBinOp(b, opcodes[op], x[0], x[1], "");
     if (predicates[op])
-        return LLVMBuildFCmp(b, predicates[op], x[0], x[1], "");
+        return build_compare(e, predicates[op], x[0], x[1]);
     switch (op) {
     case ELEMENT_NEG:
         return LLVMBuildFNeg(b, x[0], "");

@@ -8,6 +8,7 @@
 #include "support/table.h"
 
 #include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
 
 typedef struct {
     Size symbol;
@@ -19,6 +20,7 @@ typedef struct Emitter {
     Context *context;
     const Target *target;
     CodegenOptions options;
+    LLVMTargetMachineRef machine;
     LLVMContextRef llvm;
     LLVMModuleRef module;
     LLVMModuleRef math; /* kernels/math.c, once something needs it */
@@ -36,6 +38,10 @@ typedef struct Emitter {
     int loop_depth;
     LLVMBasicBlockRef loop_exit;
 } Emitter;
+
+/* codegen.c: an empty module, and then its object. */
+Emitter *emitter_open(Context *context, const Target *target, CodegenOptions options);
+Object emitter_finish(Emitter *e);
 
 /* build.c: shorthand for LLVM's builder. */
 LLVMTypeRef integer_type(Emitter *e, int bits);
@@ -60,6 +66,7 @@ LLVMValueRef build_intrinsic(Emitter *e, const char *name, LLVMTypeRef *overload
 /* An intrinsic that is overloaded on the type of its first argument alone. */
 LLVMValueRef build_simple_intrinsic(Emitter *e, const char *name, int count,
                                     const LLVMValueRef *arguments);
+LLVMValueRef build_compare(Emitter *e, LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y);
 /* Applies `build`, which takes vectors of `piece_lanes`, to each piece of wider or narrower ones.
  * An argument with a multiple of the first one's lanes gets that multiple in each piece. */
 typedef LLVMValueRef PieceBuilder(Emitter *e, const LLVMValueRef *arguments, const void *data);

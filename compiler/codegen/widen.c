@@ -158,7 +158,7 @@ static LLVMValueRef widen_instruction(Widener *w, LLVMValueRef x)
     case LLVMICmp:
         return LLVMBuildICmp(b, LLVMGetICmpPredicate(x), operands[0], operands[1], "");
     case LLVMFCmp:
-        return LLVMBuildFCmp(b, LLVMGetFCmpPredicate(x), operands[0], operands[1], "");
+        return build_compare(w->e, LLVMGetFCmpPredicate(x), operands[0], operands[1]);
     case LLVMSelect:
         return LLVMBuildSelect(b, operands[0], operands[1], operands[2], "");
     default:

@@ -90,6 +90,8 @@ typedef struct LoopFunction {
     const char *name; /* a C identifier, without the library's prefix unless it is exported */
     bool is_exported;
     bool is_cold; /* optimise for size */
+    /* If not NULL, how a C header declares the result and then each parameter. */
+    const char *const *c_types;
     LoopType result;
     Block parameters;
     Block body;

@@ -51,8 +51,9 @@ bool succeeds(const std::string &command)
 std::vector<Variant> probe_variants()
 {
     if (!std::getenv("INGOT_FULL"))
-        return {"native", "cortex-a76", "cortex-m4"};
-    std::vector<Variant> variants = {"cortex-m4/soft", "cortex-m4/softfp", "x86-64-v3/size"};
+        return {"native", "cortex-a76", "cortex-m4", "native/c"};
+    std::vector<Variant> variants = {"cortex-m4/soft", "cortex-m4/softfp", "x86-64-v3/size",
+                                     "native/c"};
     for (int i = 0; target_name(i); i++)
         variants.emplace_back(target_name(i));
     return variants;
@@ -75,8 +76,10 @@ void Probe::SetUp()
         overrides.float_abi = option.c_str();
     target = target_configure(
         context, format_string(context, "%s", GetParam().substr(0, slash).c_str()), overrides);
+    if (option == "c")
+        target = target_without_simd(target);
     module = loop_module_new(context, target.pointer_bytes);
-    if (!target.emulator && !target_runs_on_host(context, &target))
+    if (needs_to_run() && !target.emulator && !target_runs_on_host(context, &target))
         GTEST_SKIP() << "neither this CPU nor QEMU runs " << target.name;
     folder = std::filesystem::temp_directory_path() / "ingot-probe-XXXXXX";
     ASSERT_NE(mkdtemp(folder.data()), nullptr);
@@ -174,6 +177,12 @@ std::string Probe::assembly()
 // Returns what to give the C compiler.
 std::string Probe::write_code()
 {
+    if (option == "c") {
+        const char *source = codegen_c(module, "test");
+        write_file(folder + "/probe.c", source, strlen(source));
+        return "-std=c99 -Wall -Wextra -pedantic -Werror -fsanitize=undefined "
+               "-fno-sanitize-recover=all probe.c";
+    }
     Object object =
         codegen_object(module, &target, {.prefix = "test_", .optimize_size = option == "size"});
     write_file(folder + "/probe.o", object.bytes, object.length);

@@ -30,6 +30,10 @@ class Probe : public testing::TestWithParam<Variant>
   protected:
     void SetUp() override;
     void TearDown() override;
+    virtual bool needs_to_run() const
+    {
+        return true;
+    }
 
     Size constant(int64_t value);
     int natural_lanes() const; // of f32
