@@ -7,3 +7,10 @@ target_link_libraries(ingot_compiler
   PUBLIC PkgConfig::JANSSON m ${CMAKE_DL_LIBS} pthread
   PRIVATE PkgConfig::ZIP ingot_llvm ${CPUINFO_LIBRARY})
 include(${PROJECT_SOURCE_DIR}/kernels/embed.cmake)
+
+add_custom_command(OUTPUT schema.pb-c.c schema.pb-c.h
+  COMMAND ${PROTOC_C} --c_out=. -I ${CMAKE_CURRENT_SOURCE_DIR}/import/onnx schema.proto
+  DEPENDS import/onnx/schema.proto VERBATIM)
+target_sources(ingot_compiler PRIVATE schema.pb-c.c)
+target_include_directories(ingot_compiler SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(ingot_compiler PRIVATE PkgConfig::PROTOBUF)

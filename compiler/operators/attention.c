@@ -2,8 +2,7 @@
  * at inference. All become the same products and softmax that hand-written attention does. */
 #include "operators/formula.h"
 
-/* In grouped-query attention, neighbouring heads of the query share one of x. */
-static Value *share_heads(Builder *b, Value *x, const Value *query)
+Value *share_heads(Builder *b, Value *x, const Value *query)
 {
     int axis = x->shape.rank - 3;
     if (axis < 0 || query->shape.rank < 3)

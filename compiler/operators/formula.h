@@ -180,6 +180,8 @@ Value *log_sum_exp_over(Builder *b, Value *x, uint32_t axes);
 Value *matrix_product(Builder *b, Value *x, Value *y);
 Value *product_with_transpose(Builder *b, Value *x, Value *y);
 Value *linear_layer(Builder *b, Value *x, Value *matrix, Value *bias);
+/* In grouped-query attention, neighbouring heads of the query share one of x. */
+Value *share_heads(Builder *b, Value *x, const Value *query);
 Value *layer_norm_over(Builder *b, Value *x, uint32_t axes, Value *weight, Value *bias, double eps);
 Value *drop_out(Call *call, Value *x, double rate);
 

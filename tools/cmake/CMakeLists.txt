@@ -15,10 +15,10 @@ if(SKBUILD) # pip puts these two folders of a wheel under the environment's pref
   set(programs ${SKBUILD_SCRIPTS_DIR})
   set(data ${SKBUILD_DATA_DIR}/share)
 endif()
-if(TARGET ingot)
-  install(TARGETS ingot DESTINATION ${programs})
-endif()
+install(TARGETS ingot DESTINATION ${programs})
 install(DIRECTORY ${package} DESTINATION ${data}/cmake)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/targets/boards ${PROJECT_SOURCE_DIR}/targets/toolchains
+  DESTINATION ${data}/ingot)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${data}/doc/ingot RENAME copyright)
 install(FILES ${PROJECT_SOURCE_DIR}/third_party/README.md
   DESTINATION ${data}/doc/ingot RENAME dependencies.md)

@@ -26,8 +26,9 @@ def find_compiler() -> str:
             raise CompileError(f"INGOT is set to {chosen}, which is not a program")
         return found
     package = Path(__file__).resolve().parent
-    checkout = package.parent.parent.parent
-    for path in (package / "bin" / "ingot", checkout / "build" / "bin" / "ingot", "ingot"):
+    # Where pip puts the wheel's command, with --target and otherwise, and where a checkout does.
+    folders = [os.path.normpath(package / up) for up in ("..", "../../../..", "../../../build")]
+    for path in (*(Path(folder, "bin", "ingot") for folder in folders), "ingot"):
         if found := shutil.which(path):
             return found
     raise CompileError("cannot find the ingot command: put it on PATH, or set INGOT to its path")

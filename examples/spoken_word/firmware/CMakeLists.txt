@@ -1,0 +1,17 @@
+# The example as firmware. Configure it with one of Ingot's Cortex-M toolchain files, which name
+# the board's start-up code and its emulator. The target `run` boots it.
+cmake_minimum_required(VERSION 3.20)
+project(SpokenWordFirmware C ASM)
+
+set(CLIP ${PROJECT_SOURCE_DIR}/../clips/stop.wav CACHE FILEPATH "The WAV file to keep in flash")
+
+find_package(Ingot REQUIRED)
+ingot_add_model(words MODEL ../words.pt2)
+
+add_executable(firmware main.c clip.S ../recognize.c ../wav.c ${BOARD_STARTUP})
+set_source_files_properties(clip.S PROPERTIES COMPILE_DEFINITIONS "CLIP=\"${CLIP}\""
+                                              OBJECT_DEPENDS "${CLIP}"
+                                              COMPILE_FLAGS "${CMAKE_C_FLAGS}")
+target_link_libraries(firmware PRIVATE words)
+
+add_custom_target(run COMMAND firmware USES_TERMINAL)

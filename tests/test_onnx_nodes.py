@@ -1,0 +1,104 @@
+"""ONNX's own node tests, from the installed package: each is matched or refused, never wrong."""
+
+import random
+from collections import Counter
+from pathlib import Path
+
+import onnx
+import torch
+from onnx import TensorProto, numpy_helper
+
+import ingot
+from support import TOLERANCE, assert_same
+
+NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
+ORDINARY = {
+    getattr(TensorProto, name)
+    for name in "FLOAT FLOAT16 DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+}
+# float16 is computed in float32 and rounded once; the expected values were rounded at every step.
+HALF_TOLERANCE = 2e-3
+
+# The inputs that decide a result's shape, by their names in each operator's schema.
+SHAPE_INPUTS = set(
+    "shape axes axis split starts ends steps pads repeats sizes scales roi size K depth M start "
+    "limit delta dft_length frame_step frame_length".split()
+)
+
+
+def all_nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def is_ordinary(model):
+    """Numeric tensors in and out, the standard operator set, and no random numbers."""
+    ports = [*model.graph.input, *model.graph.output]
+    names = {node.op_type for node in all_nodes(model.graph)}
+    is_random = names & {"Bernoulli", "RandomUniformLike"} or (
+        "training_dropout" in model.graph.name and "zero_ratio" not in model.graph.name
+    )
+    return (
+        all(port.type.tensor_type.elem_type in ORDINARY for port in ports)
+        and all(opset.domain == "" for opset in model.opset_import)
+        and not is_random
+    )
+
+
+def shape_inputs(model):
+    if len(model.graph.node) > 1:  # an expanded function, whose inputs keep their schema names
+        return SHAPE_INPUTS
+    (node,) = model.graph.node
+    schema = onnx.defs.get_schema(node.op_type, model.opset_import[0].version)
+    return {
+        name
+        for name, formal in zip(node.input, schema.inputs)
+        if formal.name in SHAPE_INPUTS or node.op_type == "ConstantOfShape"
+    }
+
+
+def tensors(folder, kind, count):
+    paths = (folder / "test_data_set_0" / f"{kind}_{k}.pb" for k in range(count))
+    return [numpy_helper.to_array(onnx.load_tensor(path)).copy() for path in paths]
+
+
+def outcome(folder, model, target):
+    graph = model.graph
+    inputs = dict(
+        zip((port.name for port in graph.input), tensors(folder, "input", len(graph.input)))
+    )
+    constants = {name: inputs.pop(name) for name in shape_inputs(model) & inputs.keys()}
+    wanted = tensors(folder, "output", len(graph.output))
+    try:
+        library = ingot.compile(folder / "model.onnx", target=target, constants=constants)
+    except ingot.CompileError as error:
+        return "refused" if "error:" in str(error) else "crashed", str(error)
+    try:
+        with library:
+            got = library(*inputs.values())
+        for ours, theirs in zip(
+            got if isinstance(got, tuple | list) else [got], wanted, strict=True
+        ):
+            ours, theirs = torch.from_numpy(ours), torch.from_numpy(theirs)
+            assert ours.dtype == theirs.dtype, f"{ours.dtype}, not {theirs.dtype}"
+            assert_same(ours, theirs, HALF_TOLERANCE if theirs.dtype == torch.half else TOLERANCE)
+    except (AssertionError, ingot.RunError) as error:
+        return "wrong", str(error)
+    return "matched", ""
+
+
+def test_node_tests_match_or_are_refused(target, full):
+    folders = sorted(NODE_TESTS.iterdir())
+    folders = folders if full else random.Random(0).sample(folders, 200)
+    models = {folder: onnx.load(folder / "model.onnx") for folder in folders}
+    results = {
+        f.name: outcome(f, model, target) for f, model in models.items() if is_ordinary(model)
+    }
+    counts = Counter(kind for kind, _ in results.values())
+    print(dict(counts))
+    assert not {
+        name: text for name, (kind, text) in results.items() if kind in ("wrong", "crashed")
+    }
+    assert counts["matched"] >= 0.85 * len(results)
