@@ -41,6 +41,7 @@ typedef struct Constant {
     const int64_t *strides; /* those that eager observes; NULL if contiguous */
     bool is_state;          /* some function writes it, so `array` is only its first value */
     bool is_packed;         /* in a narrow type on purpose, so nothing that uses it is folded */
+    bool is_sparse; /* a small transform matrix, whose zeros are terms to leave out of a sum */
 } Constant;
 
 /* Why a run can fail a `check`. The runtime gives each a status. */

@@ -1,0 +1,279 @@
+/* Lowers each function to an entry point that launches its kernels in order. */
+#include "lower/entry.h"
+#include "schedule/lifetimes.h"
+#include "schedule/value_facts.h"
+
+static Size constant(const EntryBuilder *e, int64_t value)
+{
+    return size_constant(e->context, value);
+}
+
+Instruction *entry_pointer(EntryBuilder *e, LoopBuilder *b, Address address)
+{
+    const Buffer *buffer = address.buffer;
+    if (!buffer)
+        return loop_offset(b, e->weights, constant(e, address.weight_offset));
+    if (buffer->space == SPACE_INPUT || buffer->space == SPACE_OUTPUT) {
+        int first = buffer->space == SPACE_OUTPUT ? e->entry->function->inputs.count : 0;
+        return loop_load(b, loop_pointer_type(), e->tensors, constant(e, first + buffer->offset));
+    }
+    Size offset = table_get_pointer(e->offsets, buffer);
+    return loop_offset(b, buffer->space == SPACE_STATE ? e->state : e->arena,
+                       offset ? offset : constant(e, buffer->offset));
+}
+
+Instruction *entry_value_pointer(EntryBuilder *e, LoopBuilder *b, const Value *value)
+{
+    return entry_pointer(e, b, address_of(e->lowering, value));
+}
+
+static int add_site(EntryBuilder *e, CheckKind kind, const char *message)
+{
+    Schedule *schedule = e->lowering->schedule;
+    PUSH(e->context, schedule->sites,
+         (Site){kind, message, kind == CHECK_CANCELLED ? NULL : e->context->location,
+                e->has_written});
+    return schedule->sites.count;
+}
+
+static void return_if(LoopBuilder *b, Size condition, int site)
+{
+    LoopBuilder failed = loop_if(b, condition, NULL);
+    loop_return(&failed, loop_integer(&failed, loop_type(DTYPE_I32, 1), site));
+}
+
+void entry_require(EntryBuilder *e, LoopBuilder *b, Size condition, CheckKind kind,
+                   const char *message)
+{
+    if (!size_is(condition, 1))
+        return_if(b, size_not(condition), add_site(e, kind, message));
+}
+
+static void note_write(EntryBuilder *e, const Value *value)
+{
+    Space space = address_of(e->lowering, value).buffer->space;
+    e->has_written |= space == SPACE_INPUT || space == SPACE_STATE;
+}
+
+void entry_copy(EntryBuilder *e, LoopBuilder *b, const Value *to, const Value *from)
+{
+    if (address_of(e->lowering, to).buffer == address_of(e->lowering, from).buffer)
+        return;
+    Size bytes = size_mul_int(shape_count(e->context, &to->shape), dtype_bytes(to->dtype));
+    Instruction *arguments[] = {entry_value_pointer(e, b, to), entry_value_pointer(e, b, from),
+                                loop_size(b, b->module->index_dtype, bytes)};
+    loop_call_named(b, loop_pointer_type(), "memcpy", COUNT_OF(arguments), arguments);
+    note_write(e, to);
+}
+
+static void launch(EntryBuilder *e, LoopBuilder *b, const KernelBuilder *k, const Value *result)
+{
+    Schedule *schedule = e->lowering->schedule;
+    DType index = b->module->index_dtype;
+    int words = 0;
+    for (int i = 0; i < k->addresses.count; i++)
+        loop_store(b, e->frame, constant(e, words++), entry_pointer(e, b, k->addresses.items[i]));
+    for (int i = 0; i < k->symbols.count; i++)
+        loop_store(b, e->frame, constant(e, words++), loop_size(b, index, k->symbols.items[i]));
+    e->frame->number = max_int(e->frame->number, (int64_t)words * dtype_bytes(index));
+
+    LoopType status = loop_type(DTYPE_I32, 1);
+    Instruction *arguments[] = {e->run, loop_function_address(b, k->function), e->frame,
+                                loop_size(b, index, k->task_count),
+                                loop_integer(b, status, schedule->steps.count)};
+    Instruction *cancelled =
+        loop_call_named(b, status, "ingot_launch", COUNT_OF(arguments), arguments);
+    PUSH(e->context, schedule->steps, k->step);
+    PUSH(e->context, e->step_times, schedule->plan->values[result->id].time);
+    note_write(e, result);
+    int *site = &e->cancelled_site[e->has_written];
+    if (!*site)
+        *site = add_site(e, CHECK_CANCELLED, "the caller's hook cancelled the run");
+    return_if(b, loop_bind(b, cancelled, RANGE_ANY), *site);
+}
+
+/* Where in `numbers` an output's capacity lies. */
+static int capacity_position(const Function *function, int output)
+{
+    int position = function->symbols.count;
+    for (int i = 0; i < output; i++) {
+        const Shape *shape = &function->body->yields.items[i]->shape;
+        position += shape_is_static(shape) ? 0 : 1 + shape->rank;
+    }
+    return position;
+}
+
+static void report_shape(EntryBuilder *e, LoopBuilder *b, int output)
+{
+    const Shape *shape = &e->entry->function->body->yields.items[output]->shape;
+    int position = capacity_position(e->entry->function, output);
+    for (int i = 0; i < shape->rank && !shape_is_static(shape); i++)
+        loop_store(b, e->numbers, constant(e, position + 1 + i),
+                   loop_size(b, DTYPE_I64, shape->dims[i]));
+}
+
+static void check_capacity(EntryBuilder *e, LoopBuilder *b, int output)
+{
+    const Function *function = e->entry->function;
+    const Shape *shape = &function->body->yields.items[output]->shape;
+    e->has_capacity[output] = true;
+    if (shape_is_static(shape))
+        return;
+    Instruction *capacity = loop_load(b, loop_type(DTYPE_I64, 1), e->numbers,
+                                      constant(e, capacity_position(function, output)));
+    Instruction *needed = loop_size(b, DTYPE_I64, shape_count(e->context, shape));
+    entry_require(e, b, loop_bind(b, loop_binary(b, ELEMENT_LE, needed, capacity), (Range){0, 1}),
+                  CHECK_CAPACITY,
+                  format_string(e->context, "the output %s needs more than its capacity",
+                                function->outputs.items[output].name));
+}
+
+static void ask_if_read_from_data(Size leaf, void *answer)
+{
+    *(bool *)answer |= leaf->symbol->region != NULL;
+}
+
+/* Outputs whose shapes follow from the inputs' are checked before any work is done. */
+static void check_known_outputs(EntryBuilder *e, LoopBuilder *b)
+{
+    const ValueList *yields = &e->entry->function->body->yields;
+    for (int checking = 0; checking < 2; checking++) {
+        for (int i = 0; i < yields->count; i++) {
+            bool is_read_from_data = false;
+            for (int k = 0; k < yields->items[i]->shape.rank; k++)
+                size_visit_leaves(yields->items[i]->shape.dims[k], ask_if_read_from_data,
+                                  &is_read_from_data);
+            if (!is_read_from_data)
+                (checking ? check_capacity : report_shape)(e, b, i);
+        }
+    }
+}
+
+static void lower_node(EntryBuilder *e, LoopBuilder *b, const Node *node)
+{
+    Lowering *l = e->lowering;
+    for (int i = 0; i < node->result_count; i++) {
+        const Buffer *buffer = address_of(l, node->results[i]).buffer;
+        if (buffer->space == SPACE_OUTPUT && !e->has_capacity[buffer->offset]) {
+            report_shape(e, b, (int)buffer->offset);
+            check_capacity(e, b, (int)buffer->offset);
+        }
+    }
+    if (node->op == OP_CLONE && value_is(node->operands[0], OP_UNDEFINED))
+        return;
+    if (op_is_formula(node->op))
+        launch(e, b, lower_kernel(l, node->results[0]), node->results[0]);
+    else if (node->op == OP_SCAN || node->op == OP_SORT || node->op == OP_FFT)
+        launch(e, b, lower_routine(l, node), node->results[0]);
+    else if (node->op == OP_COMMIT)
+        entry_copy(e, b, node->operands[0], node->operands[1]);
+    else
+        entry_lower_control(e, b, node);
+}
+
+void entry_lower_region(EntryBuilder *e, LoopBuilder *b, const Region *region)
+{
+    const Location *outer = e->context->location;
+    FOR_EACH_NODE (node, region) {
+        e->context->location = node->location;
+        if (node_runs(node))
+            lower_node(e, b, node);
+    }
+    e->context->location = outer;
+}
+
+/* Binds the inputs' sizes, stacks the buffers for them, and gives the height of the stack. */
+static Size lay_out_arena(EntryBuilder *e, LoopBuilder *b, const BufferList *arena,
+                          Instruction *numbers)
+{
+    const SizeList *symbols = &e->entry->function->symbols;
+    DType index = b->module->index_dtype;
+    for (int i = 0; i < symbols->count; i++)
+        loop_bind_symbol(b, symbols->items[i],
+                         loop_load(b, loop_type(DTYPE_I64, 1), numbers, constant(e, i)));
+    if (!symbols->count)
+        return constant(e, e->entry->arena_bytes);
+
+    Table *tops = table_new(e->context);
+    Instruction *height = loop_integer(b, loop_type(index, 1), 0), *zero = height;
+    for (int i = 0; i < arena->count; i++) {
+        const Buffer *buffer = arena->items[i];
+        Instruction *offset = zero;
+        for (int k = 0; k < buffer->below.count; k++) {
+            Instruction *top = table_get_pointer(tops, buffer->below.items[k]);
+            offset = k ? loop_binary(b, ELEMENT_MAX, offset, top) : top;
+        }
+        table_set_pointer(e->offsets, buffer, loop_bind(b, offset, (Range){0, buffer->offset}));
+        Size bytes = size_min_int(buffer->varying_bytes, buffer->bytes);
+        Instruction *top = loop_binary(b, ELEMENT_ADD, offset, loop_size(b, index, bytes));
+        table_set_pointer(tops, buffer, top);
+        height = loop_binary(b, ELEMENT_MAX, height, top);
+    }
+    return size_min_int(loop_bind(b, height, (Range){0, INT64_MAX}), e->entry->arena_bytes);
+}
+
+/* The planner counted in times, which also number the nodes that launch nothing. */
+static void count_in_steps(EntryBuilder *e, int first_step)
+{
+    for (int i = 0; i < e->entry->allocations.count; i++) {
+        Allocation *allocation = &e->entry->allocations.items[i];
+        int first = 0, last = e->step_times.count - 1;
+        while (first < last && e->step_times.items[first] < allocation->first_step)
+            first++;
+        while (last > first && e->step_times.items[last] > allocation->last_step)
+            last--;
+        allocation->first_step = first_step + first;
+        allocation->last_step = first_step + (int)max_int(last, 0);
+    }
+}
+
+static void lower_entry(Lowering *l, int number)
+{
+    Schedule *schedule = l->schedule;
+    Entry *entry = &schedule->entries.items[number];
+    const BufferList *arena = &schedule->plan->arenas[number];
+    EntryBuilder e = {.lowering = l,
+                      .context = l->context,
+                      .entry = entry,
+                      .offsets = table_new(l->context),
+                      .has_capacity = NEW_ARRAY(l->context, bool, entry->function->outputs.count)};
+    int first_step = schedule->steps.count;
+
+    LoopBuilder b = loop_function_begin(
+        schedule->module, format_string(l->context, "arena_%d", number), loop_type(DTYPE_I64, 1));
+    Size bytes = lay_out_arena(&e, &b, arena, loop_parameter(&b, loop_pointer_type()));
+    loop_return(&b, loop_size(&b, DTYPE_I64, bytes));
+    entry->arena = b.function;
+
+    b = loop_function_begin(schedule->module, format_string(l->context, "body_%d", number),
+                            loop_type(DTYPE_I32, 1));
+    Instruction **parameters[] = {&e.run, &e.arena, &e.state, &e.weights, &e.tensors, &e.numbers};
+    for (size_t i = 0; i < COUNT_OF(parameters); i++)
+        *parameters[i] = loop_parameter(&b, loop_pointer_type());
+    e.frame = loop_local(&b, l->target->pointer_bytes);
+    lay_out_arena(&e, &b, arena, e.numbers);
+    check_known_outputs(&e, &b);
+    entry_lower_region(&e, &b, entry->function->body);
+    loop_return(&b, loop_integer(&b, loop_type(DTYPE_I32, 1), 0));
+    entry->body = b.function;
+
+    entry->arena->is_cold = entry->body->is_cold = true;
+    loop_function_add(schedule->module, entry->arena);
+    loop_function_add(schedule->module, entry->body);
+    count_in_steps(&e, first_step);
+}
+
+void lower(Schedule *schedule)
+{
+    Context *context = schedule->program->context;
+    Lowering l = {context,
+                  schedule,
+                  schedule->target,
+                  table_new(context),
+                  table_new(context),
+                  table_new(context),
+                  table_new(context)};
+    schedule->module = loop_module_new(context, schedule->target->pointer_bytes);
+    for (int i = 0; i < schedule->entries.count; i++)
+        lower_entry(&l, i);
+}

@@ -1,0 +1,138 @@
+/* Lowers the primitives that work along whole rows: scan, sort and fft. Each row is a task. */
+#include "kernels/kernels.h"
+#include "lower/lowering.h"
+#include "schedule/estimate.h"
+
+#include <math.h>
+
+typedef struct {
+    KernelBuilder *kernel;
+    LoopBuilder b;
+    const Node *node;
+    Size length;
+    Instruction *in, *out; /* this row's */
+} Row;
+
+static Instruction *index_value(Row *row, Size size)
+{
+    return loop_size(&row->b, row->b.module->index_dtype, size);
+}
+
+static Instruction *flag(Row *row, int value)
+{
+    return loop_integer(&row->b, loop_type(DTYPE_I32, 1), value);
+}
+
+/* PyTorch accumulates float32 in float64. */
+static void emit_scan(Row *row)
+{
+    DType dtype = row->node->results[0]->dtype;
+    DType wide =
+        dtype == DTYPE_F32 && !row->kernel->lowering->target->is_bare_metal ? DTYPE_F64 : dtype;
+    ElementOp op = row->node->attributes.element;
+    Instruction *total = loop_variable(
+        &row->b, loop_constant(&row->b, loop_type(wide, 1), element_identity(op, wide)));
+    Size i;
+    LoopBuilder b = repeat(&row->b, row->length, &i);
+    Instruction *x = loop_cast(&b, loop_load(&b, loop_type(dtype, 1), row->in, i), wide);
+    x = loop_binary(&b, op, loop_get(&b, total), x);
+    loop_set(&b, total, x);
+    loop_store(&b, row->out, i, loop_cast(&b, x, dtype));
+}
+
+static void emit_sort(Row *row)
+{
+    DType dtype = row->node->operands[0]->dtype;
+    Instruction *arguments[] = {row->out, row->in, row->kernel->scratch,
+                                index_value(row, row->length),
+                                flag(row, row->node->attributes.descending)};
+    loop_call_named(&row->b, loop_void_type(),
+                    format_string(row->b.context, "ingot_sort_%s", dtype_name(dtype)),
+                    COUNT_OF(arguments), arguments);
+}
+
+static Address fft_table(Lowering *l, DType dtype, int64_t n, FftKind kind)
+{
+    size_t element = (size_t)dtype_bytes(dtype), count = (size_t)ingot_fft_table_count(n, kind);
+    void *table = allocate(l->context, count, element);
+    void *work = allocate(l->context, (size_t)ingot_fft_work_count(n, kind), element);
+    if (dtype == DTYPE_F32)
+        ingot_fft_prepare_f32(table, work, n, kind);
+    else
+        ingot_fft_prepare_f64(table, work, n, kind);
+    return (Address){NULL, weights_add(l, NULL, table, (int64_t)(count * element))};
+}
+
+/* A length known only at run time gets its table from each worker, in the scratch's upper half. */
+static Instruction *prepare_fft(KernelBuilder *k, const Node *node, Size length)
+{
+    DType dtype = node->results[0]->dtype;
+    if (size_is_constant(length))
+        return kernel_pointer(
+            k, fft_table(k->lowering, dtype, max_int(length->value, 1), node->attributes.fft));
+    Row row = {.kernel = k, .b = k->body};
+    Size half = size_constant(row.b.context, k->step.scratch_bytes / 2);
+    Instruction *table = loop_offset(&row.b, k->scratch, half);
+    Instruction *arguments[] = {table, k->scratch, index_value(&row, size_max_int(length, 1)),
+                                flag(&row, node->attributes.fft)};
+    loop_call_named(&row.b, loop_void_type(),
+                    format_string(row.b.context, "ingot_fft_prepare_%s", dtype_name(dtype)),
+                    COUNT_OF(arguments), arguments);
+    return table;
+}
+
+static void emit_fft(Row *row, Instruction *table)
+{
+    Instruction *arguments[] = {row->out,
+                                row->in,
+                                table,
+                                row->kernel->scratch,
+                                index_value(row, row->length),
+                                flag(row, row->node->attributes.fft)};
+    LoopBuilder b =
+        loop_if(&row->b, size_less(size_constant(row->b.context, 0), row->length), NULL);
+    loop_call_named(
+        &b, loop_void_type(),
+        format_string(b.context, "ingot_fft_%s", dtype_name(row->node->results[0]->dtype)),
+        COUNT_OF(arguments), arguments);
+}
+
+static Instruction *row_of(Row *row, const Value *value, int leading_rank, Size number)
+{
+    KernelBuilder *k = row->kernel;
+    Shape trailing = shape_of(value->shape.rank - leading_rank, value->shape.dims + leading_rank);
+    Size bytes = size_mul_int(shape_count(row->b.context, &trailing), dtype_bytes(value->dtype));
+    k->step.bytes_moved += (int64_t)shape_largest_count(&value->shape) * dtype_bytes(value->dtype);
+    return loop_offset(&row->b, kernel_pointer(k, address_of(k->lowering, value)),
+                       size_mul(number, bytes));
+}
+
+KernelBuilder *lower_routine(Lowering *l, const Node *node)
+{
+    const Value *x = node->operands[0], *result = node->results[0];
+    KernelBuilder *k = kernel_begin(l, l->schedule->plan->values[result->id].scratch_bytes);
+    bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
+    Shape rows = shape_of(x->shape.rank - 1 - has_pairs, x->shape.dims);
+    Row row = {.kernel = k, .node = node, .length = x->shape.dims[rows.rank]};
+    Instruction *table = node->op == OP_FFT ? prepare_fft(k, node, row.length) : NULL;
+
+    Size count = shape_count(l->context, &rows), number = NULL;
+    row.b = kernel_tasks(k, 1, &count, &number);
+    row.in = row_of(&row, x, rows.rank, number);
+    row.out = row_of(&row, result, rows.rank, number);
+    double length = (double)max_int(size_largest(row.length), 1), each = 1;
+    if (node->op == OP_SCAN) {
+        emit_scan(&row);
+    } else if (node->op == OP_SORT) {
+        emit_sort(&row);
+    } else {
+        emit_fft(&row, table);
+        each = (has_pairs ? 5 : 2.5) * log2(length);
+    }
+    k->step.flops = (int64_t)(shape_largest_count(&rows) * length * each);
+    if (node->location)
+        PUSH(l->context, k->step.sources, node->location);
+    kernel_finish(k, format_string(l->context, "%s_%s", op_info(node->op)->name,
+                                   size_is_constant(row.length) ? size_text(row.length) : "N"));
+    return k;
+}

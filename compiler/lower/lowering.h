@@ -1,0 +1,59 @@
+/* What the files of lower() share: the weights, and the kernel being built. */
+#ifndef INGOT_LOWER_LOWERING_H
+#define INGOT_LOWER_LOWERING_H
+
+#include "schedule/plan.h"
+#include "support/table.h"
+
+typedef struct {
+    Context *context;
+    Schedule *schedule;
+    const Target *target;
+    Table *plain_weights;  /* from a Constant to its Segment */
+    Table *packed_weights; /* from a hash of contents to a Segment */
+    Table *kernels;        /* from a kernel's text to its LoopFunction */
+    Table *kernel_names;
+} Lowering;
+
+/* These give an offset into the weights, and add equal contents only once. */
+int64_t weights_add_constant(Lowering *l, const Constant *constant);
+int64_t weights_add(Lowering *l, const char *name, const void *data, int64_t bytes);
+
+/* Where a tensor starts: in `buffer`, or else at an offset into the weights. */
+typedef struct {
+    const Buffer *buffer;
+    int64_t weight_offset;
+} Address;
+
+Address address_of(Lowering *l, const Value *value);
+
+/* A kernel being built. It finds its pointers and then its symbols in a frame, so that kernels
+ * which differ only in those share their code. */
+typedef struct {
+    Lowering *lowering;
+    LoopBuilder body, prologue;
+    Instruction *frame, *scratch;
+    Size first_task, end_task;
+    LIST(Address) addresses;
+    LIST(Instruction *) pointers;
+    SizeList symbols;
+    Size task_count;
+    Step step;
+    LoopFunction *function; /* once finished */
+} KernelBuilder;
+
+KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes);
+Instruction *kernel_pointer(KernelBuilder *k, Address address);
+/* Loops over the caller's share of the tasks, one for each combination of `counts`. */
+LoopBuilder kernel_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters);
+void kernel_finish(KernelBuilder *k, const char *name);
+
+/* Counts from 0 to `count`, with no loop if that is 1. */
+LoopBuilder repeat(LoopBuilder *b, Size count, Size *counter);
+
+KernelBuilder *lower_kernel(Lowering *l, const Value *root);
+/* Scan, sort and fft. */
+KernelBuilder *lower_routine(Lowering *l, const Node *node);
+const char *kernel_name(Context *context, const Kernel *kernel);
+
+#endif

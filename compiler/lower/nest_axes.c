@@ -1,0 +1,292 @@
+/* Finds a nest's axes. Index maps become offsets; an axis is split where that removes a division
+ * from them, and neighbours merge where every offset runs straight through both. */
+#include "lower/nest.h"
+#include "schedule/estimate.h"
+
+#include <stdlib.h>
+
+static int access_count(const Nest *nest)
+{
+    return nest->formula->terms.count + 1;
+}
+
+/* The sizes that depend on the axes, numbered from 0. Any may be NULL. */
+static int size_count(const Nest *nest)
+{
+    return 2 * access_count(nest) + 1;
+}
+
+static Size *size_number(Nest *nest, int number)
+{
+    if (number == 2 * access_count(nest))
+        return &nest->sum_guard;
+    Access *access = &nest->accesses[number / 2];
+    return number % 2 ? &access->guard : &access->offset;
+}
+
+static Access access_to(Nest *nest, const Kernel *stages, const Value *value, const Map *map)
+{
+    KernelBuilder *k = nest->kernel;
+    Access access = {.offset = size_constant(nest->context, 0), .guard = map->condition};
+    Size strides[MAX_RANK];
+    const KernelStage *band = NULL;
+    for (int i = 1; i < stages->stage_count; i++)
+        if (stages->stages[i].formula->root == value)
+            band = &stages->stages[i];
+    if (band) {
+        layout_strides(nest->target, value, &band->capacity, false, strides);
+        access.pointer =
+            loop_offset(&k->prologue, k->scratch, size_constant(nest->context, band->offset_bytes));
+    } else {
+        const Buffer *buffer = k->lowering->schedule->plan->values[value->id].buffer;
+        layout_strides(nest->target, buffer ? value : &(Value){.dtype = value->dtype},
+                       &value->shape, !buffer || buffer->is_dense, strides);
+        access.pointer = buffer ? kernel_pointer(k, (Address){buffer, 0}) : NULL;
+    }
+    for (int i = 0; i < map->rank; i++) {
+        Size index = band ? size_sub(map->index[i], band->box.low[i]) : map->index[i];
+        access.offset = size_add(access.offset, size_mul(index, strides[i]));
+    }
+    return access;
+}
+
+typedef struct {
+    int count;
+    Size from[MAX_RANK], to[MAX_RANK];
+} Substitution;
+
+static Size substitute_leaf(Size leaf, void *data)
+{
+    const Substitution *s = data;
+    for (int i = 0; i < s->count; i++)
+        if (s->from[i] == leaf)
+            return s->to[i];
+    return NULL;
+}
+
+static Size substitute(Size size, const Substitution *s)
+{
+    return size && size->has_index ? size_rewrite(size, substitute_leaf, (void *)s) : size;
+}
+
+static void substitute_all(Nest *nest, const Substitution *s)
+{
+    for (int i = 0; i < size_count(nest); i++)
+        *size_number(nest, i) = substitute(*size_number(nest, i), s);
+}
+
+static Size new_axis(Nest *nest, Size extent)
+{
+    return size_index(nest->slot_count++, extent);
+}
+
+static void insert_axis(Nest *nest, int position, Size axis, bool is_parallel)
+{
+    for (int i = nest->axis_count++; i > position; i--)
+        nest->axes[i] = nest->axes[i - 1];
+    nest->axes[position] = axis;
+    nest->parallel_count += is_parallel;
+}
+
+static int count_divisions(Size size)
+{
+    if (!size || !size->has_index || size->kind == SIZE_INDEX)
+        return 0;
+    int count = size->kind == SIZE_DIV || size->kind == SIZE_MOD;
+    for (int i = 0; i < size->count; i++)
+        count += count_divisions(size->operands[i]);
+    return count;
+}
+
+static bool try_split(Nest *nest, int axis, Size inner_extent)
+{
+    Size extent = nest_extent(nest, axis);
+    if (size_is(inner_extent, 1) || inner_extent == extent || size_range(inner_extent).low < 0 ||
+        !size_is(size_mod(extent, inner_extent), 0))
+        return false;
+    Size outer = new_axis(nest, size_div(extent, inner_extent));
+    Size inner = new_axis(nest, inner_extent);
+    Substitution s = {1, {nest->axes[axis]}, {size_add(size_mul(outer, inner_extent), inner)}};
+    int gain = 0;
+    for (int i = 0; i < size_count(nest); i++) {
+        Size size = *size_number(nest, i);
+        gain += count_divisions(size) - count_divisions(substitute(size, &s));
+    }
+    if (gain <= 0 || size_is_constant(outer))
+        return false;
+    substitute_all(nest, &s);
+    nest->axes[axis] = inner;
+    insert_axis(nest, axis, outer, axis < nest->parallel_count);
+    return true;
+}
+
+static bool split_for(Nest *nest, Size size)
+{
+    if (!size || !size->has_index || size->kind == SIZE_INDEX)
+        return false;
+    for (int i = 0; i < size->count; i++)
+        if (split_for(nest, size->operands[i]))
+            return true;
+    if ((size->kind != SIZE_DIV && size->kind != SIZE_MOD) || size->operands[1]->has_index)
+        return false;
+    for (int axis = 0; axis < nest->axis_count; axis++) {
+        Size step = size_coefficient(size->operands[0], nest->axes[axis]);
+        if (step && !size_is(step, 0) && !step->has_index &&
+            size_is(size_mod(size->operands[1], step), 0) &&
+            try_split(nest, axis, size_div(size->operands[1], step)))
+            return true;
+    }
+    return false;
+}
+
+static void split_axes(Nest *nest)
+{
+    for (int i = 0; i < size_count(nest) && nest->axis_count < MAX_AXES; i++)
+        if (split_for(nest, *size_number(nest, i)))
+            i = -1;
+}
+
+static int64_t distance(const Access *access, Size axis)
+{
+    int64_t step =
+        llabs(size_typical_at(access->offset, (int)axis->value, 1) - size_typical(access->offset));
+    return step ? step : INT64_MAX;
+}
+
+/* The longest strides outermost. */
+static void sort_axes(Nest *nest, int begin, int end, const Access *by)
+{
+    for (int i = begin + 1; i < end; i++) {
+        Size axis = nest->axes[i];
+        int at = i;
+        for (; at > begin && distance(by, nest->axes[at - 1]) < distance(by, axis); at--)
+            nest->axes[at] = nest->axes[at - 1];
+        nest->axes[at] = axis;
+    }
+}
+
+static const Access *main_summed_load(const Nest *nest)
+{
+    const Access *best = NULL;
+    double best_count = -1;
+    for (int i = 0; i < nest->formula->terms.count; i++) {
+        const Term *term = nest->formula->terms.items[i];
+        if (!term->is_summed || !term->source)
+            continue;
+        double count = value_array(term->source) ? 0 : shape_typical_count(&term->source->shape);
+        if (count > best_count) {
+            best = &nest->accesses[i];
+            best_count = count;
+        }
+    }
+    return best;
+}
+
+static bool try_merge(Nest *nest, int outer_axis)
+{
+    Size outer = nest->axes[outer_axis], inner = nest->axes[outer_axis + 1];
+    Size merged = new_axis(nest, size_mul(outer->operands[0], inner->operands[0]));
+    Substitution forward = {2, {outer, inner}, {size_constant(nest->context, 0), merged}};
+    Substitution back = {1, {merged}, {size_add(size_mul(outer, inner->operands[0]), inner)}};
+    for (int i = 0; i < size_count(nest); i++) {
+        Size size = *size_number(nest, i);
+        if (substitute(substitute(size, &forward), &back) != size)
+            return false;
+    }
+    substitute_all(nest, &forward);
+    nest->parallel_count -= outer_axis < nest->parallel_count;
+    nest->axis_count--;
+    for (int i = outer_axis; i < nest->axis_count; i++)
+        nest->axes[i] = i == outer_axis ? merged : nest->axes[i + 1];
+    return true;
+}
+
+static uint64_t axes_of(const Nest *nest, Size size)
+{
+    uint64_t mask = 0;
+    if (!size || !size->has_index)
+        return 0;
+    for (int i = 0; i < nest->axis_count; i++)
+        mask |= (uint64_t)size_contains(size, nest->axes[i]) << i;
+    for (int i = 0; i < nest->formula->lookups.count; i++) {
+        const Lookup *lookup = &nest->formula->lookups.items[i];
+        if (!size_is_constant(lookup->index) && size_contains(size, lookup->index))
+            mask |= nest->accesses[lookup->term->id].axes;
+    }
+    return mask;
+}
+
+static void find_dependences(Nest *nest)
+{
+    for (int i = 0; i < access_count(nest); i++) {
+        Access *access = &nest->accesses[i];
+        access->axes = axes_of(nest, access->offset) | axes_of(nest, access->guard);
+        if (access == nest->store)
+            break;
+        const Term *term = nest->formula->terms.items[i];
+        for (int k = 0; k < term->operand_count; k++)
+            access->axes |= nest->accesses[term->operands[k]->id].axes;
+        if (term->kind == TERM_SUM)
+            access->axes = nest->parallel_count ? UINT64_MAX >> (64 - nest->parallel_count) : 0;
+    }
+}
+
+Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box)
+{
+    Context *context = k->lowering->context;
+    Nest *nest = NEW(context, Nest);
+    *nest = (Nest){.kernel = k,
+                   .context = context,
+                   .target = k->lowering->target,
+                   .formula = formula,
+                   .slot_count = formula->slot_count,
+                   .accesses = NEW_ARRAY(context, Access, formula->terms.count + 1),
+                   .sum_guard = formula->sum_condition};
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Term *term = formula->terms.items[i];
+        nest->accesses[i] = term->source ? access_to(nest, stages, term->source, &term->map)
+                                         : (Access){.offset = term->size};
+    }
+    nest->store = &nest->accesses[formula->terms.count];
+    *nest->store = access_to(nest, stages, formula->root, &formula->store);
+
+    Substitution into_box = {.count = box->rank};
+    for (int i = 0; i < box->rank; i++) {
+        Size axis = new_axis(nest, box->extent[i]);
+        into_box.from[i] = size_index(i, formula->domain->shape.dims[i]);
+        into_box.to[i] = size_add(box->low[i], axis);
+        if (!size_is_constant(axis))
+            insert_axis(nest, nest->axis_count, axis, true);
+    }
+    substitute_all(nest, &into_box);
+    for (int i = 0; i < formula->summed.count; i++)
+        insert_axis(nest, nest->axis_count, formula->summed.items[i], false);
+
+    split_axes(nest);
+    if (!formula->is_ordered)
+        sort_axes(nest, 0, nest->parallel_count, nest->store);
+    if (main_summed_load(nest))
+        sort_axes(nest, nest->parallel_count, nest->axis_count, main_summed_load(nest));
+    for (int i = nest->axis_count - 2; i >= 0; i--)
+        if (i + 1 != nest->parallel_count)
+            try_merge(nest, i);
+    find_dependences(nest);
+    return nest;
+}
+
+Size nest_stride(const Nest *nest, const Access *access, int axis)
+{
+    for (int i = 0; i < nest->formula->lookups.count; i++) {
+        const Lookup *lookup = &nest->formula->lookups.items[i];
+        if (varies_along(&nest->accesses[lookup->term->id], axis) &&
+            !size_is_constant(lookup->index) && size_contains(access->offset, lookup->index))
+            return NULL;
+    }
+    return size_coefficient(access->offset, nest->axes[axis]);
+}
+
+bool nest_has_unit_stride(const Nest *nest, const Access *access, int axis)
+{
+    Size stride = axis == NO_AXIS ? NULL : nest_stride(nest, access, axis);
+    return stride && size_is(stride, 1);
+}

@@ -1,0 +1,208 @@
+/* Rearranges the constants that a nest reads into the order in which it reads them: a panel for
+ * each tile's vectors, and within it each step of the sum. Edges are padded with zeros. */
+#include "lower/nest.h"
+#include "schedule/estimate.h"
+
+#include <string.h>
+
+enum { MAX_LEAVES = 24 };
+
+/* One axis of the packed array: `count` values of a leaf, `step` apart. */
+typedef struct {
+    int leaf;
+    int64_t count, step;
+} Digit;
+
+typedef struct {
+    const Nest *nest;
+    int leaf_count;
+    Size leaves[MAX_LEAVES];
+    bool has_too_many;
+    int64_t values[MAX_LEAVES];
+    int digit_count;
+    Digit digits[MAX_LEAVES + 2];
+} Packing;
+
+static int leaf_number(const Packing *p, Size leaf)
+{
+    for (int i = 0; i < p->leaf_count; i++)
+        if (p->leaves[i] == leaf)
+            return i;
+    return -1;
+}
+
+static void note_leaf(Size leaf, void *data)
+{
+    Packing *p = data;
+    if (leaf_number(p, leaf) >= 0)
+        return;
+    if (p->leaf_count == MAX_LEAVES)
+        p->has_too_many = true;
+    else
+        p->leaves[p->leaf_count++] = leaf;
+}
+
+static Packing find_leaves(const Nest *nest, const Access *access)
+{
+    Packing p = {.nest = nest};
+    size_visit_leaves(access->offset, note_leaf, &p);
+    if (access->guard)
+        size_visit_leaves(access->guard, note_leaf, &p);
+    return p;
+}
+
+bool nest_can_pack(const Nest *nest, const Term *term)
+{
+    const Array *array = term->source ? value_array(term->source) : NULL;
+    if (!array)
+        return false;
+    Packing p = find_leaves(nest, &nest->accesses[term->id]);
+    double count = 1;
+    for (int i = 0; i < p.leaf_count; i++) {
+        Range range = size_range(p.leaves[i]);
+        for (int k = 0; k < nest->formula->lookups.count; k++)
+            if (nest->formula->lookups.items[k].index == p.leaves[i])
+                return false;
+        if (range.low < 0)
+            return false;
+        count *= (double)range.high + 1;
+    }
+    /* A transposed convolution pads its filter, and unpacked scales repeat. */
+    return !p.has_too_many && count <= 4 * (double)array_count(array) + 1024;
+}
+
+static int64_t value_of_leaf(Size leaf, void *data)
+{
+    const Packing *p = data;
+    return p->values[leaf_number(p, leaf)];
+}
+
+static int64_t leaf_limit(const Packing *p, int leaf)
+{
+    return size_range(p->leaves[leaf]).high + 1;
+}
+
+typedef struct {
+    const Access *access;
+    const Array *source;
+    char *next;
+    int64_t strides[MAX_LEAVES], limits[MAX_LEAVES];
+    bool is_linear;
+} Copy;
+
+static void copy_digits(Packing *p, Copy *copy, int depth, int64_t offset, bool is_inside)
+{
+    size_t bytes = (size_t)dtype_bytes(copy->source->dtype);
+    const Digit *digit = &p->digits[depth];
+    int64_t first = p->values[digit->leaf], available = array_count(copy->source);
+    for (int64_t i = 0; i < digit->count; i++) {
+        p->values[digit->leaf] = first + i * digit->step;
+        bool inside = is_inside && p->values[digit->leaf] < copy->limits[digit->leaf];
+        int64_t at = offset + i * digit->step * copy->strides[digit->leaf];
+        if (depth + 1 < p->digit_count) {
+            copy_digits(p, copy, depth + 1, at, inside);
+            continue;
+        }
+        if (inside && !copy->is_linear) {
+            inside = !copy->access->guard || size_evaluate(copy->access->guard, value_of_leaf, p);
+            at = size_evaluate(copy->access->offset, value_of_leaf, p);
+        }
+        const char *from = (const char *)copy->source->data + at * (int64_t)bytes;
+        if (inside && at >= 0 && at < available)
+            memcpy(copy->next, from, bytes == 4 ? 4 : bytes);
+        copy->next += bytes;
+    }
+    p->values[digit->leaf] = first;
+}
+
+static void add_digit(Packing *p, Size leaf, int64_t step, int64_t count)
+{
+    int number = leaf_number(p, leaf);
+    if (number >= 0)
+        p->digits[p->digit_count++] =
+            (Digit){number, count ? count : divide_up(leaf_limit(p, number), step), step};
+}
+
+static void order_digits(Packing *p)
+{
+    const Nest *nest = p->nest;
+    const Tile *tile = &nest->tile;
+    Size vector = nest->axes[tile->vector_axis], inner = nest->axes[nest->axis_count - 1];
+    int64_t width = (int64_t)tile->lanes * tile->vectors, group = max_int(tile->group, 1);
+    bool vector_is_summed = tile->vector_axis >= nest->parallel_count;
+    for (int i = 0; i < p->leaf_count; i++)
+        if (p->leaves[i]->kind == SIZE_SYMBOL)
+            add_digit(p, p->leaves[i], 1, 0);
+    for (int axis = 0; axis < nest->parallel_count; axis++)
+        if (axis != tile->vector_axis)
+            add_digit(p, nest->axes[axis], 1, 0);
+    if (!vector_is_summed)
+        add_digit(p, vector, width, 0);
+    for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
+        if (axis != tile->vector_axis)
+            add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
+    add_digit(p, vector, 1,
+              vector_is_summed ? round_up(size_range(vector).high + 1, tile->lanes) : width);
+    if (group > 1 && nest->axis_count > nest->parallel_count)
+        add_digit(p, inner, 1, group);
+}
+
+static Address pack(Nest *nest, const Term *term)
+{
+    Access *access = &nest->accesses[term->id];
+    Packing p = find_leaves(nest, access);
+    order_digits(&p);
+
+    Copy copy = {
+        .access = access, .source = value_array(term->source), .is_linear = !access->guard};
+    for (int i = 0; i < p.leaf_count; i++) {
+        Size stride = size_coefficient(access->offset, p.leaves[i]);
+        copy.is_linear &= stride && size_is_constant(stride);
+        copy.strides[i] = copy.is_linear ? stride->value : 0;
+        copy.limits[i] = leaf_limit(&p, i);
+    }
+    Size offset = size_constant(nest->context, 0);
+    int64_t count = 1, bytes = dtype_bytes(term->dtype);
+    for (int i = p.digit_count - 1; i >= 0; i--) {
+        const Digit *digit = &p.digits[i];
+        Size value = size_mod_int(size_div_int(p.leaves[digit->leaf], digit->step), digit->count);
+        offset = size_add(offset, size_mul_int(value, count));
+        if (p.leaves[digit->leaf] == nest->axes[nest->tile.vector_axis] && digit->step > 1 &&
+            term->is_summed && nest->tile.panels_outside) {
+            nest->streamed = term;
+            nest->panel_bytes = size_constant(nest->context, count * bytes);
+        }
+        count *= digit->count;
+    }
+    char *packed = copy.next = allocate(nest->context, (size_t)count, (size_t)bytes);
+    copy_digits(&p, &copy, 0, size_evaluate(access->offset, value_of_leaf, &p), true);
+
+    access->offset = offset;
+    access->guard = NULL;
+    access->is_packed = true;
+    nest->kernel->step.weight_bytes += count * bytes;
+    return (Address){NULL, weights_add(nest->kernel->lowering,
+                                       term->source->node->attributes.constant->name, packed,
+                                       count * bytes)};
+}
+
+void nest_place_constants(Nest *nest)
+{
+    int vector = nest->tile.vector_axis;
+    for (int i = 0; i < nest->formula->terms.count; i++) {
+        const Term *term = nest->formula->terms.items[i];
+        Access *access = &nest->accesses[i];
+        if (term->kind != TERM_LOAD || access->pointer)
+            continue;
+        Address address;
+        if (varies_along(access, vector) && nest_can_pack(nest, term) &&
+            (term->is_summed ||
+             (nest->tile.lanes > 1 && !nest_has_unit_stride(nest, access, vector)))) {
+            address = pack(nest, term);
+        } else {
+            address = address_of(nest->kernel->lowering, term->source);
+            nest->kernel->step.weight_bytes += (int64_t)array_bytes(value_array(term->source));
+        }
+        access->pointer = kernel_pointer(nest->kernel, address);
+    }
+}

@@ -1,0 +1,366 @@
+/* Chooses a kernel's stages and the size of its bands, by estimating the cycles of each choice:
+ * work done twice in overlapping bands, weights read again for each band, and the traffic of
+ * intermediates at the level of the cache that they would occupy. */
+#include "schedule/band_tiling.h"
+#include "schedule/estimate.h"
+#include "schedule/value_facts.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_CHOICES = 96 };
+
+typedef struct {
+    Range axes[MAX_RANK];
+} Span;
+
+/* A kernel in the making, measured on its first band. */
+typedef struct {
+    const Schedule *schedule;
+    Tiling tiling;
+    double band_count;
+    int count;
+    Formula *formulas[MAX_STAGES];
+    Span spans[MAX_STAGES];
+} Trial;
+
+typedef struct {
+    Trial trial;
+    double cycles;
+} Choice;
+
+static Range interval(Size size, const Span *span, int rank)
+{
+    if (!size->has_index)
+        return (Range){size_typical(size), size_typical(size)};
+    if (size->kind == SIZE_INDEX)
+        return size->value < rank ? span->axes[size->value]
+                                  : (Range){0, max_int(size_typical(size->operands[0]), 1) - 1};
+    if (size->kind == SIZE_NONNEGATIVE)
+        return (Range){0, 1};
+
+    Range a = interval(size->operands[0], span, rank);
+    if (size->kind == SIZE_SUM) {
+        Range total = {size->value, size->value};
+        for (int i = 0; i < size->count; i++) {
+            a = interval(size->operands[i], span, rank);
+            int64_t scale = size->coefficients[i];
+            total.low += scale * (scale > 0 ? a.low : a.high);
+            total.high += scale * (scale > 0 ? a.high : a.low);
+        }
+        return total;
+    }
+    for (int i = 1; i < size->count; i++) {
+        Range b = interval(size->operands[i], span, rank);
+        if (size->kind == SIZE_PRODUCT)
+            a = (Range){a.low * b.low, a.high * b.high};
+        else if (size->kind == SIZE_DIV)
+            a = (Range){a.low / max_int(b.high, 1), a.high / max_int(b.low, 1)};
+        else if (size->kind == SIZE_MOD)
+            a = a.low == a.high ? (Range){0, 0} : (Range){0, b.high - 1};
+        else if (size->kind == SIZE_MINIMUM)
+            a = (Range){min_int(a.low, b.low), min_int(a.high, b.high)};
+        else
+            a = (Range){max_int(a.low, b.low), max_int(a.high, b.high)};
+    }
+    return a;
+}
+
+/* The part of `value` that the trial's stages read. Gives how many of them do. */
+static int span_read(const Trial *trial, const Value *value, Span *span)
+{
+    int readers = 0, loads = 0;
+    for (int i = 0; i < trial->count; i++) {
+        const Formula *formula = trial->formulas[i];
+        int loads_before = loads;
+        for (int k = 0; k < formula->terms.count; k++) {
+            const Term *term = formula->terms.items[k];
+            if (term->source != value)
+                continue;
+            for (int axis = 0; axis < value->shape.rank; axis++) {
+                Range *known = &span->axes[axis];
+                Range read =
+                    interval(term->map.index[axis], &trial->spans[i], formula->domain->shape.rank);
+                *known =
+                    loads ? (Range){min_int(known->low, read.low), max_int(known->high, read.high)}
+                          : read;
+            }
+            loads++;
+        }
+        readers += loads > loads_before;
+    }
+    return readers;
+}
+
+static int64_t span_extent(const Span *span, const Shape *shape, int axis)
+{
+    int64_t extent = span->axes[axis].high - span->axes[axis].low + 1;
+    return max_int(min_int(extent, size_typical(shape->dims[axis])), 1);
+}
+
+static double span_count(const Span *span, const Shape *shape)
+{
+    double count = 1;
+    for (int i = 0; i < shape->rank; i++)
+        count *= (double)span_extent(span, shape, i);
+    return count;
+}
+
+/* To write a byte and read it back, among `working_bytes` in use. */
+static double cycles_per_byte(const Schedule *schedule, double working_bytes)
+{
+    const Target *target = schedule->target;
+    int64_t limit = schedule->options.ram_limit_bytes;
+    if (limit && 2.5 * working_bytes > (double)limit)
+        return 1e3 * working_bytes / (double)limit;
+    if (!target->l2_bytes) /* no cache to gain from, but RAM is scarce */
+        return working_bytes > 64 << 10 ? 0.2 : 0;
+    if (working_bytes <= 0.6 * target->l1_bytes)
+        return 1 / 200.0;
+    double overflow = working_bytes / target->l2_bytes;
+    return 1 / 32.0 + fmin(fmax(overflow - 0.5, 0), 1) / 7 + fmin(overflow, 64) / 100;
+}
+
+static double buffer_cycles(const Schedule *schedule, const Value *value)
+{
+    double element = dtype_bytes(value->dtype);
+    return element * shape_typical_count(&value->shape) *
+           cycles_per_byte(schedule, 1.5 * element * shape_largest_count(&value->shape));
+}
+
+static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
+{
+    const double start_cycles = 25;
+    const Value *domain = formula->domain;
+    int inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
+    double points = span_count(span, &domain->shape), summed = formula_summed_count(formula);
+    double cycles =
+        points * formula_cost(formula) / (lanes * (double)max_int(target->fma_units, 1));
+    int64_t width = inner < 0 ? 1 : span_extent(span, &domain->shape, inner);
+    bool is_product =
+        formula->sum && formula->sum->operands[0]->element == ELEMENT_MUL &&
+        formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
+    if (is_product && summed > lanes) /* a tile needs several rows, and several vectors */
+        cycles *= 1 + 1.5 * (double)width / points + 0.15 * lanes / (double)width;
+    if (is_product || !formula->sum)
+        cycles *= (double)round_up(width, lanes) / (double)width;
+    return start_cycles + cycles;
+}
+
+static Span span_of_tiling(const Shape *shape, const Tiling *tiling)
+{
+    Span span = {0};
+    for (int i = 0; i < shape->rank; i++)
+        span.axes[i].high = (tiling->tile[i] ? tiling->tile[i] : size_typical(shape->dims[i])) - 1;
+    return span;
+}
+
+static bool is_stage(const Trial *trial, const Value *value)
+{
+    for (int i = 0; i < trial->count; i++)
+        if (trial->formulas[i]->root == value)
+            return true;
+    return false;
+}
+
+typedef struct {
+    double buffer_cycles;  /* of the buffers that the kernel reads */
+    double band_bytes;     /* read for one band */
+    double repeated_bytes; /* read again by later bands */
+} Inputs;
+
+static Inputs measure_inputs(const Trial *trial)
+{
+    enum { MAX_SEEN = 64 };
+    const Value *seen[MAX_SEEN];
+    int seen_count = 0;
+    Inputs inputs = {0};
+    for (int i = 0; i < trial->count; i++) {
+        for (int k = 0; k < trial->formulas[i]->terms.count && seen_count < MAX_SEEN; k++) {
+            const Value *source = trial->formulas[i]->terms.items[k]->source;
+            int known = 0;
+            while (known < seen_count && seen[known] != source)
+                known++;
+            if (!source || known < seen_count || is_stage(trial, source))
+                continue;
+            seen[seen_count++] = source;
+            Span span;
+            span_read(trial, source, &span);
+            double element = dtype_bytes(source->dtype), count = span_count(&span, &source->shape);
+            inputs.band_bytes += element * count;
+            inputs.repeated_bytes +=
+                element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
+            if (!value_array(source))
+                inputs.buffer_cycles += buffer_cycles(trial->schedule, source);
+        }
+    }
+    return inputs;
+}
+
+/* Relative to computing each of the trial's stages whole, and ignoring memory. */
+static double trial_cycles(const Trial *trial)
+{
+    const double launch_cycles = 200, serial_cycles = 30000;
+    const Schedule *schedule = trial->schedule;
+    const Target *target = schedule->target;
+    double cycles = 0, work = 0, scratch = 0, largest_pair = 0, previous = 0;
+    for (int i = 0; i < trial->count; i++) {
+        const Formula *formula = trial->formulas[i];
+        const Shape *shape = &formula->domain->shape;
+        Span whole = span_of_tiling(shape, &(Tiling){0});
+        double banded = trial->band_count * compute_cycles(target, formula, &trial->spans[i]);
+        work += banded;
+        cycles += banded - compute_cycles(target, formula, &whole) - launch_cycles;
+        double bytes =
+            i ? dtype_bytes(formula->root->dtype) * span_count(&trial->spans[i], shape) : 0;
+        scratch += bytes;
+        largest_pair = fmax(largest_pair, bytes + previous);
+        previous = bytes;
+        /* A reduction's input is read again while it is still near. */
+        if (i && formula->sum &&
+            shape_typical_count(shape) <
+                1e-1 * shape_typical_count(&trial->formulas[0]->domain->shape))
+            cycles -= 0.3 * buffer_cycles(schedule, trial->formulas[0]->domain);
+    }
+    Inputs inputs = measure_inputs(trial);
+    double working = largest_pair + inputs.band_bytes;
+    bool stays_cached = !target->l2_bytes || working < 0.85 * target->l2_bytes;
+    cycles += inputs.buffer_cycles + inputs.repeated_bytes / (stays_cached ? 200 : 12) +
+              trial->band_count * scratch *
+                  cycles_per_byte(schedule, fmax(largest_pair, stays_cached ? 0 : working / 2));
+    /* Bands are also what threads share, so they should be several and even. */
+    if (trial->count > 1 && work > serial_cycles && !target->is_bare_metal)
+        cycles += work * (0.05 * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
+                          0.1 * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
+    return cycles;
+}
+
+static int list_tilings(const Target *target, const Formula *root, Tiling *tilings)
+{
+    static const int64_t tiles[] = {1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 28, 32, 48, 64, 96, 128};
+    const Value *domain = root->domain;
+    int count = 1, inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
+    Tiling outer = tilings[0] = (Tiling){0};
+    for (int depth = 0; depth < domain->shape.rank; depth++) {
+        int axis = value_axis_at(domain, depth);
+        Size dim = domain->shape.dims[axis];
+        for (size_t i = 0; i < COUNT_OF(tiles) && count + 2 <= MAX_CHOICES; i++) {
+            if (tiles[i] >= size_largest(dim) || (i && tiles[i] > size_typical(dim)))
+                break;
+            if (axis != inner || (root->sum && value_is(root->root, OP_REDUCE))) {
+                tilings[count] = outer;
+                tilings[count++].tile[axis] = tiles[i];
+            } else if (tiles[i] % lanes == 0 && size_is(size_mod_int(dim, tiles[i]), 0)) {
+                tilings[count] = (Tiling){0};
+                tilings[count++].tile[axis] = tiles[i];
+            }
+        }
+        outer.tile[axis] = 1;
+    }
+    return count;
+}
+
+static Trial trial_begin(const Schedule *schedule, Formula *root, const Tiling *tiling)
+{
+    const Shape *shape = &root->domain->shape;
+    Trial trial = {schedule, *tiling, 1, 1, {root}, {span_of_tiling(shape, tiling)}};
+    for (int i = 0; i < shape->rank; i++) {
+        int64_t tile = tiling->tile[i], dim = max_int(size_typical(shape->dims[i]), 1);
+        /* A ragged last band is cheaper than a full one, though not in proportion. */
+        if (tile)
+            trial.band_count *=
+                0.7 * (double)dim / (double)tile + 0.3 * (double)divide_up(dim, tile);
+    }
+    return trial;
+}
+
+/* With `readers`, the best kernel among some of the formulas; without, that of all of them. */
+static Choice grow(Trial trial, Formula **formulas, int count, const int *readers)
+{
+    Choice best = {trial, readers ? trial_cycles(&trial) : INFINITY};
+    for (int i = 1; i < count && trial.count < MAX_STAGES; i++) {
+        const Value *value = formulas[i]->root;
+        Span *span = &trial.spans[trial.count];
+        int found = span_read(&trial, value, span);
+        if (readers) {
+            double repeats = span_count(span, &value->shape) * trial.band_count /
+                             shape_typical_count(&value->shape);
+            if (found != readers[value->id] ||
+                repeats > (trial.schedule->options.ram_limit_bytes ? 8 : 2.1))
+                continue;
+        }
+        trial.formulas[trial.count++] = formulas[i];
+        double cycles = readers || i == count - 1 ? trial_cycles(&trial) : INFINITY;
+        if (cycles < best.cycles || !readers)
+            best = (Choice){trial, cycles};
+    }
+    return best;
+}
+
+/* The estimate saw one band. The exact boxes must be no larger. */
+static bool matches_estimate(const Kernel *kernel, const Trial *trial)
+{
+    for (int i = 1; i < trial->count; i++)
+        if (shape_typical_count(&kernel->stages[i].capacity) >
+            2 * span_count(&trial->spans[i], &trial->formulas[i]->root->shape))
+            return false;
+    return true;
+}
+
+static Kernel *search(const Schedule *schedule, Formula **formulas, int count, const int *readers)
+{
+    Context *context = schedule->program->context;
+    Tiling tilings[MAX_CHOICES];
+    double cycles[MAX_CHOICES] = {0};
+    int tiling_count = count > 1 ? list_tilings(schedule->target, formulas[0], tilings) : 0;
+    for (int i = 0; i < tiling_count; i++)
+        cycles[i] =
+            grow(trial_begin(schedule, formulas[0], &tilings[i]), formulas, count, readers).cycles;
+    for (int attempt = 0; attempt < tiling_count; attempt++) {
+        int best = 0;
+        for (int i = 1; i < tiling_count; i++)
+            best = cycles[i] < cycles[best] ? i : best;
+        Trial trial =
+            grow(trial_begin(schedule, formulas[0], &tilings[best]), formulas, count, readers)
+                .trial;
+        Kernel *kernel = kernel_with_tiling(context, trial.formulas, trial.count, &trial.tiling);
+        if (matches_estimate(kernel, &trial))
+            return kernel;
+        cycles[best] = INFINITY;
+    }
+    return kernel_with_tiling(context, formulas, readers ? 1 : count, &(Tiling){0});
+}
+
+void bands_choose(const Schedule *schedule, Formula **formulas, int count, const int *readers)
+{
+    const Kernel *kernel = search(schedule, formulas, count, readers);
+    for (int i = 1; i < kernel->stage_count; i++)
+        kernel->stages[i].formula->root->placement.storage = STORAGE_BAND;
+}
+
+/* Appends `formula` after the bands that it reads. */
+static void collect(Context *context, Formula *formula, Formula **formulas, int *count)
+{
+    for (int i = 0; i < formula->terms.count; i++) {
+        Value *source = formula->terms.items[i]->source;
+        int known = 0;
+        while (known < *count && formulas[known]->root != source)
+            known++;
+        if (source && source->placement.storage == STORAGE_BAND && known == *count)
+            collect(context, formula_of(context, source), formulas, count);
+    }
+    if (*count == MAX_STAGES)
+        fail(context, "a kernel has more than %d stages", MAX_STAGES);
+    formulas[(*count)++] = formula;
+}
+
+Kernel *kernel_of(const Schedule *schedule, Value *root)
+{
+    Context *context = schedule->program->context;
+    Formula *in_order[MAX_STAGES], *formulas[MAX_STAGES] = {0};
+    int count = 0;
+    collect(context, formula_of(context, root), in_order, &count);
+    for (int i = 0; i < count; i++)
+        formulas[i] = in_order[count - 1 - i];
+    return search(schedule, formulas, count, NULL);
+}

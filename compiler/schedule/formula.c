@@ -1,0 +1,289 @@
+#include "schedule/formula.h"
+
+#include "schedule/estimate.h"
+#include "schedule/value_facts.h"
+#include "support/table.h"
+
+#include <string.h>
+
+typedef struct {
+    Context *context;
+    Formula *formula;
+    Table *known;
+    bool is_summed;
+} Expansion;
+
+static Term *add_term(Expansion *e, Term term)
+{
+    term.id = e->formula->terms.count;
+    term.is_summed = e->is_summed;
+    PUSH(e->context, e->formula->terms, duplicate(e->context, &term, 1, sizeof term));
+    return e->formula->terms.items[term.id];
+}
+
+static Term *add_element(Expansion *e, ElementOp op, DType dtype, Term *x, Term *y, Term *z)
+{
+    if (op == ELEMENT_CAST && x->dtype == dtype)
+        return x;
+    return add_term(e, (Term){.kind = TERM_ELEMENT,
+                              .dtype = dtype,
+                              .element = op,
+                              .operand_count = element_info(op)->arity,
+                              .operands = {x, y, z}});
+}
+
+static Term *add_number(Expansion *e, DType dtype, Scalar number)
+{
+    return add_term(e, (Term){.kind = TERM_NUMBER, .dtype = dtype, .scalar = number});
+}
+
+static Size new_index(Expansion *e, Size extent)
+{
+    return size_index(e->formula->slot_count++, extent);
+}
+
+static void note_source(Expansion *e, const Node *node)
+{
+    Formula *formula = e->formula;
+    const Location *location = node->location;
+    int at = 0;
+    while (at < formula->sources.count && formula->sources.items[at] != location)
+        at++;
+    if (!location)
+        return;
+    if (at == formula->sources.count)
+        PUSH(e->context, formula->sources, location);
+    if (value_accumulates(node->results[0])) {
+        formula->sources.items[at] = formula->sources.items[0];
+        formula->sources.items[0] = location;
+    }
+}
+
+static Term *expand(Expansion *e, Value *value, const Map *at);
+
+/* x[map] at the point `indices`, where `guard` holds; `otherwise` where the map has no element. */
+static Term *expand_through(Expansion *e, Value *x, const Map *map, const Size *indices, Size guard,
+                            Term *otherwise)
+{
+    Map at = map_at(map, indices);
+    Size condition = at.condition;
+    if (condition && size_truth(condition) == REFUTED)
+        return otherwise;
+    if (guard)
+        map_require(&at, guard);
+    Term *element = expand(e, x, &at);
+    bool load_gives_it = element->kind == TERM_LOAD && otherwise &&
+                         otherwise->kind == TERM_NUMBER && otherwise->scalar.integer == 0;
+    if (!condition || load_gives_it)
+        return element;
+    Term *holds = add_term(e, (Term){.kind = TERM_SIZE, .dtype = DTYPE_BOOL, .size = condition});
+    return add_element(e, ELEMENT_SELECT, x->dtype, holds, element, otherwise);
+}
+
+/* The point `at` followed by the index that each of the node's last operands holds there. */
+static Size *with_lookups(Expansion *e, const Node *node, const Map *at)
+{
+    int count = node->attributes.size_count;
+    Size *indices = NEW_ARRAY(e->context, Size, at->rank + count);
+    memcpy((void *)indices, (const void *)at->index, (size_t)at->rank * sizeof(Size));
+    for (int i = 0; i < count; i++) {
+        Term *term = expand(e, node->operands[node->operand_count - count + i], at);
+        indices[at->rank + i] = new_index(e, node->attributes.sizes[i]);
+        PUSH(e->context, e->formula->lookups, (Lookup){indices[at->rank + i], term});
+    }
+    return indices;
+}
+
+static Size add_summed_axis(Expansion *e, Size extent)
+{
+    Size index = new_index(e, extent);
+    if (!size_is_constant(index))
+        PUSH(e->context, e->formula->summed, index);
+    return index;
+}
+
+static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
+{
+    const Attributes *attributes = &node->attributes;
+    DType dtype = node->results[0]->dtype;
+    Size *indices = NEW_ARRAY(e->context, Size, at->rank + attributes->size_count);
+    for (int i = 0; i < at->rank + attributes->size_count; i++)
+        indices[i] =
+            i < at->rank ? at->index[i] : add_summed_axis(e, attributes->sizes[i - at->rank]);
+    Term *factors[2];
+    for (int i = 0; i < 2; i++) {
+        Value *x = node->operands[i];
+        Term *zero = add_number(e, x->dtype, (Scalar){0});
+        Term *factor = expand_through(e, x, attributes->maps[i], indices, NULL, zero);
+        factors[i] = add_element(e, ELEMENT_CAST, dtype, factor, NULL, NULL);
+    }
+    e->formula->sum_condition = map_at(attributes->maps[0], indices).condition;
+    return add_element(e, ELEMENT_MUL, dtype, factors[0], factors[1], NULL);
+}
+
+static Term *reduction_summand(Expansion *e, const Node *node, const Map *at)
+{
+    Value *x = node->operands[0];
+    Map point = *at;
+    for (int i = 0; i < point.rank; i++)
+        if (node->attributes.axes >> i & 1)
+            point.index[i] = add_summed_axis(e, x->shape.dims[i]);
+
+    const Value *outside = value_is(x, OP_MAP) && x->placement.storage == STORAGE_INLINE
+                               ? x->node->operands[x->node->operand_count - 1]
+                               : x;
+    if (outside != x && value_is(outside, OP_FILL) &&
+        outside->node->attributes.scalar.integer ==
+            element_identity(node->attributes.element, x->dtype).integer)
+        e->formula->sum_condition = map_at(x->node->attributes.maps[0], point.index).condition;
+    return expand(e, x, &point);
+}
+
+static Term *expand_sum(Expansion *e, const Node *node, const Map *at)
+{
+    ASSERT(!e->formula->sum && !e->is_summed && !at->condition);
+    bool contracts = node->op == OP_CONTRACT;
+    e->is_summed = true;
+    Term *summand = contracts ? contraction_summand(e, node, at) : reduction_summand(e, node, at);
+    e->is_summed = false;
+    e->formula->sum =
+        add_term(e, (Term){.kind = TERM_SUM,
+                           .dtype = summand->dtype,
+                           .element = contracts ? ELEMENT_ADD : node->attributes.element,
+                           .operand_count = 1,
+                           .operands = {summand}});
+    return e->formula->sum;
+}
+
+static Term *expand_node(Expansion *e, const Node *node, const Map *at)
+{
+    const Attributes *attributes = &node->attributes;
+    DType dtype = node->results[0]->dtype;
+    Term *operands[3] = {0};
+    switch (node->op) {
+    case OP_FILL:
+    case OP_UNDEFINED:
+        return add_number(e, dtype, attributes->scalar);
+    case OP_IOTA:
+        return add_term(e, (Term){.kind = TERM_SIZE,
+                                  .dtype = dtype,
+                                  .size = size_at(attributes->size, at->index)});
+    case OP_CLONE:
+        return expand(e, node->operands[0], at);
+    case OP_ELEMENTWISE:
+        for (int i = 0; i < node->operand_count; i++)
+            operands[i] = expand(e, node->operands[i], at);
+        note_source(e, node);
+        return add_element(e, attributes->element, dtype, operands[0], operands[1], operands[2]);
+    case OP_MAP:
+        return expand_through(e, node->operands[0], attributes->maps[0], at->index, at->condition,
+                              node->operand_count > 1 ? expand(e, node->operands[1], at) : NULL);
+    case OP_GATHER:
+        note_source(e, node);
+        return expand_through(e, node->operands[0], attributes->maps[0], with_lookups(e, node, at),
+                              at->condition, NULL);
+    default:
+        note_source(e, node);
+        return expand_sum(e, node, at);
+    }
+}
+
+static Term *expand(Expansion *e, Value *value, const Map *at)
+{
+    int key[MAX_RANK + 3] = {value->id, e->is_summed, at->condition ? at->condition->id : -1};
+    for (int i = 0; i < at->rank; i++)
+        key[3 + i] = at->index[i]->id;
+    size_t key_bytes = (size_t)(3 + at->rank) * sizeof key[0];
+    Term *term = table_get(e->known, key, key_bytes);
+    if (term)
+        return term;
+    if (value->placement.storage == STORAGE_INLINE)
+        term = expand_node(e, value->node, at);
+    else
+        term = add_term(
+            e, (Term){.kind = TERM_LOAD, .dtype = value->dtype, .source = value, .map = *at});
+    table_set(e->known, key, key_bytes, term);
+    return term;
+}
+
+static void expand_scatter(Expansion *e, const Node *node, const Map *at)
+{
+    Formula *formula = e->formula;
+    formula->result = expand(e, node->operands[1], at);
+    formula->store = map_at(node->attributes.maps[0], with_lookups(e, node, at));
+    formula->is_ordered = node->attributes.combines || node->operand_count > 2;
+    if (node->attributes.combines) {
+        Value *root = formula->root;
+        Term *old = add_term(
+            e,
+            (Term){.kind = TERM_LOAD, .dtype = root->dtype, .source = root, .map = formula->store});
+        formula->result =
+            add_element(e, node->attributes.element, root->dtype, old, formula->result, NULL);
+    }
+}
+
+static void expand_padding(Expansion *e, const Node *node, const Size *shift)
+{
+    Formula *formula = e->formula;
+    Map inside = *node->attributes.maps[0];
+    inside.condition = NULL;
+    formula->is_padding = true;
+    formula->border = node->operands[1]->node->attributes.scalar;
+    for (int i = 0; i < inside.rank; i++) {
+        formula->inside_low[i] = shift[i];
+        formula->inside_high[i] = size_add(shift[i], node->operands[0]->shape.dims[i]);
+    }
+    formula->result = expand(e, node->operands[0], &inside);
+}
+
+static Expansion begin(Context *context, Value *root, const Value *domain)
+{
+    Formula *formula = NEW(context, Formula);
+    *formula = (Formula){.root = root,
+                         .domain = domain,
+                         .slot_count = domain->shape.rank,
+                         .store = map_identity(&domain->shape)};
+    return (Expansion){context, formula, table_new(context), false};
+}
+
+Formula *formula_of(Context *context, Value *root)
+{
+    const Node *node = root->node;
+    Expansion e = begin(context, root, node->op == OP_SCATTER ? node->operands[1] : root);
+    Map at = e.formula->store;
+    Size shift[MAX_RANK];
+    if (node->op == OP_SCATTER)
+        expand_scatter(&e, node, &at);
+    else if (value_is_padding(root, shift))
+        expand_padding(&e, node, shift);
+    else
+        e.formula->result = expand_node(&e, node, &at);
+    note_source(&e, node);
+    return e.formula;
+}
+
+Formula *formula_of_number(Context *context, Value *root, Scalar number)
+{
+    Expansion e = begin(context, root, root);
+    e.formula->result = add_number(&e, root->dtype, number);
+    return e.formula;
+}
+
+double formula_summed_count(const Formula *formula)
+{
+    double count = 1;
+    for (int i = 0; i < formula->summed.count; i++)
+        count *= (double)max_int(size_typical(formula->summed.items[i]->operands[0]), 1);
+    return count;
+}
+
+double formula_cost(const Formula *formula)
+{
+    double once = 2, summand = 0;
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Term *term = formula->terms.items[i];
+        if (term->kind == TERM_ELEMENT)
+            *(term->is_summed ? &summand : &once) += element_info(term->element)->cost;
+    }
+    return once + (formula->sum ? (summand > 1 ? summand : 1) * formula_summed_count(formula) : 0);
+}

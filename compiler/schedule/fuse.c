@@ -1,0 +1,276 @@
+/* Decides which values exist in memory.
+ *
+ * First, from the last node to the first, a value is inlined into the formulas that use it unless
+ * that would repeat real work; a formula holds at most one sum, with its elementwise tail. Then
+ * each stored value in turn gathers the producers that are better computed in bands. */
+#include "schedule/bands.h"
+#include "schedule/estimate.h"
+#include "schedule/value_facts.h"
+
+#include <math.h>
+
+enum { MAX_FORMULA_NODES = 64, CHEAP_COST = 3, GENERATED_COST = 8, MAX_CANDIDATES = 24 };
+
+typedef struct {
+    /* What inlining it would take. */
+    double cost;
+    double memory_read; /* elements behind it */
+    bool is_constant;
+
+    /* How it is used. */
+    Value *root;      /* of a formula that needs it */
+    bool is_shared;   /* by several formulas */
+    bool is_indirect; /* some use is not at the root's own point */
+    bool is_summed;
+    bool is_pinned; /* something needs it whole in memory */
+    bool crosses_region;
+    double evaluations;
+
+    /* As a root. */
+    int node_count;
+    bool has_sum;
+    Formula *formula;
+} Facts;
+
+typedef struct {
+    Schedule *schedule;
+    Facts *facts;
+    const int *uses;
+    int *readers;
+} Fusion;
+
+static void measure(Fusion *f, const Node *node)
+{
+    const Value *value = node->results[0];
+    Facts *facts = &f->facts[value->id];
+    facts->is_constant = true;
+    if (node->op == OP_ELEMENTWISE)
+        facts->cost = element_info(node->attributes.element)->cost;
+    if (node->op == OP_GATHER || (node->op == OP_MAP && node->operand_count > 1))
+        facts->cost = 2;
+    for (int i = 0; i < node->operand_count; i++) {
+        const Value *x = node->operands[i];
+        const Facts *operand = &f->facts[x->id];
+        bool is_own = x->node && op_is_formula(x->node->op) &&
+                      (f->uses[x->id] == 1 || operand->cost == 0) &&
+                      !(node->op == OP_MAP && operand->cost > 0 &&
+                        shape_typical_count(&x->shape) < shape_typical_count(&value->shape));
+        facts->cost += is_own ? operand->cost : 0;
+        facts->memory_read += is_own ? operand->memory_read : shape_typical_count(&x->shape);
+        facts->is_constant &= operand->is_constant || value_array(x);
+    }
+    if (value_accumulates(value) || node->op == OP_SCATTER || node->op == OP_CLONE) {
+        facts->cost = INFINITY;
+        facts->is_constant = false;
+    }
+}
+
+static void measure_region(Fusion *f, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        if (op_is_formula(node->op))
+            measure(f, node);
+        for (int i = 0; i < node->region_count; i++)
+            measure_region(f, node->regions[i]);
+    }
+}
+
+static bool can_join_as_sum(const Fusion *f, const Value *value)
+{
+    const Facts *facts = &f->facts[value->id];
+    if (facts->is_shared || facts->is_indirect || f->facts[facts->root->id].has_sum)
+        return false;
+    const Value *root = facts->root;
+    int axis = value_inner_axis(value);
+    if (!value_is(root, OP_SCATTER))
+        return axis == value_inner_axis(root) || value_is(value, OP_REDUCE);
+    const Map *map = root->node->attributes.maps[0];
+    int inner = value_inner_axis(root);
+    return !map->condition && axis >= 0 && inner >= 0 &&
+           size_typical_at(map->index[inner], axis, 1) - size_typical(map->index[inner]) == 1;
+}
+
+static bool should_inline(const Fusion *f, const Value *value)
+{
+    const Facts *facts = &f->facts[value->id];
+    const Node *node = value->node;
+    if (node->operand_count == 0)
+        return true;
+    if (facts->is_pinned || !facts->root || node->op == OP_SCATTER || node->op == OP_CLONE)
+        return false;
+    if (node->op == OP_MAP && node->operand_count == 1)
+        return true;
+    if (facts->crosses_region || f->facts[facts->root->id].node_count >= MAX_FORMULA_NODES)
+        return false;
+    if (value_accumulates(value))
+        return can_join_as_sum(f, value);
+
+    double count = shape_typical_count(&value->shape), repeats = facts->evaluations / count;
+    Size shift[MAX_RANK];
+    if (facts->is_constant && facts->cost <= 4 * GENERATED_COST &&
+        (facts->is_summed || repeats <= 4))
+        return true; /* narrow weights, unpacked in registers */
+    if (value_is_padding(value, shift))
+        return false;
+    if (facts->is_summed && facts->cost == INFINITY && node->op != OP_MAP)
+        return false; /* better as the tail of the sum before it */
+    if (repeats <= 1.25 || (!facts->is_shared && !facts->is_indirect))
+        return true;
+    if (facts->cost <= CHEAP_COST && facts->memory_read <= 1.5 * count && repeats <= 3)
+        return true;
+    /* A mask built from two vectors must not take memory that grows with their product. */
+    return facts->cost <= GENERATED_COST && facts->memory_read <= count / 8 &&
+           facts->evaluations < 64 * count;
+}
+
+static void add_use(Fusion *f, const Value *x, const Node *user, Facts use)
+{
+    Facts *facts = &f->facts[x->id];
+    bool repeats_known_use = facts->root == use.root && !facts->is_shared && !use.is_shared &&
+                             !facts->is_indirect && !use.is_indirect;
+    facts->is_shared |= use.is_shared || (facts->root && facts->root != use.root);
+    facts->root = use.root;
+    facts->is_indirect |= use.is_indirect;
+    facts->is_summed |= use.is_summed;
+    facts->crosses_region |= use.crosses_region || (x->node && x->node->parent != user->parent);
+    facts->evaluations += repeats_known_use ? 0 : use.evaluations;
+}
+
+static void note_operands(Fusion *f, const Node *node, Facts use)
+{
+    Size shift[MAX_RANK];
+    Value *value = node->results[0];
+    if (value_accumulates(value)) {
+        f->facts[use.root->id].has_sum = true;
+        use.evaluations *= node_summed_count(node);
+        use.is_summed = use.is_indirect = true;
+    }
+    if (node->op == OP_SCATTER) {
+        const Node *base = node->operands[0]->node;
+        f->facts[node->operands[0]->id].is_pinned |= !base || base->operand_count > 0;
+        use.evaluations = shape_typical_count(&node->operands[1]->shape);
+        use.is_indirect = node->attributes.combines || node->operand_count > 2;
+    }
+    for (int i = node->op == OP_SCATTER; i < node->operand_count; i++) {
+        Facts operand_use = use;
+        if (i == 0 && use.root == value && value_is_padding(value, shift))
+            operand_use.evaluations = shape_typical_count(&node->operands[0]->shape);
+        else if (node->op == OP_MAP || node->op == OP_GATHER)
+            operand_use.is_indirect = true;
+        add_use(f, node->operands[i], node, operand_use);
+    }
+}
+
+static void choose_storage(Fusion *f, const Region *region)
+{
+    for (int i = 0; i < region->yields.count; i++)
+        f->facts[region->yields.items[i]->id].is_pinned = true;
+    for (int i = 0; i < region->parameters.count; i++)
+        region->parameters.items[i]->placement.storage = STORAGE_BUFFER;
+    FOR_EACH_NODE_BACKWARDS (node, region) {
+        for (int i = 0; i < node->result_count; i++)
+            node->results[i]->placement.storage = STORAGE_BUFFER;
+        for (int i = 0; i < node->region_count; i++)
+            choose_storage(f, node->regions[i]);
+        if (!op_is_formula(node->op)) {
+            for (int i = 0; i < node->operand_count; i++)
+                f->facts[node->operands[i]->id].is_pinned = true;
+            continue;
+        }
+        Value *value = node->results[0];
+        Facts use = {.root = value, .evaluations = shape_typical_count(&value->shape)};
+        if (should_inline(f, value)) {
+            value->placement.storage = STORAGE_INLINE;
+            use = f->facts[value->id];
+        }
+        if (node->operand_count) {
+            f->facts[use.root->id].node_count++;
+            note_operands(f, node, use);
+        }
+    }
+}
+
+static bool is_root(const Node *node)
+{
+    return op_is_formula(node->op) && node->results[0]->placement.storage == STORAGE_BUFFER;
+}
+
+static void build_formulas(Fusion *f, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            build_formulas(f, node->regions[i]);
+        if (!is_root(node))
+            continue;
+        Formula *formula = formula_of(f->schedule->program->context, node->results[0]);
+        f->facts[formula->root->id].formula = formula;
+        for (int i = 0; i < formula->terms.count; i++) {
+            const Value *source = formula->terms.items[i]->source;
+            int first = 0;
+            while (formula->terms.items[first]->source != source)
+                first++;
+            if (source && first == i)
+                f->readers[source->id]++;
+        }
+    }
+}
+
+static int count_readers(Formula *const *formulas, int count, const Value *value)
+{
+    int readers = 0;
+    for (int i = 0; i < count; i++) {
+        int k = 0;
+        while (k < formulas[i]->terms.count && formulas[i]->terms.items[k]->source != value)
+            k++;
+        readers += k < formulas[i]->terms.count;
+    }
+    return readers;
+}
+
+/* The root, then the earlier formulas that only it and they read. */
+static int list_candidates(const Fusion *f, const Node *root, Formula **formulas)
+{
+    enum { MAX_DISTANCE = 40 };
+    int count = 1, distance = 0;
+    formulas[0] = f->facts[root->results[0]->id].formula;
+    for (const Node *node = root->previous;
+         node && count < MAX_CANDIDATES && distance < MAX_DISTANCE; node = node->previous) {
+        if (!is_root(node))
+            continue;
+        distance++;
+        const Value *value = node->results[0];
+        const Facts *facts = &f->facts[value->id];
+        if (!facts->is_pinned && node->op != OP_SCATTER && f->readers[value->id] &&
+            count_readers(formulas, count, value) == f->readers[value->id])
+            formulas[count++] = facts->formula;
+    }
+    return count;
+}
+
+static void choose_bands(Fusion *f, const Region *region)
+{
+    FOR_EACH_NODE_BACKWARDS (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            choose_bands(f, node->regions[i]);
+        if (is_root(node) && !f->facts[node->results[0]->id].formula->is_ordered) {
+            Formula *formulas[MAX_CANDIDATES];
+            int count = list_candidates(f, node, formulas);
+            bands_choose(f->schedule, formulas, count, f->readers);
+        }
+    }
+}
+
+void fuse(Schedule *schedule)
+{
+    Program *program = schedule->program;
+    Fusion f = {schedule, NEW_ARRAY(program->context, Facts, program->value_count),
+                count_uses(program), NEW_ARRAY(program->context, int, program->value_count)};
+    for (int i = 0; i < program->functions.count; i++) {
+        const Region *body = program->functions.items[i]->body;
+        measure_region(&f, body);
+        choose_storage(&f, body);
+        build_formulas(&f, body);
+        choose_bands(&f, body);
+    }
+    program->stage = STAGE_FUSED;
+}

@@ -1,0 +1,15 @@
+/* The rewrites of restructure(). Each gives a value to replace the node's result, or NULL. */
+#ifndef INGOT_SCHEDULE_REWRITES_H
+#define INGOT_SCHEDULE_REWRITES_H
+
+#include "ir/builder.h"
+#include "schedule/schedule.h"
+
+/* A dense 3x3 convolution as Winograd's minimal filtering, where that is estimated to be faster. */
+Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
+
+/* A tensor with `fill` around it that `map` can read without its condition, which must say no more
+ * than that the indices are in bounds. Adjusts `map`, or gives NULL. */
+Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill);
+
+#endif
