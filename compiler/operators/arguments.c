@@ -122,8 +122,9 @@ Shape arg_sizes(Call *call, const char *name)
 {
     Argument list = arg_list(call, name);
     Shape shape = {0};
+    Builder *b = call->builder;
     for (int i = 0; i < list.count; i++)
-        shape_append(&shape, argument_size(call->builder, list.items[i], name));
+        shape_append(&shape, ir_name_size(b, argument_size(b, list.items[i], name)));
     return shape;
 }
 

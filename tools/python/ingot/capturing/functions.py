@@ -97,6 +97,8 @@ class FunctionMode(TorchFunctionMode):
             raise self.recorder.refuse("cannot follow an assignment to .data; use copy_()")
         if name in _FROM_DATA and (built := self._from_data(name, func, args, kwargs)) is not None:
             return built
+        if func is vars(torch.Tensor).get(name):  # A Python method has called the C++ one.
+            func = getattr(torch._C.TensorBase, name, func)
         if isinstance(func, types.FunctionType):  # Its body runs with this mode off.
             pin_sizes(self.recorder, [args, list(kwargs.values())])
             args = tuple(map(forced, args))
