@@ -59,6 +59,18 @@ def entry_names(dtype):
     return cached(CACHE / dtype / "entries.pickle", supported)
 
 
+def run_sample(op, x, args, kwargs):
+    """The leaves of the result, less whatever PyTorch leaves unspecified."""
+    result = tree_leaves(op(x, *args, **kwargs))
+    if "empty" in op.name or "resize" in op.name:
+        return [torch.zeros_like(y) for y in result]
+    if op.name in ("topk", "kthvalue", "mode"):  # any index of a tied value will do
+        values, indices = result
+        dim = kwargs.get("dim", next(iter(args[op.name != "mode" :]), -1))
+        return [values, x.gather(dim, indices.unsqueeze(dim) if indices.dim() < x.dim() else indices)]
+    return result
+
+
 class Batch(torch.nn.Module):
     """Calls one operator on several samples, whose tensors are the module's inputs."""
 
@@ -75,11 +87,7 @@ class Batch(torch.nn.Module):
     def forward(self, *inputs):
         tensors = iter(inputs)
         leaves = [next(tensors) if torch.is_tensor(x) else x for x in self.leaves]
-        samples = tree_unflatten(leaves, self.spec)
-        results = [tree_leaves(self.op(x, *args, **kwargs)) for x, args, kwargs in samples]
-        if "empty" in self.op.name or "resize" in self.op.name:  # only the shapes are defined
-            return [[torch.zeros_like(x) for x in result] for result in results]
-        return results
+        return [run_sample(self.op, *sample) for sample in tree_unflatten(leaves, self.spec)]
 
 
 def is_deterministic(batch):

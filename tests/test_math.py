@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from support import assert_same, check, compile_model
 from torch import nn
 from torch.export import Dim
+from torch.nn.utils import rnn
+from torch.utils._pytree import tree_leaves
 
 import ingot
 
@@ -65,7 +67,7 @@ def test_reductions_keep_nan_and_infinity(target):
         methods = "amax argmax argmin min sum mean var logsumexp softmax log_softmax cumsum cummax"
         methods += " logcumsumexp median nanmedian nansum sort any"
         pools = F.max_pool1d(x, 2, 1, return_indices=True), F.avg_pool1d(x, 2)
-        return [getattr(x, method)(1) for method in methods.split()], pools
+        return tree_leaves([getattr(x, method)(1) for method in methods.split()]), pools
 
     rows = [[1, NAN, 3, NAN], [-INF] * 4, [INF, 0, -INF, 2], [2, 5, 5, 1], [-200, -100, 0, 100]]
     check(reductions, (torch.tensor(rows),), target=target)
@@ -214,6 +216,55 @@ def test_any_length(name, target):
         model.eval().requires_grad_(False)
     inputs = [(R(2, 4, length),) for length in (9, 4, 7, 40)]
     check(model, *inputs, via="capture", dynamic=({2: Dim("t", min=4, max=40)},), target=target)
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, 2, bidirectional=True)
+
+    def forward(self, x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        packed, state = self.lstm(packed)
+        return rnn.pad_packed_sequence(packed, batch_first=True, padding_value=-1), state
+
+
+def test_packed_sequences(target):
+    inputs = [(R(3, 6, 4), torch.tensor(n)) for n in ([2, 5, 3], [6, 6, 6], [1, 1, 2])]
+    check(Packed().eval(), *inputs, via="capture", target=target)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_fused_transformer_layer(norm_first, target):
+    layer = encoder(norm_first=norm_first).layer.eval().requires_grad_(False)
+    attend = layer.self_attn
+    projections = attend.in_proj_weight, attend.in_proj_bias, *attend.out_proj.parameters()
+    rest = [p for m in (layer.norm1, layer.norm2, layer.linear1, layer.linear2) for p in m.parameters()]
+
+    def fused(x, hidden, *weights):
+        return (
+            torch._native_multi_head_attention(x, x, x, 4, 2, *weights[:4], hidden, mask_type=1),
+            torch._transformer_encoder_layer_fwd(
+                x, 4, 2, *weights[:4], norm_first, norm_first, 1e-5, *weights[4:], hidden, 1
+            ),
+        )
+
+    weights = [R(p.shape) for p in (*projections, *rest)]
+    hidden = torch.arange(5) >= torch.tensor([[5], [3]])
+    check(fused, (R(2, 5, 4), hidden, *weights), via="capture", target=target)
+
+
+def test_linear_systems(target):
+    def systems(a, v):
+        solutions = torch.linalg.inv(a), torch.linalg.solve(a, v), torch.linalg.solve(a, a[0], left=False)
+        factor = torch.linalg.cholesky(a @ a.mT, upper=True)
+        back = torch.linalg.solve_triangular(a, a, upper=False, unitriangular=True)
+        return solutions, a.det(), tuple(a.slogdet()), factor, back
+
+    a = (R(3, 4, 4) + 4 * torch.eye(4)).roll(1, 1)
+    library = check(systems, (a, R(3, 4)), target=target)
+    with pytest.raises(ingot.RunError, match="singular"):
+        library(a * torch.arange(4.0), R(3, 4))
 
 
 def test_sizes_read_from_data_may_be_zero(target):

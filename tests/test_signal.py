@@ -142,13 +142,15 @@ def test_transform_whose_length_is_dynamic(target):
     check(filtered, *waves(12, 7, 31, 64), via="capture", dynamic=samples(4, 64), target=target)
 
 
-@pytest.mark.parametrize("via", ["export", "capture"])
+# torch.export itself fixes the length of Resample's result.
 @pytest.mark.parametrize(
-    ("name", "options"),
+    ("name", "via", "options"),
     [
-        ("MelSpectrogram", {"n_mels": 40}),
-        ("MFCC", {"n_mfcc": 13, "melkwargs": {"n_mels": 23}}),
-        ("Resample", {"orig_freq": 16000, "new_freq": 12000}),
+        ("MelSpectrogram", "capture", {"n_fft": 512, "power": 1.0}),
+        ("MelSpectrogram", "export", {"n_mels": 40}),
+        ("MFCC", "capture", {"log_mels": True, "melkwargs": {"n_mels": 40}}),
+        ("MFCC", "export", {"n_mfcc": 13, "melkwargs": {"n_mels": 23}}),
+        ("Resample", "capture", {"orig_freq": 16000, "new_freq": 12000}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

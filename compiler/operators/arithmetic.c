@@ -234,6 +234,44 @@ static Value *load_exponent(Builder *b, Value *x, Value *exponent)
     return ir_mul(b, x, ir_pow(b, number_like(b, x, 2), exponent));
 }
 
+/* Euclid's algorithm. Its steps shrink the pair at least as fast as Fibonacci numbers do. */
+static Value *common_divisor(Builder *b, Value *x, Value *y)
+{
+    enum { STEPS_PER_BYTE = 12 };
+    Shape shape = ir_broadcast_shapes(b, &x->shape, &y->shape);
+    Value *pair[] = {ir_broadcast(b, x, shape), ir_broadcast(b, y, shape)};
+    Repeat r = repeat_begin(b, ir_size(b, (int64_t)STEPS_PER_BYTE * dtype_bytes(x->dtype)), 2, pair);
+    Value *rest = ir_binary(&r.body, ELEMENT_REM, pair[0], pair[1]);
+    pair[0] = ir_select(&r.body, equals(&r.body, pair[1], 0), pair[0], pair[1]);
+    pair[1] = rest;
+    repeat_finish(b, &r);
+    return ir_abs(b, pair[0]);
+}
+
+static Value *common_multiple(Builder *b, Value *x, Value *y)
+{
+    return ir_abs(b, ir_mul(b, ir_div(b, x, common_divisor(b, x, y)), y));
+}
+
+/* The fields of the float64 that holds x, after scaling any subnormal into the normal range. */
+static Argument decompose_frexp(Builder *b, Call *call)
+{
+    enum { FRACTION_BITS = 52, EXPONENT_OF_HALF = 1022, BOOST = 64 };
+    Value *x = arg_tensor(call, "self");
+    Value *wide = ir_cast(b, x, DTYPE_F64);
+    Value *is_small = below(b, ir_abs(b, wide), 1);
+    wide = ir_select(b, is_small, times(b, wide, ldexp(1, BOOST)), wide);
+    Value *bits = ir_elementwise(b, ELEMENT_BITCAST, DTYPE_I64, &wide);
+    Value *field = ir_binary_number(b, ELEMENT_SHR, bits, FRACTION_BITS);
+    Value *exponent = plus(b, ir_binary_number(b, ELEMENT_AND, field, 0x7ff), -EXPONENT_OF_HALF);
+    bits = ir_sub(b, bits, ir_binary_number(b, ELEMENT_SHL, exponent, FRACTION_BITS));
+    exponent = ir_select(b, is_small, plus(b, exponent, -BOOST), exponent);
+    Value *mantissa = ir_cast(b, ir_elementwise(b, ELEMENT_BITCAST, DTYPE_F64, &bits), x->dtype);
+    Value *is_ordinary = ir_lt(b, ir_abs(b, x), times(b, ir_abs(b, x), INFINITY));
+    mantissa = ir_select(b, is_ordinary, mantissa, x);
+    return RESULTS(b, mantissa, ir_cast(b, only_if(b, is_ordinary, exponent), DTYPE_I32));
+}
+
 static const Operator rows[] = {
     FORMULA("add", PROMOTE_USUAL, add, "self", "other"),
     FORMULA("sub", PROMOTE_USUAL, subtract, "self", "other"),
@@ -252,6 +290,9 @@ static const Operator rows[] = {
     FORMULA("lerp", PROMOTE_USUAL, interpolate, "self", "end", "weight"),
     FORMULA("pow", PROMOTE_USUAL, power, "self", "exponent"),
     FORMULA("float_power", PROMOTE_TO_DOUBLE, power, "self", "exponent"),
+    BINARY("gcd", PROMOTE_USUAL, common_divisor),
+    BINARY("lcm", PROMOTE_USUAL, common_multiple),
+    {"aten.frexp", .general = decompose_frexp, .format = FORMAT_POINTWISE},
     BINARY("ldexp", PROMOTE_TO_FLOAT, load_exponent),
     BINARY("copysign", PROMOTE_TO_FLOAT, copy_sign),
     UNARY("square", PROMOTE_USUAL, squared),

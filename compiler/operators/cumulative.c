@@ -114,6 +114,74 @@ static Value *decompose_trapezoid(Builder *b, Call *call)
     return ir_drop_axes(b, sum_over(b, areas, axis_bit(axis)), axis_bit(axis));
 }
 
+/* The slope at `at` of the parabola, or the line, through `count` points from `first`. The points
+ * are `length` neighbouring ones at once. */
+static Value *slope_through(Builder *b, Value *x, Value *y, int axis, Size first, Size length,
+                            int count, int at)
+{
+    Value *xs[3];
+    Value *slopes[2];
+    for (int i = 0; i < count; i++)
+        xs[i] = ir_slice(b, x, axis, size_add_int(first, i), length, 1);
+    Value *rises = with_previous(b, ELEMENT_SUB, y, axis);
+    for (int i = 0; i < count - 1; i++) {
+        Value *run = ir_sub(b, xs[i + 1], xs[i]);
+        slopes[i] = ir_div(b, ir_slice(b, rises, axis, size_add_int(first, i), length, 1), run);
+    }
+    if (count == 2)
+        return slopes[0];
+    Value *bend = ir_sub(b, slopes[1], slopes[0]);
+    bend = ir_div(b, bend, ir_sub(b, xs[2], xs[0]));
+    Value *lever = ir_sub(b, xs[at], xs[0]);
+    lever = ir_add(b, lever, ir_sub(b, xs[at], xs[1]));
+    return ir_add(b, slopes[0], ir_mul(b, bend, lever));
+}
+
+/* `spacing` is None, a step or a vector of coordinates. */
+static Value *gradient_along(Builder *b, Value *y, int axis, Argument spacing, int edge_points)
+{
+    Size length = y->shape.dims[axis];
+    Size zero = ir_size(b, 0);
+    Size one = ir_size(b, 1);
+    ir_check(b, size_less_equal(ir_size(b, edge_points), length), CHECK_SIZE_MISMATCH,
+             "a gradient needs at least %d points", edge_points);
+    bool has_coordinates = spacing.kind == ARGUMENT_TENSOR && spacing.value->shape.rank > 0;
+    Value *x = has_coordinates ? spacing.value : count_up(b, length);
+    x = along_axis(b, ir_cast(b, x, y->dtype), axis, y->shape.rank);
+    ir_require_equal(b, x->shape.dims[axis], length, "the numbers of coordinates and of points");
+    Value *parts[3];
+    parts[0] = slope_through(b, x, y, axis, zero, one, edge_points, 0);
+    parts[1] = slope_through(b, x, y, axis, zero, size_add_int(length, -2), 3, 1);
+    parts[2] = slope_through(b, x, y, axis, size_add_int(length, -edge_points), one, edge_points, 2);
+    Value *slopes = ir_concat(b, 3, parts, axis);
+    if (has_coordinates || spacing.kind == ARGUMENT_NONE)
+        return slopes;
+    return ir_div(b, slopes, argument_as(b, spacing, y->dtype));
+}
+
+static Argument decompose_gradient(Builder *b, Call *call)
+{
+    Value *y = arg_of_rank(call, "self", 1, MAX_RANK);
+    Argument spacings = arg_list(call, "spacing");
+    int given = arg_sizes(call, "dim").rank;
+    int count = given ? given : y->shape.rank;
+    int64_t dims[MAX_RANK];
+    arg_ints(call, "dim", count, 0, dims);
+    if (spacings.count > 1 && spacings.count != count)
+        fail(b->context, "it has %d spacings for %d dimensions", spacings.count, count);
+    int edge_points = arg_int_or(call, "edge_order", 1) == 2 ? 3 : 2;
+    Value *results[MAX_RANK];
+    for (int i = 0; i < count; i++) {
+        Argument operands[2] = {argument_tensor(y)};
+        if (spacings.count)
+            operands[1] = spacings.items[spacings.count > 1 ? i : 0];
+        Value *values = ir_cast(b, y, floating_dtype(promote_arguments(b, 2, operands)));
+        int axis = given ? wrap_axis(b, dims[i], y->shape.rank) : i;
+        results[i] = gradient_along(b, values, axis, operands[1], edge_points);
+    }
+    return tensor_results(b, count, results);
+}
+
 static const Operator rows[] = {
     {"aten.cumsum", .general = decompose_cumsum, .variant = ELEMENT_ADD},
     {"aten.cumprod", .tensor = decompose_scan, .variant = ELEMENT_MUL},
@@ -121,6 +189,7 @@ static const Operator rows[] = {
     {"aten.cummin", .general = decompose_running_extreme, .variant = ELEMENT_MIN},
     {"aten.logcumsumexp", .tensor = decompose_logcumsumexp},
     {"aten.diff", .tensor = decompose_diff},
+    {"aten.gradient", .general = decompose_gradient},
     {"aten.trapezoid", .tensor = decompose_trapezoid},
     {"aten.trapz", .tensor = decompose_trapezoid},
     {"aten.cumulative_trapezoid", .tensor = decompose_trapezoid, .variant = CUMULATIVE},

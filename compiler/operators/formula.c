@@ -201,3 +201,22 @@ Value *drop_out(Call *call, Value *x, double rate)
                          argument_named("train", argument_bool(ir_size(call->builder, 1))))
         .value;
 }
+
+Repeat repeat_begin(Builder *b, Size steps, int count, Value **carried)
+{
+    Node *loop = ir_loop_begin(b, steps, ir_integer(b, DTYPE_BOOL, 1), count, carried);
+    for (int i = 0; i < count; i++)
+        carried[i] = loop->regions[0]->parameters.items[i];
+    return (Repeat){builder_at_end(b->program, loop->regions[0]), loop->symbols[0], carried};
+}
+
+void repeat_finish(Builder *b, Repeat *repeat)
+{
+    Region *body = repeat->body.region;
+    PUSH(b->context, body->yields, ir_integer(&repeat->body, DTYPE_BOOL, 1));
+    for (int i = 0; i < body->parameters.count; i++)
+        PUSH(b->context, body->yields, repeat->carried[i]);
+    ir_loop_finish(b, body->owner);
+    for (int i = 0; i < body->parameters.count; i++)
+        repeat->carried[i] = body->owner->results[i];
+}

@@ -137,6 +137,7 @@ Value *power_of(Builder *b, Value *x, double exponent);
 Value *polynomial(Builder *b, Value *x, int count, const double *highest_first);
 Value *sigmoid(Builder *b, Value *x);
 Value *log_sigmoid(Builder *b, Value *x);
+Value *cardinal_sine(Builder *b, Value *x);
 Value *gelu(Builder *b, Value *x);
 Value *x_log_y(Builder *b, Value *x, Value *y);
 Value *log_add_exp(Builder *b, Value *x, Value *y);
@@ -169,12 +170,24 @@ Size count_over(Builder *b, const Value *x, uint32_t axes);
 Value *sum_over(Builder *b, Value *x, uint32_t axes);
 Value *mean_over(Builder *b, Value *x, uint32_t axes);
 Value *norm_over(Builder *b, Value *x, uint32_t axes, double order);
+/* x, scaled down wherever that norm exceeds `limit`. */
+Value *limit_norm(Builder *b, Value *x, uint32_t axes, double order, double limit);
 /* The position of the first largest (MAX) or smallest (MIN) element. NaN wins. */
 Value *position_of_extreme(Builder *b, ElementOp op, Value *x, int axis);
 /* With `zero_if_masked`, a row that is all -infinity gives zeros and not NaN. */
 Value *softmax_over(Builder *b, Value *x, uint32_t axes, bool zero_if_masked);
 Value *log_softmax_over(Builder *b, Value *x, uint32_t axes);
 Value *log_sum_exp_over(Builder *b, Value *x, uint32_t axes);
+
+/* A loop of `steps` rounds. Between the two calls, `carried` holds the values at the start of a
+ * round: build the next ones through `body` and store them there. Afterwards it holds the last. */
+typedef struct {
+    Builder body;
+    Size step;
+    Value **carried;
+} Repeat;
+Repeat repeat_begin(Builder *b, Size steps, int count, Value **carried);
+void repeat_finish(Builder *b, Repeat *repeat);
 
 /* Layers. `weight` and `bias` may be NULL. */
 Value *matrix_product(Builder *b, Value *x, Value *y);

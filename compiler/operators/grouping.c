@@ -87,18 +87,12 @@ static Value *lexicographic_order(Builder *b, Value *table)
     Size columns = last_size(table);
     if (size_is(columns, 1))
         return ir_sort(b, flattened(b, table), 0, false);
-    Value *yes = ir_integer(b, DTYPE_BOOL, 1);
     Value *order = count_up(b, table->shape.dims[0]);
-    Node *loop = ir_loop_begin(b, columns, yes, 1, &order);
-    Builder body = builder_at_end(b->program, loop->regions[0]);
-    order = body.region->parameters.items[0];
-    Value *column =
-        element_at(&body, table, 1, size_sub(size_add_int(columns, -1), loop->symbols[0]));
-    Value *step = ir_sort(&body, take_rows(&body, column, order), 0, false);
-    PUSH(b->context, body.region->yields, yes);
-    PUSH(b->context, body.region->yields, take_rows(&body, order, step));
-    ir_loop_finish(b, loop);
-    return loop->results[0];
+    Repeat r = repeat_begin(b, columns, 1, &order);
+    Value *column = element_at(&r.body, table, 1, size_sub(size_add_int(columns, -1), r.step));
+    order = take_rows(&r.body, order, ir_sort(&r.body, take_rows(&r.body, column, order), 0, false));
+    repeat_finish(b, &r);
+    return order;
 }
 
 static Value *differs_from_previous(Builder *b, Value *table)
@@ -218,6 +212,18 @@ static Argument decompose_embedding_bag(Builder *b, Call *call)
     return RESULTS(b, ir_slice(b, y, 0, ir_size(b, 0), bags, 1), NULL, NULL, NULL);
 }
 
+/* What F.embedding does first if it has a `max_norm`: it shrinks the rows that it will read. */
+static Value *decompose_embedding_renorm(Builder *b, Call *call)
+{
+    Value *table = arg_of_rank(call, "self", 2, 2);
+    Value *indices = ir_cast(b, flattened(b, arg_tensor(call, "indices")), DTYPE_I64);
+    require_indices(b, indices, table->shape.dims[0], "an index lies outside the embedding table");
+    Value *rows = limit_norm(b, take_rows(b, table, indices), axis_bit(1), arg_float_or(call, "norm_type", 2), arg_float_or(call, "max_norm", 0));
+    Map map = {2, {size_index(2, table->shape.dims[0]), size_index(1, last_size(table))}, NULL};
+    indices = ir_unsqueeze(b, indices, 1);
+    return ir_scatter(b, table, rows, &map, SCATTER_REPLACE, 1, &indices, table->shape.dims);
+}
+
 static const Operator rows[] = {
     {"aten.searchsorted", .tensor = decompose_searchsorted, .data = "sorted_sequence"},
     {"aten.bucketize", .tensor = decompose_searchsorted, .data = "boundaries"},
@@ -229,6 +235,7 @@ static const Operator rows[] = {
     {"aten.unique_dim_consecutive", .general = decompose_unique, .variant = CONSECUTIVE},
     {"aten.bincount", .tensor = decompose_bincount},
     {"aten.histc", .tensor = decompose_histc},
+    {"aten.embedding_renorm", .tensor = decompose_embedding_renorm},
     {"aten.embedding_bag", .general = decompose_embedding_bag},
     {"aten._embedding_bag", .general = decompose_embedding_bag, .variant = PADDING_IS_WRAPPED},
     {"aten._embedding_bag_forward_only", .general = decompose_embedding_bag,

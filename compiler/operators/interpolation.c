@@ -4,7 +4,7 @@
 #include "operators/formula.h"
 
 /* A row's variant is its number of spatial axes, plus a mode. */
-enum { SPATIAL_MASK = 3, NEAREST = 4, NEAREST_EXACT = 8, LINEAR = 12, CUBIC = 16, ANTIALIAS = 32 };
+enum { SPATIAL_MASK = 3, NEAREST = 4, NEAREST_EXACT = 8, LINEAR = 12, CUBIC = 16, LANCZOS = 20, ANTIALIAS = 32 };
 
 typedef struct {
     int axis, mode;
@@ -72,9 +72,20 @@ Value *cubic_kernel(Builder *b, Value *offset, double sharpness)
     return ir_select(b, below(b, t, 1), inner, outer);
 }
 
-static Value *linear_kernel(Builder *b, Value *offset)
+static int radius_of(const Resize *r)
 {
-    return at_least(b, subtract_from(b, 1, ir_abs(b, offset)), 0);
+    return r->mode == LINEAR ? 1 : r->mode == CUBIC ? 2 : 3;
+}
+
+static Value *antialiasing_kernel(Builder *b, const Resize *r, Value *offset)
+{
+    if (r->mode == CUBIC)
+        return cubic_kernel(b, offset, -0.5);
+    if (r->mode == LINEAR)
+        return at_least(b, subtract_from(b, 1, ir_abs(b, offset)), 0);
+    Value *window = cardinal_sine(b, over(b, offset, radius_of(r)));
+    Value *weight = ir_mul(b, cardinal_sine(b, offset), window);
+    return only_if(b, below(b, ir_abs(b, offset), radius_of(r)), weight);
 }
 
 static Value *resize_smoothly(Builder *b, const Resize *r, Value *x)
@@ -89,7 +100,7 @@ static Value *resize_smoothly(Builder *b, const Resize *r, Value *x)
     }
     Value *base = ir_floor(b, position);
     Value *fraction = ir_sub(b, position, base);
-    int radius = r->mode == LINEAR ? 1 : 2;
+    int radius = radius_of(r);
     Value *total = NULL;
     for (int tap = 1 - radius; tap <= radius; tap++) {
         Value *weight = r->mode == CUBIC ? cubic_kernel(b, plus(b, fraction, -tap), -0.75)
@@ -114,7 +125,7 @@ static Size widest_step(Builder *b, const Resize *r)
 /* The filter widens with the step, and is normalised over the taps that lie within the input. */
 static Value *resize_antialiased(Builder *b, const Resize *r, Value *x)
 {
-    int radius = r->mode == LINEAR ? 1 : 2;
+    int radius = radius_of(r);
     Size taps = size_add_int(size_mul_int(size_max_int(widest_step(b, r), 1), 2L * radius), 1);
     Value *width = at_least(b, step_of(b, r), 1);
     Value *centre = ir_unsqueeze(b, scaled_outputs(b, r, true), 1);
@@ -122,7 +133,7 @@ static Value *resize_antialiased(Builder *b, const Resize *r, Value *x)
     first = at_least(b, first, 0);
     Value *position = ir_add(b, first, ir_cast(b, count_up(b, taps), r->dtype));
     Value *offset = ir_div(b, plus(b, ir_sub(b, position, centre), 0.5), width);
-    Value *weight = r->mode == LINEAR ? linear_kernel(b, offset) : cubic_kernel(b, offset, -0.5);
+    Value *weight = antialiasing_kernel(b, r, offset);
     weight = only_if(b, ir_lt(b, position, size_as(b, r->input, r->dtype)), weight);
     Value *total = sum_over(b, weight, axis_bit(1));
     weight = ir_div(b, weight, number_if(b, equals(b, total, 0), 1, total));
@@ -241,5 +252,6 @@ static const Operator rows[] = {
     RESIZE("aten.upsample_bicubic2d", 2 | CUBIC),
     RESIZE("aten._upsample_bilinear2d_aa", 2 | LINEAR | ANTIALIAS),
     RESIZE("aten._upsample_bicubic2d_aa", 2 | CUBIC | ANTIALIAS),
+    RESIZE("aten._upsample_lanczos2d_aa", 2 | LANCZOS | ANTIALIAS),
 };
 OPERATOR_GROUP(interpolation, rows);

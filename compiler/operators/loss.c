@@ -17,7 +17,6 @@ static Value *reduce_loss(Builder *b, Call *call, Value *losses, Value *total_we
         return losses;
     if (reduction == REDUCTION_SUM)
         return sum_all(b, losses);
-    losses = ir_cast(b, losses, floating_dtype(losses->dtype));
     if (!total_weight)
         total_weight = size_as(b, shape_count(b->context, &losses->shape), losses->dtype);
     return ir_div(b, sum_all(b, losses), total_weight);
@@ -273,6 +272,13 @@ static Value *decompose_nll(Builder *b, Call *call)
     return likelihood_loss(b, call, &l, 0);
 }
 
+static Argument decompose_nll_and_weight(Builder *b, Call *call)
+{
+    Labelled l = read_labelled(b, call, read_scores(b, call));
+    Value *loss = likelihood_loss(b, call, &l, 0);
+    return RESULTS(b, loss, loss->shape.rank ? number_like(b, loss, 0) : sum_all(b, l.weights));
+}
+
 static Value *decompose_cross_entropy(Builder *b, Call *call)
 {
     Value *scores = log_softmax_over(b, read_scores(b, call), axis_bit(1));
@@ -303,6 +309,25 @@ static Value *decompose_multi_margin(Builder *b, Call *call)
     return reduce_loss(b, call, ir_reshape(b, losses, l.sample_shape), NULL);
 }
 
+/* A sample's labels are the targets before its first negative one. */
+static Value *decompose_multilabel_margin(Builder *b, Call *call)
+{
+    Value *x = read_scores(b, call);
+    Value *target = ir_reshape(b, ir_cast(b, arg_tensor(call, "target"), DTYPE_I64), x->shape);
+    Value *is_label = ir_scan(b, ELEMENT_MIN, above(b, target, -1), 1);
+    target = only_if(b, is_label, target);
+    require_indices(b, target, x->shape.dims[1], "a target is not one of the classes");
+    is_label = ir_unsqueeze(b, is_label, 2);
+    Value *matches = ir_eq(b, ir_unsqueeze(b, target, 2), count_up(b, x->shape.dims[1]));
+    Value *is_target = ir_reduce(b, ELEMENT_MAX, ir_and(b, matches, is_label), axis_bit(1));
+    Value *lead = ir_unsqueeze(b, take_along(b, x, 1, target), 2);
+    Value *excess = at_least(b, subtract_from(b, 1, ir_sub(b, lead, ir_unsqueeze(b, x, 1))), 0);
+    excess = only_if(b, ir_and(b, is_label, ir_not(b, is_target)), excess);
+    Value *losses = sum_over(b, mean_over(b, excess, axis_bit(2)), axis_bit(1));
+    bool is_batched = arg_tensor(call, "self")->shape.rank > 1;
+    return reduce_loss(b, call, ir_drop_axes(b, losses, axes_between(is_batched, 3)), NULL);
+}
+
 #define LOSS(op, ...)                                                    \
     {                                                                    \
         "aten." op, .tensor = decompose_loss, .data = &(const Pointwise) \
@@ -322,14 +347,16 @@ static const Operator rows[] = {
     PAIR_LOSS("binary_cross_entropy_with_logits", .formula = binary_entropy_of_logits),
     PAIR_LOSS("kl_div", .formula = divergence),
     PAIR_LOSS("hinge_embedding_loss", .formula = hinge_embedding),
-    {"aten.poisson_nll_loss", .tensor = decompose_loss,
-     .data = &(const Pointwise){PROMOTE_TO_FLOAT, {"input", "target"}, .formula = poisson}},
+    LOSS("poisson_nll_loss", {"input", "target"}, .formula = poisson),
     LOSS("margin_ranking_loss", {"input1", "input2", "target"}, .formula = margin_ranking),
     {"aten.cosine_embedding_loss", .tensor = decompose_cosine_embedding},
     {"aten.triplet_margin_loss", .tensor = decompose_triplet},
     {"aten.nll_loss", .tensor = decompose_nll},
     {"aten.nll_loss2d", .tensor = decompose_nll},
     {"aten.nll_loss_nd", .tensor = decompose_nll},
+    {"aten.nll_loss_forward", .general = decompose_nll_and_weight},
+    {"aten.nll_loss2d_forward", .general = decompose_nll_and_weight},
+    {"aten.multilabel_margin_loss", .tensor = decompose_multilabel_margin},
     {"aten.cross_entropy_loss", .tensor = decompose_cross_entropy},
     {"aten.multi_margin_loss", .tensor = decompose_multi_margin},
     {"aten.cosine_similarity", .tensor = decompose_cosine_similarity},

@@ -205,6 +205,14 @@ static Value *decompose_trace(Builder *b, Call *call)
     return ir_drop_axes(b, sum_over(b, diagonal, 1), 1);
 }
 
+static Value *decompose_vecdot(Builder *b, Call *call)
+{
+    Value *products = at_least_vector(b, ir_mul(b, arg_tensor(call, "x"), arg_tensor(call, "y")));
+    int rank = products->shape.rank;
+    uint32_t axes = axis_bit(arg_axis_or(call, "dim", rank, rank - 1));
+    return ir_drop_axes(b, sum_over(b, products, axes), axes);
+}
+
 static const char *const matrices[] = {"mat1", "mat2"};
 static const char *const matrix_and_vector[] = {"mat", "vec"};
 static const char *const batches[] = {"batch1", "batch2"};
@@ -218,6 +226,7 @@ static const Operator rows[] = {
     {"aten.mv", .general = decompose_matmul, .data = "vec"},
     {"aten.dot", .general = decompose_matmul, .data = "tensor"},
     {"aten.vdot", .tensor = real_matmul, .data = "other"},
+    {"aten.linalg_vecdot", .tensor = decompose_vecdot},
     {"aten.addmm", .tensor = decompose_addmm, .data = matrices},
     {"aten.addmv", .tensor = decompose_addmm, .data = matrix_and_vector},
     {"aten.baddbmm", .tensor = decompose_addmm, .data = batches},

@@ -202,16 +202,19 @@ static Argument decompose_weight_norm(Builder *b, Call *call)
                                                 : argument_tensor(weight);
 }
 
+Value *limit_norm(Builder *b, Value *x, uint32_t axes, double order, double limit)
+{
+    Value *norm = norm_over(b, x, axes, order);
+    Value *shrunk = ir_mul(b, x, times(b, reciprocal(b, plus(b, norm, 1e-7)), limit));
+    return ir_select(b, above(b, norm, limit), shrunk, x);
+}
+
 static Value *decompose_renorm(Builder *b, Call *call)
 {
     Value *x = arg_of_rank(call, "self", 1, MAX_RANK);
     int rank = x->shape.rank;
     uint32_t axes = axes_between(0, rank) & ~axis_bit(arg_axis(call, "dim", rank));
-    Value *norm = norm_over(b, x, axes, arg_float_or(call, "p", 2));
-    Value *limit = arg_as_or(call, "maxnorm", x->dtype, 0);
-    Value *shrunk = ir_div(b, limit, plus(b, norm, 1e-7));
-    Value *factor = number_if(b, ir_not(b, ir_lt(b, limit, norm)), 1, shrunk);
-    return ir_mul(b, x, factor);
+    return limit_norm(b, x, axes, arg_float_or(call, "p", 2), arg_float_or(call, "maxnorm", 0));
 }
 
 #define BATCH_NORM(name, kind)                                                             \

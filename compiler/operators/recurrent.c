@@ -62,35 +62,109 @@ static State step(Builder *b, const Cell *cell, Value *projected, State state)
     return state;
 }
 
-/* Gives the hidden state at every time of x, [time, batch, features], and updates `state`. */
-static Value *run_over_time(Builder *b, const Cell *cell, Value *x, State *state, bool backwards)
+/* Gives the hidden state at every time of x, [time, batch, features], and updates `state`. Where
+ * `is_live`, [time, batch, 1] or NULL, is false a sequence has ended and keeps its state. */
+static Value *run_over_time(Builder *b, const Cell *cell, Value *x, Value *is_live, State *state,
+                            bool backwards)
 {
     Size length = x->shape.dims[0];
     Value *projected = project_input(b, cell, x);
     Shape shape = {3, {length, state->hidden->shape.dims[0], last_size(state->hidden)}};
-    Value *carried[] = {ir_undefined(b, x->dtype, shape), state->hidden, state->memory};
-    int count = state->memory ? 3 : 2;
-    Value *yes = ir_integer(b, DTYPE_BOOL, 1);
+    Value *carried[] = {state->hidden, ir_undefined(b, x->dtype, shape), state->memory};
 
-    Node *loop = ir_loop_begin(b, length, yes, count, carried);
-    Builder body = builder_at_end(b->program, loop->regions[0]);
-    Value **now = body.region->parameters.items;
-    Size time = backwards ? size_sub(size_add_int(length, -1), loop->symbols[0]) : loop->symbols[0];
-    State next = step(&body, cell, element_at(&body, projected, 0, time),
-                      (State){now[1], state->memory ? now[2] : NULL});
-    Map map = {.rank = 3,
-               .index = {time, size_index(0, shape.dims[1]), size_index(1, shape.dims[2])}};
-    next.hidden = ir_reshape(&body, next.hidden, state->hidden->shape);
-    Value *outputs = ir_scatter(&body, now[0], next.hidden, &map, SCATTER_REPLACE, 0, NULL, NULL);
-    PUSH(b->context, body.region->yields, yes);
-    PUSH(b->context, body.region->yields, outputs);
-    PUSH(b->context, body.region->yields, next.hidden);
-    if (state->memory)
-        PUSH(b->context, body.region->yields, ir_reshape(&body, next.memory, state->memory->shape));
-    ir_loop_finish(b, loop);
+    Repeat r = repeat_begin(b, length, state->memory ? 3 : 2, carried);
+    Builder *body = &r.body;
+    Size time = backwards ? size_sub(size_add_int(length, -1), r.step) : r.step;
+    State now = {carried[0], carried[2]};
+    State next = step(body, cell, element_at(body, projected, 0, time), now);
+    if (is_live) {
+        Value *moves = element_at(body, is_live, 0, time);
+        next.hidden = ir_select(body, moves, next.hidden, now.hidden);
+        next.memory = now.memory ? ir_select(body, moves, next.memory, now.memory) : NULL;
+    }
+    Map map = {3, {time, size_index(0, shape.dims[1]), size_index(1, shape.dims[2])}, NULL};
+    carried[0] = ir_reshape(body, next.hidden, now.hidden->shape);
+    carried[1] = ir_scatter(body, carried[1], carried[0], &map, SCATTER_REPLACE, 0, NULL, NULL);
+    carried[2] = next.memory;
+    repeat_finish(b, &r);
 
-    *state = (State){loop->results[1], state->memory ? loop->results[2] : NULL};
-    return loop->results[0];
+    *state = (State){carried[0], carried[2]};
+    return carried[1];
+}
+
+/* A packed sequence has the rows of the live sequences, time after time. */
+typedef struct {
+    Value *is_live; /* [time, batch, 1] */
+    Value *row;     /* the same: where each element is, or one past the last row */
+    Size extent;    /* of `row` */
+} Packing;
+
+static Packing read_packing(Builder *b, Call *call, Size batch, Size row_count)
+{
+    Value *sizes = ir_cast(b, along_axis(b, arg_tensor(call, "batch_sizes"), 0, 3), DTYPE_I64);
+    Value *member = along_axis(b, count_up(b, batch), 1, 3);
+    Packing p = {ir_lt(b, member, sizes), .extent = size_add_int(row_count, 1)};
+    Value *row = ir_add(b, ir_sub(b, ir_scan(b, ELEMENT_ADD, sizes, 0), sizes), member);
+    p.row = ir_select(b, p.is_live, row, ir_from_size(b, row_count));
+    require_indices(b, p.row, p.extent, "`batch_sizes` does not fit the packed data");
+    return p;
+}
+
+static Value *unpack(Builder *b, const Packing *p, Value *data)
+{
+    Shape shape = shape_of(2, p->row->shape.dims);
+    for (int axis = 1; axis < data->shape.rank; axis++)
+        shape_append(&shape, data->shape.dims[axis]);
+    data = slice_or_zero(b, data, 0, ir_size(b, 0), p->extent);
+    return ir_reshape(b, take_rows(b, data, p->row), shape);
+}
+
+static Value *repack(Builder *b, const Packing *p, Value *x)
+{
+    Map map = {2, {size_index(3, p->extent), size_index(2, last_size(x))}, NULL};
+    Value *zeros = ir_broadcast(b, number_like(b, x, 0), (Shape){2, {p->extent, last_size(x)}});
+    Value *data = ir_scatter(b, zeros, x, &map, SCATTER_REPLACE, 1, &p->row, &p->extent);
+    return ir_slice(b, data, 0, ir_size(b, 0), size_add_int(p->extent, -1), 1);
+}
+
+static Argument decompose_pack(Builder *b, Call *call)
+{
+    Value *x = arg_of_rank(call, "input", 2, MAX_RANK);
+    x = ir_move_axis(b, x, arg_bool_or(call, "batch_first", false), 0);
+    Value *lengths = ir_cast(b, arg_of_rank(call, "lengths", 1, 1), DTYPE_I64);
+    Size batch = x->shape.dims[1];
+    ir_require_equal(b, last_size(lengths), batch, "the numbers of lengths and of sequences");
+    Value *following = at_least(b, slice_or_zero(b, lengths, 0, ir_size(b, 1), batch), 1);
+    ir_check_all(b, ir_le(b, following, lengths), CHECK_ASSERTION,
+                 "the lengths to pack must be positive and in decreasing order");
+    Range range = {1, size_range(x->shape.dims[0]).high};
+    Size longest = ir_read(b, ir_reduce(b, ELEMENT_MAX, lengths, 1), range);
+    ir_check(b, size_less_equal(longest, x->shape.dims[0]), CHECK_INDEX,
+             "a length to pack exceeds that of the input");
+
+    Value *is_live = ir_lt(b, ir_unsqueeze(b, count_up(b, longest), 1), lengths);
+    Value *sizes = flattened(b, sum_over(b, ir_cast(b, is_live, DTYPE_I64), axis_bit(1)));
+    x = ir_slice(b, x, 0, ir_size(b, 0), longest, 1);
+    Shape flat = shape_of(x->shape.rank - 1, x->shape.dims + 1);
+    flat.dims[0] = size_mul(longest, batch);
+    Value *live = ir_compact(b, flattened(b, is_live));
+    return RESULTS(b, take_rows(b, ir_reshape(b, x, flat), live), sizes);
+}
+
+static Argument decompose_unpack(Builder *b, Call *call)
+{
+    Value *data = arg_of_rank(call, "data", 1, MAX_RANK);
+    Value *widest = ir_reduce(b, ELEMENT_MAX, arg_of_rank(call, "batch_sizes", 1, 1), 1);
+    Size batch = ir_read(b, widest, (Range){1, size_range(data->shape.dims[0]).high});
+    call_observe(call, batch);
+    Packing p = read_packing(b, call, batch, data->shape.dims[0]);
+    Value *lengths = flattened(b, sum_over(b, ir_cast(b, p.is_live, DTYPE_I64), axis_bit(0)));
+    Size total = size_max(arg_size(call, "total_length"), p.row->shape.dims[0]);
+    Value *x = slice_or_zero(b, unpack(b, &p, data), 0, ir_size(b, 0), total);
+    Value *time = positions(b, x, 0);
+    Value *is_live = ir_lt(b, time, along_axis(b, lengths, 1, x->shape.rank));
+    x = ir_select(b, is_live, x, arg_as_or(call, "padding_value", x->dtype, 0));
+    return RESULTS(b, ir_move_axis(b, x, 0, arg_bool_or(call, "batch_first", false)), lengths);
 }
 
 static State read_state(Builder *b, Call *call, int rank)
@@ -130,9 +204,8 @@ static Cell *read_cells(Builder *b, Call *call, int count)
 
 static Argument decompose_layers(Builder *b, Call *call)
 {
-    if (arg_given(call, "batch_sizes"))
-        fail(b->context, "packed sequences are not supported; pass the padded tensor");
-    Value *x = arg_of_rank(call, "input", 3, 3);
+    bool is_packed = arg_given(call, "batch_sizes");
+    Value *x = is_packed ? arg_of_rank(call, "data", 2, 2) : arg_of_rank(call, "input", 3, 3);
     int batch_axis = arg_bool_or(call, "batch_first", false) ? 0 : 1;
     int directions = arg_bool_or(call, "bidirectional", false) ? 2 : 1;
     double rate = arg_float_or(call, "dropout", 0) * arg_bool_or(call, "train", false);
@@ -145,7 +218,10 @@ static Argument decompose_layers(Builder *b, Call *call)
     for (int i = 0; i < 2 && parts[i]; i++)
         ir_require_equal(b, parts[i]->shape.dims[0], ir_size(b, count), "the states and the cells");
 
-    x = ir_move_axis(b, x, batch_axis, 1);
+    Packing packing = {0};
+    if (is_packed)
+        packing = read_packing(b, call, initial.hidden->shape.dims[1], x->shape.dims[0]);
+    x = is_packed ? unpack(b, &packing, x) : ir_move_axis(b, x, batch_axis, 1);
     ValueList hiddens = {0};
     ValueList memories = {0};
     for (int cell = 0; cell < count;) {
@@ -154,14 +230,15 @@ static Argument decompose_layers(Builder *b, Call *call)
             State state = {element_at(b, initial.hidden, 0, ir_size(b, cell)), NULL};
             if (initial.memory)
                 state.memory = element_at(b, initial.memory, 0, ir_size(b, cell));
-            outputs[direction] = run_over_time(b, &cells[cell], x, &state, direction == 1);
+            outputs[direction] = run_over_time(b, &cells[cell], x, packing.is_live, &state, direction == 1);
             PUSH(b->context, hiddens, ir_unsqueeze(b, state.hidden, 0));
             if (state.memory)
                 PUSH(b->context, memories, ir_unsqueeze(b, state.memory, 0));
         }
         x = drop_out(call, ir_concat(b, directions, outputs, 2), cell < count ? rate : 0);
     }
-    Value *results[] = {ir_move_axis(b, x, 1, batch_axis), NULL, NULL};
+    Value *results[] = {NULL, NULL, NULL};
+    results[0] = is_packed ? repack(b, &packing, x) : ir_move_axis(b, x, 1, batch_axis);
     results[1] = ir_concat(b, count, hiddens.items, 0);
     if (initial.memory)
         results[2] = ir_concat(b, count, memories.items, 0);
@@ -183,6 +260,8 @@ static const Operator rows[] = {
     {"aten.gru", .general = decompose_layers, .variant = CELL_GRU},
     {"aten.rnn_tanh", .general = decompose_layers, .variant = CELL_TANH},
     {"aten.rnn_relu", .general = decompose_layers, .variant = CELL_RELU},
+    {"aten._pack_padded_sequence", .general = decompose_pack},
+    {"aten._pad_packed_sequence", .general = decompose_unpack},
     {"aten.lstm_cell", .general = decompose_cell, .variant = CELL_LSTM},
     {"aten.gru_cell", .general = decompose_cell, .variant = CELL_GRU},
     {"aten.rnn_tanh_cell", .general = decompose_cell, .variant = CELL_TANH},

@@ -72,7 +72,7 @@ static Value *decompose_sum_to_size(Builder *b, Call *call)
         if (axis < extra ||
             (size_is(shape.dims[axis - extra], 1) && !size_is(x->shape.dims[axis], 1)))
             axes |= axis_bit(axis);
-    DType dtype = !axes || dtype_is_float(x->dtype) ? x->dtype : DTYPE_I64;
+    DType dtype = (!axes && shape.rank > 0) || dtype_is_float(x->dtype) ? x->dtype : DTYPE_I64;
     Value *total = sum_over(b, ir_cast(b, x, dtype), axes);
     return ir_reshape(b, total, shape);
 }

@@ -1,42 +1,42 @@
 /* torchvision's non-maximum suppression, as a loop over the boxes in order of score. */
 #include "operators/formula.h"
 
-/* Each box that is still alive kills those it overlaps. */
+/* The intersection over union of one box with each of them. */
+static Value *overlaps(Builder *b, Value *const *edges, Value *area, Size box)
+{
+    Value *sides[2];
+    for (int i = 0; i < 2; i++) {
+        Value *low = ir_max(b, edges[i], element_at(b, edges[i], 0, box));
+        Value *high = ir_min(b, edges[2 + i], element_at(b, edges[2 + i], 0, box));
+        sides[i] = at_least(b, ir_sub(b, high, low), 0);
+    }
+    Value *shared = ir_mul(b, sides[0], sides[1]);
+    return ir_div(b, shared, ir_sub(b, ir_add(b, area, element_at(b, area, 0, box)), shared));
+}
+
+/* Each box that is still alive removes the later ones that it overlaps. */
 static Value *survivors(Builder *b, Value *boxes, double threshold)
 {
+    /* Eager compares in float64, so the threshold must not round upwards. */
+    if (boxes->dtype == DTYPE_F32 && (float)threshold > threshold)
+        threshold = nextafterf((float)threshold, -INFINITY);
     Size count = boxes->shape.dims[0];
     Value *edges[4];
     for (int i = 0; i < 4; i++)
         edges[i] = element_at(b, boxes, 1, ir_size(b, i));
     Value *width = ir_sub(b, edges[2], edges[0]);
     Value *area = ir_mul(b, width, ir_sub(b, edges[3], edges[1]));
-    Value *yes = ir_integer(b, DTYPE_BOOL, 1);
-    Value *alive = ir_broadcast(b, yes, shape_of(1, &count));
+    Value *alive = ir_broadcast(b, ir_integer(b, DTYPE_BOOL, 1), shape_of(1, &count));
 
-    Node *loop = ir_loop_begin(b, count, yes, 1, &alive);
-    Builder body = builder_at_end(b->program, loop->regions[0]);
-    Size best = loop->symbols[0];
-    Value *sides[2];
-    for (int i = 0; i < 2; i++) {
-        Value *low = ir_max(&body, edges[i], element_at(&body, edges[i], 0, best));
-        Value *high = ir_min(&body, edges[2 + i], element_at(&body, edges[2 + i], 0, best));
-        sides[i] = at_least(&body, ir_sub(&body, high, low), 0);
-    }
-    Value *shared = ir_mul(&body, sides[0], sides[1]);
-    Value *either = ir_sub(&body, ir_add(&body, area, element_at(&body, area, 0, best)), shared);
-    /* Eager compares with the threshold in float64. */
-    double limit = boxes->dtype == DTYPE_F64 || (float)threshold <= threshold
-                       ? threshold
-                       : nextafterf((float)threshold, -INFINITY);
-    Value *dies = above(&body, ir_div(&body, shared, either), limit);
-    Value *is_later = ir_iota(&body, alive->shape, size_less(best, size_index(0, count)));
-    alive = body.region->parameters.items[0];
-    dies = ir_and(&body, dies, ir_cast(&body, is_later, DTYPE_BOOL));
-    dies = ir_and(&body, dies, element_at(&body, alive, 0, best));
-    PUSH(b->context, body.region->yields, yes);
-    PUSH(b->context, body.region->yields, ir_and(&body, alive, ir_not(&body, dies)));
-    ir_loop_finish(b, loop);
-    return loop->results[0];
+    Repeat r = repeat_begin(b, count, 1, &alive);
+    Builder *body = &r.body;
+    Value *is_removed = above(body, overlaps(body, edges, area, r.step), threshold);
+    Value *is_later = ir_iota(body, alive->shape, size_less(r.step, size_index(0, count)));
+    is_removed = ir_and(body, is_removed, ir_cast(body, is_later, DTYPE_BOOL));
+    is_removed = ir_and(body, is_removed, element_at(body, alive, 0, r.step));
+    alive = ir_and(body, alive, ir_not(body, is_removed));
+    repeat_finish(b, &r);
+    return alive;
 }
 
 static Value *decompose_nms(Builder *b, Call *call)

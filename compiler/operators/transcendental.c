@@ -39,7 +39,7 @@ static Value *tangent(Builder *b, Value *x)
     return ir_div(b, sine, ir_cos(b, x));
 }
 
-static Value *cardinal_sine(Builder *b, Value *x)
+Value *cardinal_sine(Builder *b, Value *x)
 {
     Value *angle = times(b, x, M_PI);
     Value *ratio = ir_div(b, ir_sin(b, angle), angle);
