@@ -51,6 +51,12 @@ bool argument_is_tensor(Argument argument)
     return argument.kind == ARGUMENT_TENSOR || argument.kind == ARGUMENT_COMPLEX;
 }
 
+bool argument_is_number(Argument argument)
+{
+    return argument.kind == ARGUMENT_INT || argument.kind == ARGUMENT_BOOL ||
+           argument.kind == ARGUMENT_FLOAT;
+}
+
 Shape argument_shape(Argument argument)
 {
     if (!argument_is_tensor(argument))

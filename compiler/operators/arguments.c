@@ -62,8 +62,7 @@ static Value *as_tensor(Builder *b, Argument argument, const char *name)
 {
     if (argument.kind == ARGUMENT_TENSOR)
         return argument.value;
-    if (argument.kind != ARGUMENT_INT && argument.kind != ARGUMENT_BOOL &&
-        argument.kind != ARGUMENT_FLOAT)
+    if (!argument_is_number(argument))
         fail_kind(b, name, "a real tensor", argument);
     return argument_as(b, argument, promote_arguments(b, 1, &argument));
 }

@@ -99,6 +99,7 @@ Argument argument_list(Builder *b, int count, const Argument *items);
 Argument argument_named(const char *name, Argument argument);
 
 bool argument_is_tensor(Argument argument); /* real or complex */
+bool argument_is_number(Argument argument); /* a Python int, bool or float */
 Shape argument_shape(Argument argument);    /* as PyTorch sees it: without the axis of pairs */
 const char *argument_description(Argument argument); /* "a list" */
 /* An integer, a bool, or a tensor that holds one. */

@@ -21,8 +21,7 @@ Argument python_float(Value *scalar)
 Argument python_number(Call *call, Argument argument)
 {
     Builder *b = call->builder;
-    if (argument.kind == ARGUMENT_INT || argument.kind == ARGUMENT_BOOL ||
-        argument.kind == ARGUMENT_FLOAT)
+    if (argument_is_number(argument))
         return argument;
     if (argument.kind != ARGUMENT_TENSOR)
         fail(b->context, "it needs a real number, but found %s", argument_description(argument));

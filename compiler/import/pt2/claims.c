@@ -28,20 +28,13 @@ static const Node *measured_call(const Node *comparison)
 }
 
 /* The number of elements that the file records for a tensor, or 0 if it is not a constant. */
-static int64_t recorded_count(Reader *reader, const Scope *scope, const Value *tensor)
+static int64_t recorded_count(const Reader *reader, const Value *tensor)
 {
-    const char *name;
-    json_t *meta;
-    json_object_foreach (field_object(reader->context, scope->graph, "tensor_values"), name, meta) {
-        if (table_get_string(scope->values, name) != tensor)
-            continue;
-        uint64_t count = 1;
-        json_t *sizes = json_object_get(meta, "sizes");
-        for (size_t k = 0; k < json_array_size(sizes); k++)
-            count *= (uint64_t)json_integer_value(json_object_get(json_array_get(sizes, k), "as_int"));
-        return (int64_t)count;
-    }
-    return 0;
+    uint64_t count = 1;
+    json_t *sizes = json_object_get(table_get_pointer(reader->metas, tensor), "sizes");
+    for (size_t k = 0; k < json_array_size(sizes); k++)
+        count *= (uint64_t)json_integer_value(json_object_get(json_array_get(sizes, k), "as_int"));
+    return (int64_t)count;
 }
 
 bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t *node)
@@ -64,7 +57,7 @@ bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t 
         const Node *source = measured_call(comparison);
         return is_call(source, "aten.masked_select.default", 2) &&
                size_is(comparison->attributes.arguments[1].size,
-                       recorded_count(reader, scope, source->attributes.arguments[0].value));
+                       recorded_count(reader, source->attributes.arguments[0].value));
     }
     return false;
 }

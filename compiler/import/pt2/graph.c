@@ -45,11 +45,16 @@ static const char *memory_format_name(Reader *reader, const json_t *value)
     return enumerator(reader, names, COUNT_OF(names), value, "memory format");
 }
 
+const char *pt2_dtype_name(Reader *reader, const json_t *meta)
+{
+    return scalar_type_name(reader, json_object_get(meta, "dtype"));
+}
+
 DType pt2_dtype(Reader *reader, const json_t *meta, bool *is_complex)
 {
     DType dtype;
     const char *layout = layout_name(reader, json_object_get(meta, "layout"));
-    const char *name = scalar_type_name(reader, json_object_get(meta, "dtype"));
+    const char *name = pt2_dtype_name(reader, meta);
     if (strcmp(layout, "strided") != 0)
         fail(reader->context, "the layout %s is not supported. Use to_dense()", layout);
     if (!dtype_parse(name, &dtype, is_complex))
@@ -61,6 +66,13 @@ json_t *pt2_tensor_meta(Reader *reader, const Scope *scope, const char *name)
 {
     return field_object(reader->context,
                         field_object(reader->context, scope->graph, "tensor_values"), name);
+}
+
+void pt2_define(Reader *reader, Scope *scope, const char *name, Value *value)
+{
+    table_set_string(scope->values, name, value);
+    table_set_pointer(reader->metas, value,
+                      json_object_get(json_object_get(scope->graph, "tensor_values"), name));
 }
 
 Value *pt2_value(Reader *reader, const Scope *scope, const char *name)
@@ -116,7 +128,7 @@ static Argument read_region(Reader *reader, const Scope *outer, json_t *graph)
         const char *name = pt2_argument_name(reader, json_array_get(inputs, i));
         Value *parameter = region_add_parameter(reader->program, region, DTYPE_COUNT, (Shape){0});
         if (name)
-            table_set_string(scope.values, name, parameter);
+            pt2_define(reader, &scope, name, parameter);
     }
     pt2_read_nodes(reader, &scope);
     json_t *outputs = field_array(context, graph, "outputs");
@@ -212,7 +224,7 @@ static void add_results(Reader *reader, Scope *scope, Node *call, const char *ta
         const char *name =
             json_string_value(strcmp(tag, "as_name") ? json_object_get(value, "name") : value);
         if (name)
-            table_set_string(scope->values, name, result);
+            pt2_define(reader, scope, name, result);
     }
 }
 
@@ -249,6 +261,7 @@ static void read_node(Reader *reader, Scope *scope, const json_t *node)
         json_t *output = expect_union(context, json_array_get(outputs, i), "a result", &tag);
         add_results(reader, scope, call, tag, output);
     }
+    pt2_adapt_custom_call(reader, call);
 }
 
 void pt2_read_nodes(Reader *reader, Scope *scope)

@@ -183,7 +183,7 @@ json_t *pt2_read_inputs(Reader *reader, Scope *scope, Function *function, json_t
             continue;
         }
         json_array_append(leaves, pt2_port_leaf(reader, function->inputs.count));
-        table_set_string(scope->values, name,
+        pt2_define(reader, scope, name,
                          json_object_get(argument, "as_tensor")
                              ? read_tensor_input(reader, scope, function, name)
                              : read_scalar_input(reader, function, name, argument));

@@ -23,6 +23,7 @@ typedef struct Reader {
     const char *folder, *path;
     json_t *root;
     Table *symbols;   /* from SymPy's name to a Size, for those that the inputs decide */
+    Table *metas;     /* from a tensor's Value to what the file records about it */
     Table *locations; /* by stack trace and module */
     int node_count;
     bool reads_strides; /* some operator's meaning depends on how its operand is laid out */
@@ -35,9 +36,11 @@ json_t *pt2_read_json(Reader *reader, const char *name); /* NULL if there is no 
 /* The name by which the graph knows this argument, or NULL if it is a literal. */
 const char *pt2_argument_name(Reader *reader, json_t *argument);
 Argument pt2_read_argument(Reader *reader, Scope *scope, json_t *argument);
+void pt2_define(Reader *reader, Scope *scope, const char *name, Value *value);
 Value *pt2_value(Reader *reader, const Scope *scope, const char *name);
 void pt2_read_nodes(Reader *reader, Scope *scope);
 json_t *pt2_tensor_meta(Reader *reader, const Scope *scope, const char *name);
+const char *pt2_dtype_name(Reader *reader, const json_t *meta);
 DType pt2_dtype(Reader *reader, const json_t *meta, bool *is_complex);
 
 /* location.c: NULL if the node has none. */
@@ -45,6 +48,9 @@ const Location *pt2_location(Reader *reader, const json_t *node);
 
 /* claims.c: whether this node asserts a range that PyTorch is known to record wrongly. */
 bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t *node);
+
+/* custom.c: rewrites the call of a custom operator as "ingot.external", if its results allow. */
+void pt2_adapt_custom_call(Reader *reader, Node *call);
 
 /* sympy.c: a SymInt of the schema. If a symbol is not in `symbols`, `define` may give it, or else
  * the answer is NULL. */

@@ -275,7 +275,7 @@ Table *pt2_read_weights(Reader *reader, Scope *scope, json_t *input_specs)
     for (int i = 0; i < uses.count; i++) {
         context->subject = uses.items[i].name;
         Value *value = weight_value(&scope->builder, uses.items[i].weight);
-        table_set_string(scope->values, uses.items[i].placeholder, value);
+        pt2_define(reader, scope, uses.items[i].placeholder, value);
         table_set_string(by_name, uses.items[i].name, value);
     }
     context->subject = NULL;

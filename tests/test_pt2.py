@@ -1,0 +1,174 @@
+"""The .pt2 importer: signatures, weights and sizes as torch.export records them."""
+
+import dataclasses
+import zipfile
+from collections import namedtuple
+
+import pytest
+import torch
+from pt2_files import edit_member, rewrite, save
+from support import assert_matches_eager, assert_same, check, compile_model, export
+from torch import nn
+from torch.export import Dim
+
+import ingot
+
+T, R = torch.tensor, torch.randn
+Pair = namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass
+class Batch:
+    frames: torch.Tensor
+
+
+torch.export.register_dataclass(Batch, serialized_type_name="test_pt2.Batch")
+torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_pt2.Pair")
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("previous", torch.ones(3), persistent=False)
+
+    def forward(self, x):
+        x.mul_(2)
+        self.previous.copy_(self.total)
+        self.total.add_(x)
+        return self.total - self.previous, self.total.view(1, 3)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_writes_reach_buffers_and_inputs(functional, target):
+    program = export(Stateful(), (R(3),))
+    library = ingot.compile(program.run_decompositions() if functional else program, target=target)
+    assert_matches_eager(library, Stateful(), [(R(3),) for _ in range(3)])
+
+
+def test_nested_arguments_keywords_and_constants(target):
+    class M(nn.Module):
+        def forward(self, pair, mode, *, scale, limit):
+            y = (pair["x"][0] * scale + pair["x"][1]).clamp(max=limit)
+            return {"y": y, "rest": (None, 3, y.shape[0] // 2)}
+
+    def call(n):
+        return ({"x": [R(n), R(n)]}, "fast"), {"scale": R(()), "limit": float("inf")}
+
+    n = Dim("n", max=9)
+    dynamic = {"pair": {"x": [{0: n}, {0: n}]}, "mode": None, "scale": None, "limit": None}
+    program = torch.export.export(M(), *call(4), dynamic_shapes=dynamic)
+    arguments, keywords = call(7)
+    got = ingot.compile(program, target=target)(*arguments, **keywords)
+    assert got["rest"] == (None, 3, 3)
+    assert_same(got["y"], M()(*arguments, **keywords)["y"])
+
+
+def test_weights_in_every_form(target):
+    class M(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+            self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+            self.second.weight = self.first.weight
+            self.half_scale = nn.Parameter(R(4).half())
+            self.brain_scale = nn.Parameter(R(4).bfloat16())
+            store = R(8)
+            self.low, self.high = nn.Parameter(store[:4]), nn.Parameter(store[1::2])
+            self.register_buffer("phase", R(2, 4, dtype=torch.complex64).t())
+            self.register_buffer("keep", T([True, False, True, True]))
+            self.register_buffer("nothing", torch.zeros(0, 4))
+
+        def forward(self, x):
+            y = self.second(self.first(self.conv(x).mean((2, 3))))
+            y = y * self.half_scale * self.brain_scale + self.low - self.high
+            return torch.cat([y * self.keep, self.nothing]), self.phase * 2
+
+    check(M(), (R(1, 3, 4, 4),), target=target)
+
+
+def test_a_write_to_a_buffer_reaches_its_views(target):
+    class M(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.arange(6.0))
+            self.register_buffer("odd", self.whole[1::2])
+
+        def forward(self, x):
+            self.odd.add_(x)
+            return self.whole * 1
+
+    check(M(), (R(3),), (R(3),), target=target)
+
+
+def test_a_model_saved_on_a_gpu_and_zipped_again(tmp_path, target):
+    model, inputs = nn.Linear(3, 2), (R(3),)
+    members = save(model, inputs)
+    on_gpu = {
+        f"é {name}": data.replace(b'"cpu", "index": null', b'"cuda", "index": 0')
+        for name, data in members.items()
+    }
+    assert any(b"cuda" in data for data in on_gpu.values())
+    path = rewrite(tmp_path / "a módel.bin", on_gpu, zipfile.ZIP_DEFLATED)
+    assert_matches_eager(ingot.compile(path, target=target), model, [inputs])
+
+
+def test_derived_sizes(target):
+    def function(x, y):
+        return x.view(-1, 2).sum(1) + y[1:]
+
+    n = Dim("n", min=2, max=8)
+    dynamic = ({0: 2 * n}, {0: n + 1})
+    library = check(function, (R(6), R(4)), (R(16), R(9)), dynamic=dynamic, target=target)
+    for bad in [(R(7), R(4)), (R(6), R(5)), (R(18), R(10))]:
+        with pytest.raises(ingot.RunError):
+            library(*bad)
+
+
+def test_an_unbounded_size_is_named_and_can_be_bounded():
+    def function(x):
+        return x.softmax(0).cumsum(0)
+
+    options = {"dynamic": ({0: Dim.AUTO},), "target": "native"}
+    with pytest.raises(ingot.CompileError, match="--max inputs_0_dim0="):
+        compile_model(function, [(R(4),)], **options)
+    check(function, (R(4),), (R(1),), (R(9),), bounds={"inputs_0_dim0": 9}, **options)
+
+
+def test_sizes_that_would_take_another_path_fail_the_run(target):
+    class M(nn.Module):
+        def forward(self, batch, pair, k, *rest, **named):
+            x = batch.frames
+            n, m = x.shape[0], pair.second.shape[0]
+            usual = n % 3 == 1 and n / 2 > 1.3 and torch.sym_max(m, 3) * k > 7
+            return x + k if usual and rest[0].shape[0] != named["y"].shape[0] ** 2 else -x
+
+    def call(n=4, m=2, k=3, r=5):
+        return (Batch(R(n)), Pair(R(1), R(m)), k, R(r)), {"y": R(3)}
+
+    size = {0: Dim.AUTO(max=20)}
+    dynamic = ([size], Pair(None, size), Dim.DYNAMIC, (size,), {"y": size})
+    library = ingot.compile(torch.export.export(M(), *call(), dynamic_shapes=dynamic), target=target)
+    arguments, keywords = call(n=7, m=9, k=2)
+    assert_same(library(*arguments, **keywords), M()(*arguments, **keywords))
+    for arguments, keywords in [call(n=6), call(k=2), call(r=9)]:
+        with pytest.raises(ingot.RunError, match="exported only for"):
+            library(*arguments, **keywords)
+
+
+def test_a_condition_that_cannot_be_checked_is_refused(tmp_path):
+    members = save(nn.ReLU(), (R(3),))
+    edit_member(members, "model.json", lambda m: m.update(guards_code=["L['other'].size()[0] > 1"]))
+    with pytest.raises(ingot.CompileError, match="cannot check"):
+        ingot.compile(rewrite(tmp_path / "m.pt2", members), target="reference")
+
+
+def test_the_models_own_checks_stay(target):
+    def function(x):
+        kept = x[x > 0]
+        torch._check(kept.shape[0] >= 2)
+        return kept
+
+    library = check(function, (T([1.0, 2, -3]),), target=target)
+    with pytest.raises(ingot.RunError):
+        library(T([1.0, -2, -3]))
