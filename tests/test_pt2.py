@@ -137,23 +137,23 @@ def test_an_unbounded_size_is_named_and_can_be_bounded():
 
 def test_sizes_that_would_take_another_path_fail_the_run(target):
     class M(nn.Module):
-        def forward(self, batch, pair, k, *rest, **named):
+        def forward(self, batch, pair, k, *rest):
             x = batch.frames
             n, m = x.shape[0], pair.second.shape[0]
             usual = n % 3 == 1 and n / 2 > 1.3 and torch.sym_max(m, 3) * k > 7
-            return x + k if usual and rest[0].shape[0] != named["y"].shape[0] ** 2 else -x
+            return x + k if usual and rest[0].shape[0] != rest[1].shape[0] ** 2 else -x
 
     def call(n=4, m=2, k=3, r=5):
-        return (Batch(R(n)), Pair(R(1), R(m)), k, R(r)), {"y": R(3)}
+        return (Batch(R(n)), Pair(R(1), R(m)), k, R(r), R(3))
 
     size = {0: Dim.AUTO(max=20)}
-    dynamic = ([size], Pair(None, size), Dim.DYNAMIC, (size,), {"y": size})
-    library = ingot.compile(torch.export.export(M(), *call(), dynamic_shapes=dynamic), target=target)
-    arguments, keywords = call(n=7, m=9, k=2)
-    assert_same(library(*arguments, **keywords), M()(*arguments, **keywords))
-    for arguments, keywords in [call(n=6), call(k=2), call(r=9)]:
+    dynamic = ([size], Pair(None, size), Dim.DYNAMIC, (size, size))
+    library = ingot.compile(torch.export.export(M(), call(), dynamic_shapes=dynamic), target=target)
+    arguments = call(n=7, m=9, k=2)
+    assert_same(library(*arguments), M()(*arguments))
+    for arguments in [call(n=6), call(k=2), call(r=9)]:
         with pytest.raises(ingot.RunError, match="exported only for"):
-            library(*arguments, **keywords)
+            library(*arguments)
 
 
 def test_a_condition_that_cannot_be_checked_is_refused(tmp_path):

@@ -130,7 +130,7 @@ void *allocate(Context *context, size_t count, size_t element_bytes)
     if (__builtin_mul_overflow(count, element_bytes, &bytes) || bytes > PTRDIFF_MAX / 2)
         fail_verbatim(context, "error: out of memory");
     bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(INGOT_SANITIZE)
     return new_chunk(context, bytes); /* so that each object has its own red zones */
 #endif
     if (bytes > CHUNK_BYTES / 8)
