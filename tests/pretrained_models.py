@@ -1,0 +1,100 @@
+"""Speech models with their published weights, and synthetic speech to run them on."""
+
+import subprocess
+import wave
+from io import BytesIO
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+RATE = 16000
+
+
+def speech(text, seconds=None):
+    """[1, samples] from espeak-ng, cut or padded with faint noise to a length."""
+    from torchaudio.functional import resample
+
+    spoken = subprocess.run(
+        ["espeak-ng", "-s", "140", "--stdout", text], capture_output=True, check=True
+    )
+    with wave.open(BytesIO(spoken.stdout)) as file:
+        samples = torch.tensor(np.frombuffer(file.readframes(file.getnframes()), "<i2")) / 32768
+        clip = resample(samples, file.getframerate(), RATE)
+    if seconds:
+        clip = F.pad(clip, (0, int(seconds * RATE) - len(clip)))
+    return (clip + 1e-3 * torch.randn_like(clip))[None]
+
+
+class Whisper(nn.Module):
+    """From a waveform to tokens. `encode` starts an utterance, and `decode` takes one token.
+
+    The layers are those of transformers. The keys and values of both attentions are buffers.
+    """
+
+    def __init__(self, name="openai/whisper-tiny", longest=64):
+        from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+        super().__init__()
+        self.inner = WhisperForConditionalGeneration.from_pretrained(name)
+        config = self.inner.config
+        self.heads = config.decoder_attention_heads
+        bank = WhisperFeatureExtractor.from_pretrained(name).mel_filters
+        self.register_buffer("bank", torch.tensor(bank.T, dtype=torch.float32))
+        self.register_buffer("window", torch.hann_window(400))
+        self.register_buffer("position", torch.zeros(1, dtype=torch.long))
+        self.caches = nn.ModuleList(nn.Module() for _ in range(config.decoder_layers))
+        for cache in self.caches:
+            for side, length in (("own", longest), ("audio", config.max_source_positions)):
+                for part in ("keys", "values"):
+                    shape = self.heads, length, config.d_model // self.heads
+                    cache.register_buffer(f"{side}_{part}", torch.zeros(shape))
+        self.eval().requires_grad_(False)
+
+    def features(self, samples):
+        padded = F.pad(samples, (0, 30 * RATE - samples.shape[-1]))
+        spectrum = torch.stft(padded, 400, 160, window=self.window, return_complex=True)
+        bands = (self.bank @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
+        return (bands.maximum(bands.max() - 8) + 4) / 4
+
+    def encode(self, samples):
+        audio = self.inner.model.encoder(self.features(samples)).last_hidden_state[0]
+        for layer, cache in zip(self.inner.model.decoder.layers, self.caches, strict=True):
+            cache.audio_keys.copy_(self.split(layer.encoder_attn.k_proj(audio)))
+            cache.audio_values.copy_(self.split(layer.encoder_attn.v_proj(audio)))
+        self.position.zero_()
+
+    def decode(self, token):
+        """The logits of the token after `token`, which has shape [1]."""
+        decoder = self.inner.model.decoder
+        x = decoder.embed_tokens(token) + decoder.embed_positions.weight[self.position]
+        for layer, cache in zip(decoder.layers, self.caches, strict=True):
+            y = layer.self_attn_layer_norm(x)
+            cache.own_keys.index_copy_(1, self.position, self.split(layer.self_attn.k_proj(y)))
+            cache.own_values.index_copy_(1, self.position, self.split(layer.self_attn.v_proj(y)))
+            seen = torch.arange(cache.own_keys.shape[1]) <= self.position
+            x = x + self.attend(layer.self_attn, y, cache.own_keys, cache.own_values, seen[None])
+            y = layer.encoder_attn_layer_norm(x)
+            x = x + self.attend(layer.encoder_attn, y, cache.audio_keys, cache.audio_values)
+            x = x + layer.fc2(F.gelu(layer.fc1(layer.final_layer_norm(x))))
+        self.position += 1
+        return self.inner.proj_out(decoder.layer_norm(x))[0]
+
+    def split(self, x):
+        return x.unflatten(-1, (self.heads, -1)).transpose(0, 1)
+
+    def attend(self, attention, x, keys, values, mask=None):
+        mixed = F.scaled_dot_product_attention(self.split(attention.q_proj(x)), keys, values, mask)
+        return attention.out_proj(mixed.transpose(0, 1).flatten(1))
+
+    def capture(self):
+        import ingot
+
+        samples = ({1: torch.export.Dim("samples", min=400, max=30 * RATE)},)
+        return ingot.capture_entries(
+            {
+                "encode": ingot.Entry(self.encode, [(torch.randn(1, RATE),)], samples),
+                "decode": ingot.Entry(self.decode, [(torch.tensor([0]),)]),
+            }
+        )
