@@ -8,16 +8,25 @@ void command_compile(const Request *request)
     const char *folder = request->output_folder;
     if (!folder)
         usage_error(request, "compile needs -o DIR");
+    if (!request->with_bench && (request->inputs.count || request->sizes.count || request->entry))
+        usage_error(request, "--input, --size and --entry are for --with-bench");
     const Library *library = library_build(context, &request->options);
     show_progress(&request->options, "write");
     Outputs *outputs = outputs_new(context);
     library_write(library, outputs, folder);
     if (request->with_pool)
-        outputs_add_embedded(outputs, path_join(context, folder, "ingot_pool.h"), "runtime/ingot_pool.h");
+        outputs_add_embedded(outputs, path_join(context, folder, "ingot_pool.h"),
+                             "runtime/ingot_pool.h");
+    if (request->with_bench)
+        fputs(
+            device_bench_text(request, library),
+            outputs_open(outputs, path_join(context, folder,
+                                            format_string(context, "%s_bench.c", library->name))));
     outputs_commit(outputs);
     show_progress(&request->options, NULL);
     if (request->is_quiet)
         return;
     print_summary(library);
-    printf("Wrote lib%s.a, %s.h and %s.json in %s\n", library->name, library->name, library->name, folder);
+    printf("Wrote lib%s.a, %s.h and %s.json in %s\n", library->name, library->name, library->name,
+           folder);
 }

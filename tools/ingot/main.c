@@ -10,7 +10,7 @@
 
 static const Command commands[] = {
     {"compile", "MODEL -o DIR [options]", "Compile a model into a static library and a C header.",
-     FLAGS_MODEL | FLAGS_OUTPUT | FLAGS_SHIP, command_compile},
+     FLAGS_MODEL | FLAGS_OUTPUT | FLAGS_SHIP | FLAGS_INPUT | FLAGS_SIZES, command_compile},
     {"run", "MODEL --input FILE... [--output-dir DIR] [options]",
      "Compile a model and run it on .npy or WAV files.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_RUN, command_run},
@@ -18,7 +18,8 @@ static const Command commands[] = {
      "Check compiled code against stored outputs or the reference evaluator.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_VERIFY, command_verify},
     {"bench", "MODEL [options]", "Time a model on this machine.",
-     FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_BENCH | FLAGS_JSON, command_bench},
+     FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_BENCH | FLAGS_JSON,
+     command_bench},
     {"inspect", "MODEL [options]", "Show a model's inputs, sizes, operators, kernels and memory.",
      FLAGS_MODEL | FLAGS_INSPECT | FLAGS_JSON, command_inspect},
     {"targets", "[--json]", "List the CPUs that --target can name.", FLAGS_JSON, command_targets},

@@ -41,8 +41,7 @@ void command_run(const Request *request)
     int entry = chosen_entry(request, session.program);
     const Function *function = session.program->functions.items[entry];
     Array *inputs = read_inputs(request, function);
-    Array *outputs = NEW_ARRAY(context, Array, function->outputs.count);
-    session.executor->run(session.executor, context, entry, inputs, outputs);
+    Array *outputs = session_call(request, &session, entry, inputs);
 
     Outputs *files = outputs_new(context);
     for (int i = 0; i < function->outputs.count; i++)

@@ -9,7 +9,8 @@
 Session session_of_library(const Request *request, const Library *library)
 {
     Compilation *c = library_compilation(library);
-    return (Session){library, c, c->model.program, compiled_executor(library, (int)request->threads)};
+    return (Session){library, c, c->model.program,
+                     compiled_executor(library, (int)request->threads)};
 }
 
 static void make_pure(void *compilation)
@@ -32,6 +33,14 @@ Session session_open(const Request *request)
     if (request->uses_reference)
         return session_of_reference(request);
     return session_of_library(request, library_build(request->context, &request->options));
+}
+
+Array *session_call(const Request *request, const Session *session, int entry, Array *inputs)
+{
+    const Function *function = session->program->functions.items[entry];
+    Array *outputs = NEW_ARRAY(request->context, Array, function->outputs.count);
+    session->executor->run(session->executor, request->context, entry, inputs, outputs);
+    return outputs;
 }
 
 int chosen_entry(const Request *request, const Program *program)

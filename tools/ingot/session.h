@@ -19,6 +19,9 @@ Session session_open(const Request *request);
 Session session_of_library(const Request *request, const Library *library);
 Session session_of_reference(const Request *request);
 
+/* Returns the outputs, and writes through to mutated inputs. */
+Array *session_call(const Request *request, const Session *session, int entry, Array *inputs);
+
 /* The function that --entry names, or the first. */
 int chosen_entry(const Request *request, const Program *program);
 
@@ -34,5 +37,8 @@ Array *copy_arrays(Context *context, int count, const Array *arrays);
 
 /* What measure() gives for the inputs and the flags of the request. */
 json_t *measure_requested(const Request *request, const Library *library);
+
+/* The source of the on-device benchmark, which calls the model on sample_inputs(). */
+const char *device_bench_text(const Request *request, const Library *library);
 
 #endif

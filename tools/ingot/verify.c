@@ -1,5 +1,5 @@
-/* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside the
- * reference evaluator, and compares. */
+/* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside
+ * the reference evaluator, and compares. */
 #include "driver/tensors.h"
 #include "session.h"
 
@@ -35,7 +35,8 @@ static double worst_error(const Array *got, const Array *want, int64_t *where)
     for (int64_t i = 0; i < count; i++) {
         double x = element(got, i), y = element(want, i), error = INFINITY;
         if (!dtype_is_float(want->dtype)) {
-            if (scalar_load(got->dtype, got->data, i).integer == scalar_load(want->dtype, want->data, i).integer)
+            if (scalar_load(got->dtype, got->data, i).integer ==
+                scalar_load(want->dtype, want->data, i).integer)
                 error = 0;
         } else if (x == y || (isnan(x) && isnan(y))) {
             error = 0;
@@ -72,14 +73,6 @@ static void compare(Verifier *v, const char *label, Port port, const Array *got,
     v->different++;
 }
 
-static Array *call(const Request *request, const Session *session, int entry, Array *inputs)
-{
-    const Function *function = session->program->functions.items[entry];
-    Array *outputs = NEW_ARRAY(request->context, Array, function->outputs.count);
-    session->executor->run(session->executor, request->context, entry, inputs, outputs);
-    return outputs;
-}
-
 static void verify_examples(Verifier *v)
 {
     Context *context = v->request->context;
@@ -91,8 +84,9 @@ static void verify_examples(Verifier *v)
             fail(context, "example %d has %d outputs, but the model has %d", k + 1,
                  example->outputs.count, function->outputs.count);
         const char *label = context->subject = format_string(context, "example %d", k + 1);
-        Array *outputs = call(v->request, &v->session, example->function,
-                              copy_arrays(context, example->inputs.count, example->inputs.items));
+        Array *outputs =
+            session_call(v->request, &v->session, example->function,
+                         copy_arrays(context, example->inputs.count, example->inputs.items));
         context->subject = NULL;
         for (int i = 0; i < function->outputs.count; i++)
             compare(v, label, function->outputs.items[i], &outputs[i], &example->outputs.items[i]);
@@ -104,8 +98,8 @@ static void verify_entry(Verifier *v, const Session *reference, int entry)
     const Function *function = v->session.program->functions.items[entry];
     Array *inputs = sample_inputs(v->request, v->session.compilation, entry);
     Array *expected_inputs = copy_arrays(v->request->context, function->inputs.count, inputs);
-    const Array *expected = call(v->request, reference, entry, expected_inputs);
-    const Array *outputs = call(v->request, &v->session, entry, inputs);
+    const Array *expected = session_call(v->request, reference, entry, expected_inputs);
+    const Array *outputs = session_call(v->request, &v->session, entry, inputs);
     for (int i = 0; i < function->outputs.count; i++)
         compare(v, function->name, function->outputs.items[i], &outputs[i], &expected[i]);
     for (int i = 0; i < function->inputs.count; i++)
@@ -121,11 +115,13 @@ void command_verify(const Request *request)
     if (is_stored) {
         verify_examples(&v);
     } else if (request->uses_reference) {
-        fail(request->context, "there are no stored outputs to check the reference evaluator against");
+        fail(request->context,
+             "there are no stored outputs to check the reference evaluator against");
     } else {
         Session reference = session_of_reference(request);
         bool is_all = !request->entry && !request->inputs.count && !request->sizes.count;
-        for (int end = is_all ? v.session.program->functions.count : entry + 1; entry < end; entry++)
+        for (int end = is_all ? v.session.program->functions.count : entry + 1; entry < end;
+             entry++)
             verify_entry(&v, &reference, entry);
     }
     const char *oracle = is_stored ? "the stored outputs" : "the reference evaluator";

@@ -32,8 +32,9 @@ static TargetList parse_targets(Context *context, const Options *options)
         for (int i = 0; i < targets.count; i++)
             if (strcmp(targets.items[i].triple, target.triple) != 0 ||
                 !strcmp(targets.items[i].name, target.name))
-                fail(context, "targets in one archive must be different CPUs of one triple, but "
-                              "%s is %s and %s is %s",
+                fail(context,
+                     "targets in one archive must be different CPUs of one triple, but "
+                     "%s is %s and %s is %s",
                      targets.items[i].name, targets.items[i].triple, name, target.triple);
         PUSH(context, targets, target);
         int at = targets.count - 1;
@@ -42,7 +43,8 @@ static TargetList parse_targets(Context *context, const Options *options)
         targets.items[at] = target;
     }
     if (targets.count > 1 && options->has_weights_file)
-        fail(context, "--weights-file needs a single target, as each packs its weights differently");
+        fail(context,
+             "--weights-file needs a single target, as each packs its weights differently");
     if (options->weights_section && !target_uses_elf(&targets.items[0]))
         fail(context, "--weights-section needs a target with ELF objects");
     return targets;
@@ -71,7 +73,8 @@ static void schedule_variant(void *data)
     const Schedule *schedule = &variant->compilation->schedule;
     Figures *f = &job->library->figures;
     for (int i = 0; i < schedule->entries.count; i++) {
-        f->arena = max_int(f->arena, schedule->entries.items[i].arena_bytes + schedule->scratch_bytes);
+        f->arena =
+            max_int(f->arena, schedule->entries.items[i].arena_bytes + schedule->scratch_bytes);
         f->live = max_int(f->live, schedule->entries.items[i].live_bytes);
     }
     f->arena = max_int(f->arena, INGOT_ALIGNMENT); /* C has no empty arrays */
@@ -99,7 +102,8 @@ static Member *add_module(Library *library, const LoopModule *module, const Targ
                           const char *prefix)
 {
     const Options *options = library->options;
-    CodegenOptions how = {.prefix = prefix, .optimize_size = options->schedule.optimize_size};
+    CodegenOptions how = {.prefix = format_string(library->context, "%s_", prefix),
+                          .optimize_size = options->schedule.optimize_size};
     show_progress(options, "generate code");
     double start = seconds_now();
     Member *member = add_member(library, prefix, codegen_object(module, target, how));
@@ -147,8 +151,8 @@ Library *library_build(Context *context, const Options *options)
         Context *own = i == 0 ? context : context_beside(context);
         const char *cpu = identifier(context, targets.items[i].name, "cpu");
         Variant variant = {.compilation = compilation_new(own, options, &targets.items[i])};
-        variant.prefix =
-            targets.count == 1 ? library->name : format_string(context, "%s_%s", library->name, cpu);
+        variant.prefix = targets.count == 1 ? library->name
+                                            : format_string(context, "%s_%s", library->name, cpu);
         PUSH(context, library->variants, variant);
     }
     for_each_variant(library, schedule_variant);
@@ -161,7 +165,8 @@ Library *library_build(Context *context, const Options *options)
     Figures *f = &library->figures;
     if (targets.count > 1) {
         LoopModule *dispatcher = api_build_dispatcher(library, &f->texts);
-        f->stack += add_module(library, dispatcher, &targets.items[0], library->name)->object.stack_bytes;
+        f->stack +=
+            add_module(library, dispatcher, &targets.items[0], library->name)->object.stack_bytes;
     }
     f->flash = f->code + (options->has_weights_file ? 0 : f->weights);
     check_flash(library);
@@ -175,7 +180,9 @@ void library_write(const Library *library, Outputs *outputs, const char *folder)
     const char *header = header_text(library);
     const char *report = json_pretty(context, report_library(library));
     Image archive = archive_image(library);
-    image_write(&archive, outputs_open(outputs, path_join(context, folder, format_string(context, "lib%s.a", library->name))));
+    image_write(&archive,
+                outputs_open(outputs, path_join(context, folder,
+                                                format_string(context, "lib%s.a", library->name))));
     outputs_add(outputs, format_string(context, "%s.h", stem), header, strlen(header));
     outputs_add(outputs, format_string(context, "%s.json", stem), report, strlen(report));
     if (library->options->has_weights_file)
