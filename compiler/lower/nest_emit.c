@@ -146,12 +146,12 @@ static Instruction *add_product(Emitter *e, Instruction *sum, const Term *produc
         return sum;
     Instruction *x = point_term(p, product->operands[0]);
     if (is_entry && sum->op == LOOP_CONSTANT)
-        return emit_element(p->b, ELEMENT_MUL, product->dtype, loop_splat(p->b, x, sum->type.lanes),
-                            y, NULL);
+        return lanewise(p->b, ELEMENT_MUL, product->dtype, loop_splat(p->b, x, sum->type.lanes), y,
+                        NULL);
     if (is_entry && (y->scalar.real == 1 || y->scalar.real == -1))
-        return emit_element(p->b, y->scalar.real > 0 ? ELEMENT_ADD : ELEMENT_SUB, product->dtype,
-                            sum, x, NULL);
-    return emit_element(p->b, ELEMENT_MULADD, product->dtype, x, y, sum);
+        return lanewise(p->b, y->scalar.real > 0 ? ELEMENT_ADD : ELEMENT_SUB, product->dtype, sum,
+                        x, NULL);
+    return lanewise(p->b, ELEMENT_MULADD, product->dtype, x, y, sum);
 }
 
 static Instruction *accumulate(Emitter *e, Instruction *sum)
@@ -168,12 +168,12 @@ static Instruction *accumulate(Emitter *e, Instruction *sum)
         summand->element == ELEMENT_MUL && element_accepts(ELEMENT_MULADD, total->dtype))
         next = add_product(e, sum, summand);
     else
-        next = emit_element(p->b, total->element, total->dtype, sum, point_term(p, summand), NULL);
+        next = lanewise(p->b, total->element, total->dtype, sum, point_term(p, summand), NULL);
     if (!p->active || !sums_across_lanes(e->nest))
         return next;
     Instruction *lane = loop_ramp(p->b, loop_type(DTYPE_I32, e->nest->tile.lanes));
-    Instruction *is_active = emit_element(p->b, ELEMENT_LT, DTYPE_BOOL, lane,
-                                          loop_size(p->b, DTYPE_I32, p->active), NULL);
+    Instruction *is_active =
+        lanewise(p->b, ELEMENT_LT, DTYPE_BOOL, lane, loop_size(p->b, DTYPE_I32, p->active), NULL);
     return loop_select(p->b, is_active, next, sum);
 }
 

@@ -39,8 +39,8 @@ Instruction *point_remember(Point *p, int kind, const void *first, const void *s
     return value;
 }
 
-Instruction *emit_element(LoopBuilder *b, ElementOp op, DType result, Instruction *x,
-                          Instruction *y, Instruction *z)
+Instruction *lanewise(LoopBuilder *b, ElementOp op, DType result, Instruction *x, Instruction *y,
+                      Instruction *z)
 {
     Instruction *operands[] = {x, y, z};
     int lanes = 1;
@@ -102,7 +102,7 @@ static Instruction *number(Point *p, DType dtype, int64_t value)
 
 static Instruction *binary(Point *p, ElementOp op, Instruction *x, Instruction *y)
 {
-    return emit_element(p->b, op, x->type.dtype, x, y, NULL);
+    return lanewise(p->b, op, x->type.dtype, x, y, NULL);
 }
 
 static Instruction *integer(Point *p, Size size, DType dtype);
@@ -210,8 +210,8 @@ static Instruction *element_at(Point *p, const Term *term)
             operands[0] = point_term(p, product->operands[0]);
             operands[1] = point_term(p, product->operands[1]);
             operands[2] = point_term(p, term->operands[1 - i]);
-            return emit_element(p->b, ELEMENT_MULADD, term->dtype, operands[0], operands[1],
-                                operands[2]);
+            return lanewise(p->b, ELEMENT_MULADD, term->dtype, operands[0], operands[1],
+                            operands[2]);
         }
     }
     for (int i = 0; i < term->operand_count; i++) {
@@ -219,7 +219,7 @@ static Instruction *element_at(Point *p, const Term *term)
         if (term->element == ELEMENT_SELECT && i == 0 && operands[0]->op == LOOP_CONSTANT)
             return point_term(p, term->operands[operands[0]->scalar.integer ? 1 : 2]);
     }
-    return emit_element(p->b, term->element, term->dtype, operands[0], operands[1], operands[2]);
+    return lanewise(p->b, term->element, term->dtype, operands[0], operands[1], operands[2]);
 }
 
 static Instruction *compute_term(Point *p, const Term *term)

@@ -35,8 +35,8 @@ Instruction *point_load(Point *p, const Term *term);
 Instruction *point_load_group(Point *p, const Term *term, int count);
 
 /* Splats whichever operands need it. */
-Instruction *emit_element(LoopBuilder *b, ElementOp op, DType result, Instruction *x,
-                          Instruction *y, Instruction *z);
+Instruction *lanewise(LoopBuilder *b, ElementOp op, DType result, Instruction *x, Instruction *y,
+                      Instruction *z);
 
 Instruction *point_recall(const Point *p, int kind, const void *first, const void *second);
 Instruction *point_remember(Point *p, int kind, const void *first, const void *second,

@@ -80,7 +80,7 @@ static Instruction *with_active_lanes(Point *p, Instruction *mask)
         Size is_active =
             size_less(size_index((int)p->lane->value, size_constant(p->b->context, 64)), p->active);
         Instruction *lanes = point_condition(p, is_active);
-        mask = mask ? emit_element(p->b, ELEMENT_AND, DTYPE_BOOL, mask, lanes, NULL) : lanes;
+        mask = mask ? lanewise(p->b, ELEMENT_AND, DTYPE_BOOL, mask, lanes, NULL) : lanes;
     }
     return mask ? loop_splat(p->b, mask, p->nest->tile.lanes) : NULL;
 }
