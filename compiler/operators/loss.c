@@ -332,7 +332,7 @@ static Value *decompose_multilabel_margin(Builder *b, Call *call)
     {                                                                    \
         "aten." op, .tensor = decompose_loss, .data = &(const Pointwise) \
         {                                                                \
-            PROMOTE_USUAL, __VA_ARGS__                                   \
+            PROMOTE_TO_FLOAT, __VA_ARGS__                                \
         }                                                                \
     }
 #define PAIR_LOSS(op, function) LOSS(op, {"self", "target"}, function)
