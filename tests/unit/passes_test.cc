@@ -26,11 +26,9 @@ using Pass = void (*)(Program *);
 Pass find_pass(const std::string &folder)
 {
     const std::map<std::string, Pass> passes = {
-        {"text", [](Program *) {}},
-        {"prune", prune},
-        {"propagate-strides", propagate_strides},
-        {"functionalize", functionalize},
-        {"simplify", simplify},
+        {"text", [](Program *) {}},       {"prune", prune},
+        {"decompose", decompose},         {"propagate-strides", propagate_strides},
+        {"functionalize", functionalize}, {"simplify", simplify},
     };
     return passes.at(folder);
 }
