@@ -24,6 +24,5 @@ Cpu cpu_of_host(Context *context);
 
 /* Fills in what follows from the triple, the features and the float ABI. */
 void target_derive(Context *context, Target *target, const Cpu *cpu);
-Architecture triple_architecture(const char *triple);
 
 #endif

@@ -34,19 +34,17 @@ static Cpu find_cpu(Context *context, const char *name)
     fail(context, "unknown target '%s'; the targets are %s", name, names.data);
 }
 
-/* A CPU that the table lacks is trusted with only what every CPU of its triple has. */
-static Cpu unlisted_cpu(const char *name, const char *triple)
+/* Without a name, it is the least that the triple allows. */
+static Cpu unlisted_cpu(Context *context, const char *name, const char *triple)
 {
-    Cpu cpu = {.name = name, .triple = triple, .features = "", .core = {2, 4, 2, 32, 256}};
     Architecture architecture = triple_architecture(triple);
-    if (architecture == ARCH_X86_64)
-        cpu.features = "+sse2";
-    else if (architecture == ARCH_AARCH64)
-        cpu.features = "+neon";
-    else if (architecture == ARCH_ARM && strstr(triple, "android"))
-        cpu.features = "+neon,+dsp";
     if (!name)
-        cpu.name = architecture == ARCH_X86_64 ? "x86-64" : "";
+        name = architecture == ARCH_X86_64 ? "x86-64" : "";
+    Cpu cpu = {.name = name, .triple = triple, .features = "", .core = {2, 4, 2, 32, 256}};
+    if (architecture != ARCH_OTHER)
+        cpu.features = codegen_cpu_features(context, triple, name);
+    if (architecture == ARCH_ARM && strstr(triple, "android")) /* which requires NEON */
+        cpu.features = format_string(context, "%s%s+neon", cpu.features, *cpu.features ? "," : "");
     return cpu;
 }
 
@@ -57,11 +55,16 @@ static Cpu override_cpu(Context *context, Cpu cpu, TargetOverrides overrides)
     const Cpu *row = overrides.cpu ? find_row(overrides.cpu) : NULL;
     if (row && !overrides.triple)
         return *row;
+    if (overrides.cpu && !overrides.triple && triple_architecture(triple) == ARCH_ARM)
+        fail(context,
+             "on 32-bit ARM the triple names the instruction set, so the CPU '%s' needs --triple "
+             "too, such as thumbv6m-none-eabi",
+             overrides.cpu);
     if (row && triple_architecture(row->triple) == triple_architecture(triple))
         cpu = *row;
     else if (overrides.cpu || triple_architecture(triple) != triple_architecture(cpu.triple) ||
              (overrides.triple && triple_architecture(triple) == ARCH_OTHER))
-        cpu = unlisted_cpu(overrides.cpu, triple);
+        cpu = unlisted_cpu(context, overrides.cpu, triple);
     cpu.triple = triple;
     return cpu;
 }

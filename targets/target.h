@@ -62,6 +62,7 @@ Target target_without_simd(Target target);
 /* The names in order, "native" first, and NULL past the last. */
 const char *target_name(int index);
 
+Architecture triple_architecture(const char *triple);
 /* Whether `features` turns on this LLVM feature, such as "avx2". */
 bool target_has(const Target *target, const char *feature);
 /* Whether this process can execute the target's code. */

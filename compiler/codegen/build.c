@@ -278,7 +278,7 @@ void end_loop(Emitter *e, LLVMValueRef counter, int64_t step, LLVMValueRef end,
     LLVMBasicBlockRef last = LLVMGetInsertBlock(e->builder);
     LLVMValueRef next = LLVMBuildNSWAdd(e->builder, counter, integer_like(counter, step), "");
     LLVMAddIncoming(counter, &next, &last, 1);
-    LLVMBuildCondBr(e->builder, LLVMBuildICmp(e->builder, LLVMIntSLT, next, end, ""),
+    LLVMBuildCondBr(e->builder, LLVMBuildICmp(e->builder, LLVMIntNE, next, end, ""),
                     LLVMGetInstructionParent(counter), exit);
     LLVMPositionBuilderAtEnd(e->builder, exit);
 }

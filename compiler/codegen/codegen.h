@@ -33,6 +33,8 @@ const char *codegen_c(const LoopModule *module, const char *prefix);
 void codegen_describe_host(Context *context, const char **triple, const char **cpu,
                            const char **features);
 const char *codegen_normalize_triple(Context *context, const char *triple);
+/* The features that matter to us among those that LLVM gives this CPU. */
+const char *codegen_cpu_features(Context *context, const char *triple, const char *cpu);
 /* Fails unless LLVM can generate code for the triple, CPU and features. Returns the bytes in a
  * pointer. */
 int codegen_check_target(Context *context, const Target *target);

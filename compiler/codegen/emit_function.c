@@ -83,6 +83,11 @@ static void emit_for(Emitter *e, const Instruction *loop)
     LLVMValueRef is_entered = size_range(loop->size).high < size_range(loop->end).low
                                   ? LLVMConstAllOnes(integer_type(e, 1))
                                   : LLVMBuildICmp(e->builder, LLVMIntSLT, first, end, "");
+    Size step = size_constant(e->context, loop->number);
+    Size span = size_sub(loop->end, loop->size);
+    if (!size_is(size_mod(span, step), 0))
+        end = emit_size(e, size_add(loop->size, size_mul(size_div_up(span, step), step)),
+                        e->index_type);
     LLVMValueRef guard = begin_branch(e, is_entered);
     LLVMBasicBlockRef outer_exit = e->loop_exit;
     e->loop_exit = LLVMGetSuccessor(guard, 1);

@@ -82,7 +82,8 @@ LLVMBasicBlockRef new_block(Emitter *e);
  * gives `taken` or `skipped` by the way that it came, unless they are NULL. */
 LLVMValueRef begin_branch(Emitter *e, LLVMValueRef condition);
 LLVMValueRef end_branch(Emitter *e, LLVMValueRef branch, LLVMValueRef taken, LLVMValueRef skipped);
-/* A loop that runs at least once. Its counter is a phi. */
+/* A loop that runs at least once, until its counter, a phi, equals `end`. With such a test LLVM
+ * can drop the counter in favour of a pointer. */
 LLVMValueRef begin_loop(Emitter *e, LLVMValueRef first);
 void end_loop(Emitter *e, LLVMValueRef counter, int64_t step, LLVMValueRef end,
               LLVMBasicBlockRef exit);

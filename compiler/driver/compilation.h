@@ -25,8 +25,9 @@ typedef struct Options {
     ScheduleOptions schedule;
     const char *weights_section; /* NULL for one in .rodata */
     bool has_weights_file;
+    bool emits_c;              /* instead of an archive */
     int64_t flash_limit_bytes; /* 0 for none */
-    StringList dump_after; /* names of passes, or "all" */
+    StringList dump_after;     /* names of passes, or "all" */
     bool shows_progress, shows_timing;
 } Options;
 

@@ -27,6 +27,7 @@ void command_compile(const Request *request)
     if (request->is_quiet)
         return;
     print_summary(library);
-    printf("Wrote lib%s.a, %s.h and %s.json in %s\n", library->name, library->name, library->name,
-           folder);
+    const char *code =
+        format_string(context, request->options.emits_c ? "%s.c" : "lib%s.a", library->name);
+    printf("Wrote %s, %s.h and %s.json in %s\n", code, library->name, library->name, folder);
 }

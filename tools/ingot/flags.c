@@ -37,6 +37,8 @@ typedef struct {
 static const Flag flags[] = {
     {"--output", "DIR", FLAGS_OUTPUT, TEXT, AT(output_folder),
      "the folder for libNAME.a, NAME.h and NAME.json; also -o"},
+    {"--emit", "FORM", FLAGS_OUTPUT, TEXT, AT(emit),
+     "archive (the default), or c for portable C99 in NAME.c"},
     {"--quiet", NULL, FLAGS_OUTPUT, SWITCH, AT(is_quiet), "print no progress and no summary"},
     {"--weights-file", NULL, FLAGS_SHIP, SWITCH, AT(options.has_weights_file),
      "write the weights to NAME.weights instead of into the archive"},
@@ -261,6 +263,13 @@ static void finish_options(Request *request)
     options->schedule.optimize_size = !strcmp(request->optimize, "size");
     if (!options->schedule.optimize_size && strcmp(request->optimize, "speed") != 0)
         usage_error(request, "--optimize needs speed or size, not '%s'", request->optimize);
+    options->emits_c = !strcmp(request->emit, "c");
+    if (!options->emits_c && strcmp(request->emit, "archive") != 0)
+        usage_error(request, "--emit needs archive or c, not '%s'", request->emit);
+    if (options->emits_c &&
+        (options->weights_section || options->flash_limit_bytes || strchr(options->targets, ',')))
+        usage_error(request,
+                    "--emit c takes one target, and no --weights-section or --flash-limit");
     if (request->pic && request->no_pic)
         usage_error(request, "--pic and --no-pic contradict each other");
     options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;
@@ -278,6 +287,7 @@ void request_parse(Request *request, int count, char **arguments)
 {
     request->options.targets = "native";
     request->optimize = "speed";
+    request->emit = "archive";
     request->threads = 1;
     request->seconds = 1;
     request->tolerance = 1e-4;

@@ -30,18 +30,21 @@ void print_summary(const Library *library)
     printf("%s for %s: %d operators in, %d kernels out, %d steps\n", library->name,
            library->options->targets, c->operators.count, c->schedule.kernel_count,
            c->schedule.steps.count);
-    printf("  code     %10s\n", bytes_text(context, f->code));
+    if (!library->options->emits_c)
+        printf("  code     %10s\n", bytes_text(context, f->code));
     printf("  weights  %10s%s\n", bytes_text(context, f->weights),
            library->options->has_weights_file ? "  in their own file" : "");
     printf("  arena    %10s  for at most %s of live tensors\n", bytes_text(context, f->arena),
            bytes_text(context, f->live));
     if (f->state)
         printf("  state    %10s\n", bytes_text(context, f->state));
-    printf("  stack    %10s\n", bytes_text(context, f->stack));
+    if (!library->options->emits_c)
+        printf("  stack    %10s\n", bytes_text(context, f->stack));
     for (int i = 0; i < c->schedule.capped_symbols.count; i++) {
         const Symbol *symbol = c->schedule.capped_symbols.items[i]->symbol;
         printf("  %s is at most %lld; --max %s=N changes that\n",
-               described(context, symbol->name, symbol->location), (long long)symbol->cap, symbol->name);
+               described(context, symbol->name, symbol->location), (long long)symbol->cap,
+               symbol->name);
     }
 }
 
@@ -62,7 +65,8 @@ static void print_profile(const json_t *measurement, const json_t *steps)
     int name_width = 6;
     for (size_t i = 0; i < json_array_size(steps); i++) {
         total_ms += real_at(json_array_get(steps, i), "ms");
-        name_width = (int)max_int(name_width, (int64_t)strlen(text_at(json_array_get(steps, i), "kernel")));
+        name_width =
+            (int)max_int(name_width, (int64_t)strlen(text_at(json_array_get(steps, i), "kernel")));
     }
     printf("%5s %9s %6s %8s %6s %7s  %-*s  %s\n", "step", "ms", "share", "GFLOP/s", "peak", "GB/s",
            name_width, "kernel", "source");
@@ -70,9 +74,11 @@ static void print_profile(const json_t *measurement, const json_t *steps)
         print_step(json_array_get(steps, i), name_width, total_ms, peak);
     double gflops = real_at(measurement, "gflops");
     if (json_is_real(json_object_get(measurement, "gflops")))
-        printf("\n%.1f GFLOP/s, %.0f%% of the FMA peak of %.1f\n", gflops, 100 * gflops / peak, peak);
+        printf("\n%.1f GFLOP/s, %.0f%% of the FMA peak of %.1f\n", gflops, 100 * gflops / peak,
+               peak);
     else
-        printf("\nThe FMA peak is %.1f GFLOP/s. Rates need every size at its bound; see --max.\n", peak);
+        printf("\nThe FMA peak is %.1f GFLOP/s. Rates need every size at its bound; see --max.\n",
+               peak);
 }
 
 void print_measurement(const json_t *m)
@@ -83,9 +89,11 @@ void print_measurement(const json_t *m)
     int threads = (int)integer_at(m, "threads");
     printf("%s for %s on %d thread%s: median %.4g ms\n", text_at(m, "name"), text_at(m, "target"),
            threads, threads == 1 ? "" : "s", real_at(m, "median_ms"));
-    printf("  %lld runs: min %.4g, p90 %.4g, p99 %.4g, first %.4g ms\n", (long long)integer_at(m, "runs"),
-           real_at(m, "min_ms"), real_at(m, "p90_ms"), real_at(m, "p99_ms"), real_at(m, "first_ms"));
+    printf("  %lld runs: min %.4g, p90 %.4g, p99 %.4g, first %.4g ms\n",
+           (long long)integer_at(m, "runs"), real_at(m, "min_ms"), real_at(m, "p90_ms"),
+           real_at(m, "p99_ms"), real_at(m, "first_ms"));
     json_t *inputs = json_object_get(m, "inputs");
     for (void *at = json_object_iter(inputs); at; at = json_object_iter_next(inputs, at))
-        printf("  %s %s\n", json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
+        printf("  %s %s\n", json_object_iter_key(at),
+               json_string_value(json_object_iter_value(at)));
 }

@@ -27,7 +27,7 @@ typedef struct Request {
     const struct Command *command;
     Options options;
     const char *output_folder, *entry, *html_path, *shared_folder;
-    const char *optimize;
+    const char *optimize, *emit;
     StringList inputs;
     SettingList sizes;
     int64_t threads, runs;

@@ -29,6 +29,7 @@ static TargetList parse_targets(Context *context, const Options *options)
     char *names = format_string(context, "%s", options->targets);
     for (const char *name; (name = strsep(&names, ","));) {
         Target target = target_configure(context, name, options->overrides);
+        target = options->emits_c ? target_without_simd(target) : target;
         for (int i = 0; i < targets.count; i++)
             if (strcmp(targets.items[i].triple, target.triple) != 0 ||
                 !strcmp(targets.items[i].name, target.name))
@@ -122,8 +123,11 @@ static void generate_variant(void *data)
     const Compilation *c = variant->compilation;
     Figures *f = &library->figures;
     bool holds_weights = variant->weights.bytes && !library->options->has_weights_file;
-    bool inlines_weights = holds_weights && !target_uses_elf(&c->target);
+    bool inlines_weights =
+        holds_weights && (library->options->emits_c || !target_uses_elf(&c->target));
     f->texts += api_build_variant(library, variant, inlines_weights);
+    if (library->options->emits_c)
+        return;
     Member *member = add_module(library, c->schedule.module, &c->target, variant->prefix);
     f->stack = max_int(f->stack, member->object.stack_bytes);
     if (inlines_weights) {
@@ -179,10 +183,15 @@ void library_write(const Library *library, Outputs *outputs, const char *folder)
     const char *stem = path_join(context, folder, library->name);
     const char *header = header_text(library);
     const char *report = json_pretty(context, report_library(library));
-    Image archive = archive_image(library);
-    image_write(&archive,
-                outputs_open(outputs, path_join(context, folder,
-                                                format_string(context, "lib%s.a", library->name))));
+    if (library->options->emits_c) {
+        const char *source = source_text(library);
+        outputs_add(outputs, format_string(context, "%s.c", stem), source, strlen(source));
+    } else {
+        Image archive = archive_image(library);
+        image_write(&archive, outputs_open(outputs, path_join(context, folder,
+                                                              format_string(context, "lib%s.a",
+                                                                            library->name))));
+    }
     outputs_add(outputs, format_string(context, "%s.h", stem), header, strlen(header));
     outputs_add(outputs, format_string(context, "%s.json", stem), report, strlen(report));
     if (library->options->has_weights_file)

@@ -1,4 +1,5 @@
-/* Everything between lowered loops and the files that ship: the API, the objects and the figures. */
+/* Everything between lowered loops and the files that ship: the API, the objects and the figures.
+ */
 #ifndef INGOT_DRIVER_LIBRARY_LIBRARY_H
 #define INGOT_DRIVER_LIBRARY_LIBRARY_H
 
@@ -18,7 +19,7 @@ typedef struct Variant {
 
 /* What an entry point's parts are called in C. */
 typedef struct Signature {
-    const char *suffix; /* of its functions' names: empty, or such as "_encode" */
+    const char *suffix;        /* of its functions' names: empty, or such as "_encode" */
     StringList sizes, tensors; /* inputs, then outputs */
     StringList stems;          /* of macros: for each size, and then each tensor */
 } Signature;
@@ -44,7 +45,7 @@ typedef struct Library {
     Context *context;
     const Options *options;
     const char *name;
-    const char *tag; /* a hash of the header, which ends the symbols that depend on it */
+    const char *tag;        /* a hash of the header, which ends the symbols that depend on it */
     LIST(Variant) variants; /* the least demanding CPU first */
     LIST(Signature) signatures;
     LIST(Member) members;
@@ -80,6 +81,7 @@ void check_flash(const Library *library);
 /* The IngotDescriptor, and all that its offsets reach. */
 Bytes descriptor_bytes(const Library *library);
 const char *header_text(const Library *library);
+const char *source_text(const Library *library); /* adds to its module, so call it once */
 Image archive_image(const Library *library);
 
 #endif

@@ -1,0 +1,80 @@
+// What a name and the user's flags make of a target.
+#include <gtest/gtest.h>
+
+extern "C" {
+#include "targets/target.h"
+}
+
+namespace
+{
+
+// The main facts about the target, or the error.
+std::string describe(const char *name, TargetOverrides overrides)
+{
+    struct Request {
+        Context *context;
+        const char *name;
+        TargetOverrides overrides;
+        Target target;
+    } request = {context_create(), name, overrides};
+    auto configure = [](void *data) {
+        auto *r = static_cast<Request *>(data);
+        r->target = target_configure(r->context, r->name, r->overrides);
+    };
+    const Target &t = request.target;
+    std::string text =
+        context_try(request.context, configure, &request) != STATUS_OK
+            ? request.context->error
+            : format_string(request.context, "%s vectors=%d fma=%d dot=%d abi=%s pic=%d", t.triple,
+                            t.vector_bytes, t.has_fma, t.dot.group, t.float_abi ? t.float_abi : "-",
+                            t.is_pic);
+    context_destroy(request.context);
+    return text;
+}
+
+TEST(Target, FlagsChangeWhatFollowsFromThem)
+{
+    const struct {
+        const char *name;
+        TargetOverrides overrides;
+        const char *expected;
+    } rows[] = {
+        {"x86-64-v4", {.features = "-avx512f"}, "vectors=32 fma=1 dot=2"},
+        {"x86-64-v4", {.features = "-avx"}, "vectors=16 fma=0"},
+        {"x86-64-v4", {.features = "+avx512vnni"}, "vectors=64 fma=1 dot=4"},
+        {"x86-64-v4", {.cpu = "nehalem"}, "vectors=16 fma=0 dot=2"},
+        {"x86-64", {.cpu = "haswell"}, "vectors=32 fma=1 dot=2"},
+        {"x86-64", {.cpu = "alderlake"}, "vectors=32 fma=1 dot=4"},
+        {"x86-64", {.cpu = "skylake-avx512"}, "vectors=64 fma=1 dot=2"},
+        {"x86-64", {.cpu = "znver4"}, "vectors=64 fma=1 dot=4"},
+        {"cortex-a53", {.cpu = "cortex-a78"}, "vectors=16 fma=1 dot=4"},
+        {"cortex-a76", {.cpu = "cortex-a57"}, "vectors=16 fma=1 dot=1"},
+        {"x86-64", {.triple = "aarch64-linux-android"}, "vectors=16 fma=1 dot=1 abi=- pic=1"},
+        {"x86-64", {.triple = "arm64-apple-macos", .cpu = "apple-m1"}, "vectors=16 fma=1 dot=4"},
+        {"x86-64", {.triple = "armv7a-linux-androideabi"}, "vectors=16 fma=0 dot=1 abi=softfp"},
+        {"x86-64",
+         {.triple = "thumbv6m-none-eabi", .cpu = "cortex-m0plus"},
+         "vectors=0 fma=0 dot=1 abi=soft pic=0"},
+        {"x86-64",
+         {.triple = "thumbv8.1m.main-none-eabihf", .cpu = "cortex-m85"},
+         "vectors=16 fma=1"},
+        {"cortex-m4", {.float_abi = "softfp"}, "none-eabi vectors=0 fma=1 dot=4 abi=softfp"},
+        {"cortex-m4", {.float_abi = "soft"}, "none-eabi vectors=0 fma=0 dot=4 abi=soft"},
+        {"cortex-m4", {.pic = TargetOverrides::PIC_ON}, "abi=hard pic=1"},
+
+        {"pentium", {}, "unknown target 'pentium'; the targets are native, x86-64, "},
+        {"x86-64", {.triple = "nonsense"}, "LLVM has no back end for the triple 'nonsense'"},
+        {"x86-64", {.triple = "powerpc64-linux-gnu"}, "is not little-endian"},
+        {"x86-64", {.cpu = "cortex-a78"}, "'cortex-a78' is not a recognized processor"},
+        {"x86-64", {.features = "+neon"}, "'+neon' is not a recognized feature"},
+        {"x86-64", {.features = "avx2"}, "must start with + or -"},
+        {"x86-64", {.float_abi = "hard"}, "only 32-bit ARM"},
+        {"cortex-m3", {.float_abi = "hard"}, "needs an FPU"},
+        {"cortex-m4", {.float_abi = "firm"}, "it is soft, softfp or hard"},
+        {"cortex-m4", {.cpu = "cortex-m0"}, "needs --triple too"},
+    };
+    for (const auto &row : rows)
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, row.expected, describe(row.name, row.overrides));
+}
+
+} // namespace
