@@ -80,7 +80,7 @@ typedef struct IngotContext {
     IngotParallelFor *parallel_for;
     void *pool; /* for parallel_for */
     IngotStepHook *after_step;
-    void *user;      /* for after_step */
+    void *user;      /* for after_step and custom operators */
     int32_t variant; /* which CPU's code to run, in an archive for several */
     int32_t failure; /* private: what the last call's error text is */
 } IngotContext;
@@ -107,6 +107,20 @@ enum {
     INGOT_FLOAT32 = 12,
     INGOT_FLOAT64 = 13
 };
+
+/* An argument or a result of a custom operator. A number has rank 0, a list of numbers rank 1, and a
+ * string is its bytes with a final 0. Arguments that are None or left at their default are absent. */
+typedef struct IngotOperand {
+    const char *name; /* as in the operator's schema; empty for a result */
+    void *data;       /* row-major, without gaps; an argument's must not be written */
+    const int64_t *shape;
+    intptr_t rank;
+    intptr_t type; /* such as INGOT_FLOAT32 */
+} IngotOperand;
+
+/* Fills every output, and returns 0 or else ends the run with INGOT_CUSTOM_OPERATOR_FAILED. */
+typedef int32_t IngotCustomOperator(void *user, const IngotOperand *inputs, size_t input_count,
+                                    const IngotOperand *outputs, size_t output_count);
 
 enum {
     INGOT_TENSOR_DYNAMIC = 1,

@@ -18,4 +18,7 @@ int32_t ingot_launch(struct IngotRun *run, IngotKernel *kernel, const intptr_t *
 /* Returns a key for `random` from the context's seed, and advances the seed. */
 uint64_t ingot_next_key(struct IngotRun *run);
 
+/* The context's user pointer, for a custom operator. */
+void *ingot_user_of(struct IngotRun *run);
+
 #endif

@@ -156,6 +156,11 @@ uint64_t ingot_next_key(IngotRun *run)
     return key ^ key >> 31;
 }
 
+void *ingot_user_of(IngotRun *run)
+{
+    return run->context->user;
+}
+
 const char *ingot_text(const uint32_t *texts, int32_t number)
 {
     return (const char *)texts +

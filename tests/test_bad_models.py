@@ -102,7 +102,7 @@ DAMAGE = {
     "`nodes` is missing": (GRAPH, lambda m: graph(m).pop("nodes")),
     "used before it is defined": (GRAPH, lambda m: graph(m)["nodes"].reverse()),
     "limit is 64 levels": (GRAPH, nest),
-    "limit is 16": (
+    "more than 16 axes": (
         GRAPH,
         lambda m: graph(m)["tensor_values"]["x"].update(sizes=[{"as_int": 1}] * 17),
     ),

@@ -27,5 +27,6 @@ void entry_lower_region(EntryBuilder *e, LoopBuilder *b, const Region *region);
 
 /* Read, check, compact, random, if, loop and external, which run in the entry point itself. */
 void entry_lower_control(EntryBuilder *e, LoopBuilder *b, const Node *node);
+void entry_lower_external(EntryBuilder *e, LoopBuilder *b, const Node *node);
 
 #endif

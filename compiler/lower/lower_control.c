@@ -186,6 +186,6 @@ void entry_lower_control(EntryBuilder *e, LoopBuilder *b, const Node *node)
         lower_loop(e, b, node);
         break;
     default:
-        fail(e->context, "the custom operator %s cannot be compiled", node->attributes.name);
+        entry_lower_external(e, b, node);
     }
 }

@@ -11,8 +11,8 @@ static const char *function_name(Builder *b, Argument name)
 {
     if (name.kind != ARGUMENT_STRING || !strchr(name.string, '.'))
         fail(b->context, "a custom operator needs a name with a namespace");
-    char *text = format_string(b->context, "%s%s", isalpha((unsigned char)*name.string) ? "" : "op",
-                               name.string);
+    bool is_reserved = !isalpha((unsigned char)*name.string) || !strncmp(name.string, "ingot", 5);
+    char *text = format_string(b->context, "%s%s", is_reserved ? "custom_" : "", name.string);
     char *overload = strrchr(text, '.');
     if (overload != strchr(text, '.') && !strcmp(overload, ".default"))
         *overload = '\0';

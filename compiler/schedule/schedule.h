@@ -76,6 +76,7 @@ typedef struct Schedule {
     LIST(Site) sites;
     LIST(Step) steps;
     SizeList capped_symbols; /* sizes read from data for whose cap the arena is planned */
+    LIST(const Node *) externals; /* the first call of each of the user's functions */
     int kernel_count;
     int64_t scratch_bytes; /* for each worker, after the arena; a multiple of BUFFER_ALIGNMENT */
     SegmentList weights, state;

@@ -209,6 +209,23 @@ static void put_data_sizes(Header *h)
     put(h, " */\n");
 }
 
+static void put_custom_operators(Header *h)
+{
+    const Schedule *schedule = &library_compilation(h->library)->schedule;
+    for (int i = 0; i < schedule->externals.count; i++) {
+        const Node *call = schedule->externals.items[i];
+        put(h, "\n/* A custom operator, which you define. One of its calls has:\n");
+        for (int k = 0; k < call->operand_count + call->result_count; k++) {
+            bool is_input = k < call->operand_count;
+            const Value *value = is_input ? call->operands[k] : call->results[k - call->operand_count];
+            const char *name = k < call->attributes.argument_count ? call->attributes.arguments[k].name : NULL;
+            put(h, " *   %-4s %s%s%s\n", is_input ? "in" : "out", comment_text(h->context, name ? name : ""),
+                name ? ": " : "", port_type_text(h->context, (Port){0}, value));
+        }
+        put(h, " */\nIngotCustomOperator %s;\n", call->attributes.name);
+    }
+}
+
 static void put_set_up(Header *h)
 {
     const char *tag = h->library->tag;
@@ -256,6 +273,7 @@ const char *header_text(const Library *library)
     put_opening(&h);
     put_figures(&h);
     put_data_sizes(&h);
+    put_custom_operators(&h);
     put_set_up(&h);
     for (int i = 0; i < program->functions.count; i++) {
         put(&h, "\n");
