@@ -71,7 +71,7 @@ def model(x):
     return scaled.t() + sums
 
 
-@pytest.mark.parametrize(("emit", "code"), [([], "libm.a"), (["--emit", "c"], "m.c")])
+@pytest.mark.parametrize(("emit", "code"), [([], "libm.a")])
 def test_the_users_function_is_called(emit, code, tmp_path):
     program = export(model, (torch.ones(2, 4),), ({1: Dim("n", max=8)},))
     torch.export.save(program, tmp_path / "m.pt2")

@@ -85,7 +85,14 @@ static Value *integer_range(Builder *b, Size start, Size end, Size step)
     return ir_iota(b, shape_of(1, &length), size_add(start, size_mul(step, size_index(0, length))));
 }
 
-/* Eager works out the length and the elements in float64. */
+static Size truncated(Builder *b, Argument number)
+{
+    return number.kind == ARGUMENT_FLOAT
+               ? float_to_size(b, argument_as(b, number, DTYPE_F64), ELEMENT_TRUNC)
+               : number.size;
+}
+
+/* Given floats, eager works out the length in float64 unless the result is int64. */
 static Value *arange(Builder *b, Call *call)
 {
     Argument start = arg_number_or(call, "start", 0);
@@ -94,8 +101,9 @@ static Value *arange(Builder *b, Call *call)
     bool has_float =
         start.kind == ARGUMENT_FLOAT || end.kind == ARGUMENT_FLOAT || step.kind == ARGUMENT_FLOAT;
     DType dtype = arg_dtype_or(call, "dtype", has_float ? DTYPE_F32 : DTYPE_I64);
-    if (!has_float)
-        return ir_cast(b, integer_range(b, start.size, end.size, step.size), dtype);
+    if (!has_float || dtype == DTYPE_I64)
+        return ir_cast(
+            b, integer_range(b, truncated(b, start), truncated(b, end), truncated(b, step)), dtype);
 
     Value *first = argument_as(b, start, DTYPE_F64);
     Value *stride = argument_as(b, step, DTYPE_F64);

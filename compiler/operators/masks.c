@@ -4,7 +4,8 @@
 
 static Value *arg_mask(Call *call, const char *name)
 {
-    return argument_converted(call->builder, arg(call, name), (ElementType){DTYPE_BOOL, false}).value;
+    return argument_converted(call->builder, arg(call, name), (ElementType){DTYPE_BOOL, false})
+        .value;
 }
 
 static Value *masked_fill(Builder *b, Call *call)
@@ -59,7 +60,8 @@ static void unravel(Builder *b, Value *positions, const Shape *shape, Value **co
 static Value *coordinate_rows(Builder *b, Value *positions, const Shape *shape)
 {
     if (!shape->rank)
-        return ir_fill(b, DTYPE_I64, shape_with_axis(positions->shape, 1, ir_size(b, 0)), (Scalar){0});
+        return ir_fill(b, DTYPE_I64, shape_with_axis(positions->shape, 1, ir_size(b, 0)),
+                       (Scalar){0});
     Value *columns[MAX_RANK];
     unravel(b, ir_unsqueeze(b, positions, 1), shape, columns);
     return ir_concat(b, shape->rank, columns, 1);
@@ -94,6 +96,70 @@ static Argument nonzero_by_axis(Builder *b, Call *call)
     return argument_list(b, mask->shape.rank, results);
 }
 
+/* The points of the r-fold grid whose coordinates rise. */
+static Value *combinations(Builder *b, Call *call)
+{
+    Value *x = arg_tensor(call, "self");
+    require_rank(b, x, 1, 1);
+    int64_t length = arg_int_or(call, "r", 2);
+    bool repeats = arg_bool_or(call, "with_replacement", false);
+    if (length <= 0)
+        return ir_slice(b, x, 0, ir_size(b, 0), ir_size(b, 0), 1);
+    Shape grid = {0};
+    Size rises = ir_size(b, 1);
+    for (int k = 0; k < length; k++) {
+        shape_append(&grid, x->shape.dims[0]);
+        if (k)
+            rises =
+                size_and(rises, (repeats ? size_less_equal : size_less)(
+                                    size_index(k - 1, grid.dims[0]), size_index(k, grid.dims[0])));
+    }
+    Value *positions = true_positions(call, ir_cast(b, ir_iota(b, grid, rises), DTYPE_BOOL));
+    Value *rows = coordinate_rows(b, positions, &grid);
+    return ir_reshape(b, gather_along(b, x, 0, flattened(b, rows)), rows->shape);
+}
+
+/* Indexing that may be out of range wherever the mask is false. */
+static Argument arg_clamped_indices(Call *call)
+{
+    Builder *b = call->builder;
+    Value *x = arg_tensor(call, "self");
+    ValueList indices = arg_optional_tensors(call, "indices");
+    require_rank(b, x, indices.count, MAX_RANK);
+    Argument clamped[MAX_RANK] = {0};
+    for (int k = 0; k < indices.count; k++) {
+        if (!indices.items[k])
+            continue;
+        Value *index = ir_cast(b, indices.items[k], DTYPE_I64);
+        index =
+            ir_binary(b, ELEMENT_MAX, index, ir_from_size(b, size_mul_int(x->shape.dims[k], -1)));
+        index =
+            ir_binary(b, ELEMENT_MIN, index, ir_from_size(b, size_add_int(x->shape.dims[k], -1)));
+        clamped[k] = argument_tensor(index);
+    }
+    return argument_named("indices", argument_list(b, indices.count, clamped));
+}
+
+static Value *masked_index(Builder *b, Call *call)
+{
+    Value *x = arg_tensor(call, "self");
+    Value *mask = arg_mask(call, "mask");
+    Value *fill = argument_as(b, arg(call, "fill"), x->dtype);
+    Value *picked =
+        CALL_OPERATOR(call, "aten.index", arg(call, "self"), arg_clamped_indices(call)).value;
+    return ir_select(b, mask, picked, fill);
+}
+
+static Value *masked_accumulate(Builder *b, Call *call)
+{
+    Value *values = arg_tensor(call, "values");
+    values = ir_select(b, arg_mask(call, "mask"), values, ir_integer(b, values->dtype, 0));
+    return CALL_OPERATOR(call, "aten.index_put", arg(call, "self"), arg_clamped_indices(call),
+                         argument_named("values", argument_tensor(values)),
+                         argument_named("accumulate", argument_bool(ir_size(b, 1))))
+        .value;
+}
+
 /* Each i, repeats[i] times. It marks the place where each run ends, and counts the marks. */
 static Value *run_indices(Call *call, Value *repeats)
 {
@@ -110,9 +176,10 @@ static Value *run_indices(Call *call, Value *repeats)
 
     Size places = size_add_int(length, 1);
     Value *ends = checked_indices(b, ir_scan(b, ELEMENT_ADD, repeats, 0), places, false);
-    Value *marks = ir_scatter(b, ir_broadcast(b, zero, shape_of(1, &places)),
-                              ir_broadcast(b, ir_integer(b, DTYPE_I64, 1), repeats->shape),
-                              &(Map){1, {size_index(1, places)}, NULL}, ELEMENT_ADD, 1, &ends, &places);
+    Value *marks =
+        ir_scatter(b, ir_broadcast(b, zero, shape_of(1, &places)),
+                   ir_broadcast(b, ir_integer(b, DTYPE_I64, 1), repeats->shape),
+                   &(Map){1, {size_index(1, places)}, NULL}, ELEMENT_ADD, 1, &ends, &places);
     return ir_scan(b, ELEMENT_ADD, ir_slice(b, marks, 0, ir_size(b, 0), length, 1), 0);
 }
 
@@ -137,6 +204,9 @@ static const Operator masks[] = {
     {"aten.nonzero_static", .tensor = nonzero_static},
     {"aten.nonzero_numpy", .general = nonzero_by_axis},
     {"aten.where.default", .general = nonzero_by_axis},
+    {"aten.combinations", combinations, MOVES},
+    {"aten._unsafe_masked_index", .tensor = masked_index},
+    {"aten._unsafe_masked_index_put_accumulate", .tensor = masked_accumulate},
     {"aten.repeat_interleave", repeat_interleave, MOVES},
 };
 OPERATOR_GROUP(masks, masks);
