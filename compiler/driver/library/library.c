@@ -8,7 +8,6 @@
 
 #include <string.h>
 
-__attribute__((weak)) Object codegen_cpu_check(Context *, const Target *, const char *);
 typedef LIST(Target) TargetList;
 
 /* One step for one variant. */
@@ -137,8 +136,6 @@ static void generate_variant(void *data)
         PUSH(library->context, member->exports, weights_symbol(variant));
     }
 
-    if (!codegen_cpu_check)
-        return;
     const char *check = format_string(c->context, "%s_cpu_supported", variant->prefix);
     member = add_member(library, check, codegen_cpu_check(c->context, &c->target, check));
     PUSH(library->context, member->exports, check);
