@@ -155,8 +155,21 @@ Value *value_resolve(Value *value)
     return value;
 }
 
+static void resolve_arguments(int count, Argument *arguments)
+{
+    for (int i = 0; i < count; i++) {
+        if (arguments[i].kind == ARGUMENT_VALUE)
+            arguments[i].value = value_resolve(arguments[i].value);
+        else if (arguments[i].kind == ARGUMENT_LIST)
+            resolve_arguments(arguments[i].count, arguments[i].items);
+        else if (arguments[i].kind == ARGUMENT_REGION)
+            region_resolve(arguments[i].region);
+    }
+}
+
 void node_resolve(Node *node)
 {
+    resolve_arguments(node->attributes.argument_count, node->attributes.arguments);
     for (int i = 0; i < node->operand_count; i++)
         node->operands[i] = value_resolve(node->operands[i]);
 }

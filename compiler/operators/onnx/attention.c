@@ -74,7 +74,7 @@ static Argument attention(Builder *b, Call *call)
     stages[WEIGHTS] = softmax_over(b, stages[MASKED], axis_bit(3), false);
     Value *y = matrix_product(b, stages[WEIGHTS], share_heads(b, value, query));
     int shown = wrap_axis(b, arg_int_or(call, "qk_matmul_output_mode", RAW), STAGE_COUNT);
-    return RESULTS(b, shaped_like_input(b, call, y), key, value, stages[shown]);
+    return OUTPUTS(call, shaped_like_input(b, call, y), key, value, stages[shown]);
 }
 
 static Value *rotation_table(Builder *b, Call *call, int position, Size half)

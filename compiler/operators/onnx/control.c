@@ -27,7 +27,7 @@ static Argument choose(Builder *b, Call *call)
     if (truth != UNKNOWN) {
         arg_ignore(call, branches[truth == PROVED]);
         ValueList outputs = run_subgraph(call, b, branches[truth == REFUTED], (ValueList){0});
-        return tensor_results(b, outputs.count, outputs.items);
+        return onnx_outputs(call, outputs.count, outputs.items);
     }
     Node *node = ir_if_begin(b, condition);
     for (int i = 0; i < 2; i++) {
@@ -35,7 +35,7 @@ static Argument choose(Builder *b, Call *call)
         node->regions[i]->yields = run_subgraph(call, &inner, branches[i], (ValueList){0});
     }
     ir_if_finish(b, node);
-    return tensor_results(b, node->result_count, node->results);
+    return onnx_outputs(call, node->result_count, node->results);
 }
 
 static void refuse_if_changing(Size leaf, void *data)
@@ -103,13 +103,14 @@ static Argument loop(Builder *b, Call *call)
                     size_is(onnx_scalar_or(call, 1, 1), 1);
     ir_loop_finish(b, node);
 
-    Argument results = tensor_results(b, node->result_count - 1, node->results + 1);
+    int count = node->result_count - 1;
+    Value **results = duplicate(b->context, (void *)(node->results + 1), count, sizeof *results);
     if (runs_out || outputs.count == carried.count)
-        return results;
+        return onnx_outputs(call, count, results);
     Size steps = size_min(ir_read(b, node->results[0], (Range){0, size_range(limit).high}), limit);
-    for (int i = carried.count - 1; i < results.count; i++)
-        results.items[i].value = ir_slice(b, results.items[i].value, 0, ir_size(b, 0), steps, 1);
-    return results;
+    for (int i = carried.count - 1; i < count; i++)
+        results[i] = ir_slice(b, results[i], 0, ir_size(b, 0), steps, 1);
+    return onnx_outputs(call, count, results);
 }
 
 static int64_t item_or_zero(Call *call, const char *name, int index)
@@ -164,12 +165,15 @@ static Argument scan(Builder *b, Call *call)
                          scanned_position(call, "scan_output_directions", i, node), length);
     ir_loop_finish(b, node);
 
-    Argument results = tensor_results(b, node->result_count, node->results);
-    for (int i = 0; carried + i < results.count; i++) {
-        Value **y = &results.items[carried + i].value;
-        *y = ir_move_axis(b, *y, 0, scanned_axis(call, "scan_output_axes", i, *y));
+    Value **results = NEW_ARRAY(b->context, Value *, node->result_count);
+    for (int i = 0; i < node->result_count; i++) {
+        Value *y = node->results[i];
+        results[i] =
+            i < carried
+                ? y
+                : ir_move_axis(b, y, 0, scanned_axis(call, "scan_output_axes", i - carried, y));
     }
-    return results;
+    return onnx_outputs(call, node->result_count, results);
 }
 
 static const Operator rows[] = {

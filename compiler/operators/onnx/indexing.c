@@ -198,7 +198,7 @@ static Argument top_k(Builder *b, Call *call)
              "k is %s, but there are %s elements", size_text(k), size_text(x->shape.dims[axis]));
     Value *order = ir_sort(b, x, axis, arg_int_or(call, "largest", 1));
     order = ir_slice(b, order, axis, ir_size(b, 0), k, 1);
-    return RESULTS(b, take_along(b, x, axis, order), order);
+    return OUTPUTS(call, take_along(b, x, axis, order), order);
 }
 
 static Value *reverse_sequence(Builder *b, Call *call)

@@ -52,10 +52,16 @@ int onnx_output_count(const Call *call)
     return call->node->result_count;
 }
 
+Argument onnx_outputs(Call *call, int count, Value *const *values)
+{
+    return tensor_results(call->builder, (int)min_int(count, onnx_output_count(call)), values);
+}
+
 Value *onnx_input_or_null(Call *call, int position)
 {
-    ValueList inputs = arg_tensors(call, "inputs");
-    return position < inputs.count ? inputs.items[position] : NULL;
+    Argument inputs = arg_list(call, "inputs");
+    bool is_given = position < inputs.count && inputs.items[position].kind == ARGUMENT_TENSOR;
+    return is_given ? inputs.items[position].value : NULL;
 }
 
 Value *onnx_input(Call *call, int position)
@@ -77,11 +83,8 @@ Value *onnx_input_of_rank(Call *call, int position, int lowest, int highest)
 
 ValueList onnx_inputs(Call *call)
 {
-    ValueList inputs = arg_tensors(call, "inputs");
-    for (int i = 0; i == 0 || i < inputs.count; i++)
-        if (!inputs.count || !inputs.items[i])
-            onnx_input(call, i);
-    return inputs;
+    onnx_input(call, 0);
+    return arg_tensors(call, "inputs");
 }
 
 int onnx_axis(Call *call, const Value *x, int absent)

@@ -62,7 +62,7 @@ static Argument batch_normalization(Builder *b, Call *call)
     Value *y = ATEN(call, "batch_norm", TENSOR("input", x), TENSOR("weight", onnx_input(call, 1)),
                     TENSOR("bias", onnx_input(call, 2)), TENSOR("running_mean", mean),
                     TENSOR("running_var", variance), REAL("eps", epsilon(call)));
-    return RESULTS(b, y, blend(b, onnx_input(call, 3), mean, momentum),
+    return OUTPUTS(call, y, blend(b, onnx_input(call, 3), mean, momentum),
                    blend(b, onnx_input(call, 4), variance, momentum));
 }
 
@@ -92,7 +92,7 @@ static Argument layer_normalization(Builder *b, Call *call)
     if (onnx_output_count(call) == 1)
         return argument_tensor(y);
     Value *deviation = ir_sqrt(b, plus(b, variance_over(b, x, axes), epsilon(call)));
-    return RESULTS(b, y, ir_cast(b, mean_over(b, x, axes), DTYPE_F32),
+    return OUTPUTS(call, y, ir_cast(b, mean_over(b, x, axes), DTYPE_F32),
                    ir_cast(b, reciprocal(b, deviation), DTYPE_F32));
 }
 
@@ -147,11 +147,11 @@ static Argument dropout(Builder *b, Call *call)
     Value *training = onnx_input_or_null(call, 2);
     if (!training || size_is(onnx_element(b, training), 0)) {
         DType dtype = onnx_opset(call) < 10 ? x->dtype : DTYPE_BOOL;
-        return RESULTS(b, x, ir_fill(b, dtype, x->shape, scalar_from_int(dtype, 1)));
+        return OUTPUTS(call, x, ir_fill(b, dtype, x->shape, scalar_from_int(dtype, 1)));
     }
     ratio = only_if(b, training, ratio ? ir_cast(b, ratio, x->dtype) : number_like(b, x, 0.5));
     Value *kept = ir_le(b, ratio, ir_random(b, x->dtype, x->shape));
-    return RESULTS(b, only_if(b, kept, ir_div(b, x, subtract_from(b, 1, ratio))), kept);
+    return OUTPUTS(call, only_if(b, kept, ir_div(b, x, subtract_from(b, 1, ratio))), kept);
 }
 
 static const Operator rows[] = {

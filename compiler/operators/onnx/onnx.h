@@ -14,6 +14,10 @@
 
 int onnx_opset(const Call *call);
 int onnx_output_count(const Call *call);
+/* As many of the values as the node asks for. */
+Argument onnx_outputs(Call *call, int count, Value *const *values);
+#define OUTPUTS(call, ...) \
+    onnx_outputs(call, (int)COUNT_OF(((Value *[]){__VA_ARGS__})), (Value *[]){__VA_ARGS__})
 Value *onnx_input(Call *call, int position);
 Value *onnx_input_of_rank(Call *call, int position, int lowest, int highest);
 Value *onnx_input_or_null(Call *call, int position);

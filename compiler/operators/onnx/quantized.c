@@ -79,7 +79,7 @@ static Argument dynamic_quantize(Builder *b, Call *call)
     Value *high = at_least(b, ir_drop_axes(b, ir_reduce(b, ELEMENT_MAX, x, all), all), 0);
     Value *scale = number_if(b, ir_eq(b, low, high), 1, over(b, ir_sub(b, high, low), UINT8_MAX));
     Value *zero = to_integers(b, ir_neg(b, low), scale, NULL, DTYPE_U8);
-    return RESULTS(b, to_integers(b, x, scale, zero, DTYPE_U8), scale, zero);
+    return OUTPUTS(call, to_integers(b, x, scale, zero, DTYPE_U8), scale, zero);
 }
 
 static Value *quantized_matmul(Builder *b, Call *call)

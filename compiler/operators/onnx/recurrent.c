@@ -160,7 +160,7 @@ static Argument recurrent(Builder *b, Call *call)
     }
     for (int i = 0; i <= states; i++)
         outputs[i] = ir_concat(b, count, parts[i], (i == 0) + batch_first);
-    return tensor_results(b, 1 + states, outputs);
+    return onnx_outputs(call, 1 + states, outputs);
 }
 
 static const Operator rows[] = {

@@ -129,7 +129,7 @@ static Argument split(Builder *b, Call *call)
         start = size_add(start, length);
     }
     ir_require_equal(b, start, whole, "the sum of the parts and the whole");
-    return tensor_results(b, count, parts);
+    return onnx_outputs(call, count, parts);
 }
 
 /* Wraps a position and holds it within [low, length + reach]. Exporters write "to the end" as the

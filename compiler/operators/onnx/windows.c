@@ -196,7 +196,7 @@ static Argument max_pool(Builder *b, Call *call)
     is_peak = ir_cast(b, onnx_merge_axes(b, is_peak, rank, w.shape.rank), DTYPE_I32);
     places = take_along(b, onnx_merge_axes(b, places, rank, w.shape.rank), rank,
                         position_of_extreme(b, ELEMENT_MAX, is_peak, rank));
-    return RESULTS(b, peak, ir_drop_axes(b, places, axis_bit(rank)));
+    return OUTPUTS(call, peak, ir_drop_axes(b, places, axis_bit(rank)));
 }
 
 static const Operator rows[] = {
