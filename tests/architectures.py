@@ -7,7 +7,7 @@ import functools
 import warnings
 
 import torch
-from reference_models import Case
+from reference_models import Case, calibrate_batch_norms
 from support import assert_matches_eager
 from torch import nn
 from torch.export import Dim
@@ -136,7 +136,7 @@ def add(kind, library, name, build, *args, **options):
 
 for name, size, options in [
     ("efficientnet_b0", 64, {}),
-    ("tf_mobilenetv3_small_050", 65, {}),
+    ("tf_mobilenetv3_small_075", 65, {}),
     ("convnext_atto", 32, {}),
     ("regnety_002", 32, {}),
     ("ghostnet_050", 64, {}),
@@ -181,6 +181,8 @@ def check_architecture(name, target):
     """Captures one example, compares with eager on every input, and gives the guards that remain."""
     torch.manual_seed(0)
     case = ARCHITECTURES[name][2]()
+    if not isinstance(case.inputs[0][0], list):
+        calibrate_batch_norms(case)
     case.module.eval().requires_grad_(False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ingot.GuardWarning)

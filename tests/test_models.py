@@ -6,6 +6,7 @@ from reference_models import MODELS
 from support import assert_matches_eager, compile_model
 
 import ingot
+from ingot.capturing.batching import traceable_vmap
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ingot.GuardWarning", "ignore::torch.jit.TracerWarning"
@@ -58,5 +59,7 @@ def test_saved_trace_at_any_length(name, target, tmp_path):
 @pytest.mark.full
 def test_saved_trace_of_longformer_on_its_example(target, tmp_path):
     case = MODELS["longformer"]()
-    graph = ingot.capture(saved_trace(case, tmp_path), case.inputs[:1])
+    with traceable_vmap():  # torch.jit.trace fails in the torch.vmap that builds the mask.
+        trace = saved_trace(case, tmp_path)
+    graph = ingot.capture(trace, case.inputs[:1])
     assert_matches_eager(ingot.compile(graph, target=target), case.module, case.inputs[:1])

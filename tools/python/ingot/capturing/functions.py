@@ -15,7 +15,7 @@ from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
 from .recorder import unobserved
 from .stand_ins import original_type, promoting_extreme
-from .symbolic import as_float, as_int, compute, forced, is_traced, real
+from .symbolic import TracedBool, as_float, as_int, compute, forced, is_traced, real
 
 # Ways for a tensor's data to leave PyTorch.
 _EXITS = frozenset(
@@ -30,6 +30,7 @@ _EXITS = frozenset(
         "map2_",
     )
 )
+_VARYING_INTS = ("total_length", "kernel_size", "steps", "diagonal", "window_length", "length")
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -105,7 +106,13 @@ class FunctionMode(TorchFunctionMode):
         return self._pass_on(func, args, kwargs)
 
     def _pass_on(self, function: Any, args: Any, kwargs: Any) -> Any:
-        expected, self.operators.is_expected = self.operators.is_expected, True
+        operators = self.operators
+        args, kwargs = list(map(_parsable, args)), {k: _parsable(v) for k, v in kwargs.items()}
+        for position, name in _plain_int_parameters(name_of(function).partition(".")[0]):
+            table, key = (args, position) if position < len(args) else (kwargs, name)
+            if (position < len(args) or name in kwargs) and any(map(is_traced, leaves(table[key]))):
+                operators.withheld[name], table[key] = table[key], map_leaves(real, table[key])
+        expected, operators.is_expected = operators.is_expected, True
         try:
             return function(*args, **kwargs)
         except (TypeError, RuntimeError):
@@ -114,7 +121,9 @@ class FunctionMode(TorchFunctionMode):
                 raise
             return function(*map(_pinned, args), **{k: _pinned(v) for k, v in kwargs.items()})
         finally:
-            self.operators.is_expected = expected
+            operators.is_expected = expected
+            _pinned(list(operators.withheld.values()))  # No operator took them.
+            operators.withheld = {}
 
     def _read_size(self, tensor: torch.Tensor, dim: Any = None) -> Any:
         if dim is not None:
@@ -189,3 +198,22 @@ def _pinned(item: Any) -> Any:
     if isinstance(item, (list, tuple)):
         return tuple(map(_pinned, item))
     return forced(item)
+
+
+def _parsable(item: Any) -> Any:
+    return torch.SymBool(item.node) if type(item) is TracedBool else item  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _plain_int_parameters(function: str) -> list[tuple[int, str]]:
+    """Sizes that PyTorch's parser would pin, because its schema says int and not SymInt."""
+    packet = getattr(aten, function, None) if not function.startswith("__") else None
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return []
+    found = {
+        (position, parameter.name)
+        for overload in packet.overloads()
+        for position, parameter in enumerate(getattr(packet, overload)._schema.arguments)
+        if parameter.name in _VARYING_INTS and "int" in str(parameter.type)
+    }
+    return sorted(found) if len({name for _, name in found}) == len(found) else []

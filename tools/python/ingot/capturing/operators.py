@@ -123,6 +123,8 @@ def item_of(recorder: Recorder, tensor: torch.Tensor) -> Any:
     arguments = {"self": recorder.value_of(tensor)}
     traced = recorder.add_number("aten.item.default", aten.item, arguments, number, "item()", True)
     traced.node.value.dependence = dependence
+    if not recorder.value_of(tensor).shape_dependence or tensor.dim() == 0:
+        size_tensors.remember(recorder, tensor, traced)
     return traced
 
 
@@ -133,13 +135,17 @@ class OperatorMode(_Mode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.recorder = recorder
         self.is_expected = False  # whether the caller takes its sizes from traced numbers
+        self.withheld: dict[str, Any] = {}  # traced arguments, whose real values the parser got
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             names = [parameter.name for parameter in func._schema.arguments]
             named = dict(zip(names, args, strict=False)) | (kwargs or {})
             if self.recorder.is_recording and func.namespace not in _NOT_OPERATORS:
-                return self._record(func, named)
+                withheld = {
+                    name: self.withheld.pop(name) for name in names if name in self.withheld
+                }
+                return self._record(func, named | withheld)
             for tensor in _written(func, named):
                 self.recorder.before_unrecorded_write(tensor)
             return call(func, {key: map_leaves(real, item) for key, item in named.items()})
@@ -156,6 +162,9 @@ class OperatorMode(_Mode):
             return forced(as_bool(item_of(recorder, named["self"])))
         if name == "sym_size" and "dim" in named:
             return size_of(recorder, named["self"], named["dim"])
+        if operator is aten.narrow.Tensor:
+            start = item_of(recorder, named["start"])
+            return self._record(aten.narrow.default, named | {"start": start})
         if named.get("generator") is not None:
             raise recorder.refuse("a compiled model draws from its own seed, not from a Generator")
         if not self.is_expected:
@@ -172,7 +181,7 @@ class OperatorMode(_Mode):
         operands = size_tensors.known_operands(recorder, name, named)
         result = self._run(operator, named)
         if operands is not None:
-            size_tensors.remember(recorder, name, operands, result)
+            size_tensors.follow(recorder, name, operands, result)
         return result
 
     def _run(self, operator: Any, named: dict[str, Any]) -> Any:

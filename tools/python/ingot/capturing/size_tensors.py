@@ -40,9 +40,11 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "neg": operator.neg,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     "maximum": functools.partial(extreme, "max"),
     "minimum": functools.partial(extreme, "min"),
 }
+_FOLLOWED = {torch.int64: int, torch.bool: bool}
 _COPIES = ("scalar_tensor", "clone")
 
 
@@ -51,7 +53,7 @@ def known_number(recorder: Recorder, item: Any) -> Any:
     if not isinstance(item, torch.Tensor):
         origin = origin_of(item)
         return (wrap(origin) if origin else item) if type(real(item)) is int else None
-    if item.dim() or item.dtype != torch.int64:
+    if item.dim() or item.dtype not in _FOLLOWED:
         return None
     if not recorder.dependence(item):
         with unobserved():
@@ -61,18 +63,27 @@ def known_number(recorder: Recorder, item: Any) -> Any:
 
 
 def known_operands(recorder: Recorder, name: str, named: dict[str, Any]) -> list[Any] | None:
-    """What to give remember(), read before the operator can overwrite it."""
+    """What to give follow(), read before the operator can overwrite it."""
     name = name.removesuffix("_")
     if name not in _ARITHMETIC and name not in _COPIES:
         return None
     items = list(named.values())[: 1 if name in _COPIES else None]
     operands = [x if isinstance(x, str) else known_number(recorder, x) for x in items]
-    return None if "out" in named or any(x is None for x in operands) else operands
+    return (
+        None
+        if "out" in named or any(type(real(x)) not in (int, str) for x in operands)
+        else operands
+    )
 
 
-def remember(recorder: Recorder, name: str, operands: list[Any], result: torch.Tensor) -> None:
+def follow(recorder: Recorder, name: str, operands: list[Any], result: torch.Tensor) -> None:
+    """Repeats on the known operands what an operator did."""
     name = name.removesuffix("_")
-    is_whole = result.untyped_storage().nbytes() == result.element_size()
-    if result.dtype == torch.int64 and result.dim() == 0 and is_whole:
-        number = operands[0] if name in _COPIES else _ARITHMETIC[name](*operands)
-        recorder.memory_of(result).number = recorder.block, number
+    if result.dtype in _FOLLOWED:
+        remember(recorder, result, operands[0] if name in _COPIES else _ARITHMETIC[name](*operands))
+
+
+def remember(recorder: Recorder, tensor: torch.Tensor, number: Any) -> None:
+    is_whole = tensor.untyped_storage().nbytes() == tensor.element_size()
+    if is_whole and _FOLLOWED.get(tensor.dtype) is type(real(number)):
+        recorder.memory_of(tensor).number = recorder.block, number

@@ -310,3 +310,8 @@ class TracedBool(_Traced, torch.SymBool):  # type: ignore[misc]
     """A bool that is known only at run time."""
 
     __index__ = _Traced.__int__
+
+    @classmethod
+    def __torch_function__(cls, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Having this method gets it past PyTorch's parser where a real bool is required."""
+        return func(*map(forced, args), **{k: forced(v) for k, v in (kwargs or {}).items()})
