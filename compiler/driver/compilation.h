@@ -3,6 +3,7 @@
 #define INGOT_DRIVER_COMPILATION_H
 
 #include "import/import.h"
+#include "quantize/quantize.h"
 #include "schedule/schedule.h"
 
 /* NAME=VALUE on the command line. */
@@ -22,6 +23,8 @@ typedef struct Options {
     const char *int16_input, *uint8_input; /* names of inputs that take a sensor's data */
     const char *mean, *deviation;          /* for uint8_input: numbers, separated by commas */
     const char *channel_order;
+    QuantizeOptions quantize; /* without its samples */
+    const char *calibration_folder;
     ScheduleOptions schedule;
     const char *weights_section; /* NULL for one in .rodata */
     bool has_weights_file;
@@ -47,7 +50,11 @@ Context *context_beside(Context *owner);
 /* `target` may be NULL if the pipeline will stop at LAST_PURE_PASS. */
 Compilation *compilation_new(Context *context, const Options *options, const Target *target);
 
-#define LAST_PURE_PASS "simplify"
+/* The options' own, with the samples read and the target taken into account. */
+QuantizeOptions quantize_options(const Compilation *c);
+
+#define LAST_FLOAT_PASS "simplify"
+#define LAST_PURE_PASS "quantize"
 #define LAST_PASS "lower"
 
 /* Runs the passes that have not yet run, up to and including `last`. */

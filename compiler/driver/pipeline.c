@@ -1,5 +1,6 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
 #include "driver/bind.h"
+#include "driver/calibration.h"
 #include "driver/compilation.h"
 #include "driver/sensors.h"
 #include "ir/text.h"
@@ -28,7 +29,7 @@ static void import(Compilation *c)
 
 static void list_operators(Compilation *c, const Region *region)
 {
-    FOR_EACH_NODE(node, region) {
+    FOR_EACH_NODE (node, region) {
         if (node->op != OP_CONSTANT)
             PUSH(c->context, c->operators,
                  node->op == OP_CALL ? node->attributes.name : op_info(node->op)->name);
@@ -48,6 +49,29 @@ static void prune_and_count(Compilation *c)
         list_operators(c, program->functions.items[i]->body);
 }
 
+QuantizeOptions quantize_options(const Compilation *c)
+{
+    const Options *given = c->options;
+    QuantizeOptions options = given->quantize;
+    if (options.mode != QUANTIZE_INT8)
+        return options;
+    options.samples = calibration_read(c->context, c->model.program->functions.items[0],
+                                       given->calibration_folder);
+    if (c->target.name)
+        options.is_integer_only |= !c->target.has_fpu;
+    else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
+        options.is_integer_only |=
+            !target_configure(c->context, given->targets, given->overrides).has_fpu;
+    return options;
+}
+
+static void quantize_and_simplify(Compilation *c)
+{
+    QuantizeOptions options = quantize_options(c);
+    quantize(c->model.program, &options);
+    simplify(c->model.program);
+}
+
 /* A file of IR text may start at any stage, so each pass runs only up to the stage that it takes.
  */
 static const struct {
@@ -63,6 +87,7 @@ static const struct {
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
     {{"sensor-inputs", .on_compilation = adapt_sensor_inputs}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
+    {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse}, STAGE_PURE},

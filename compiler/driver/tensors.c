@@ -35,7 +35,8 @@ void require_input(const Program *program, const char *flag, const char *name)
         for (int i = 0; i < function->inputs.count; i++)
             text_print(&names, " '%s'", function->inputs.items[i].name);
     }
-    fail(program->context, "%s: the model has no input '%s'. Its inputs are:%s", flag, name, names.data);
+    fail(program->context, "%s: the model has no input '%s'. Its inputs are:%s", flag, name,
+         names.data);
 }
 
 const Value *function_tensor(const Function *function, int index, Port *port)
@@ -114,7 +115,8 @@ const char *array_shape_text(Context *context, const Array *array)
     return format_string(context, "[%s]", text.data);
 }
 
-static void input_check_shape(Context *context, const Function *function, int input, const Array *array)
+static void input_check_shape(Context *context, const Function *function, int input,
+                              const Array *array)
 {
     Port port = function->inputs.items[input];
     const Value *parameter = function->body->parameters.items[input];
@@ -211,9 +213,14 @@ static const char *foreign_file_advice(Bytes file)
 
 Array input_read(Context *context, const Function *function, int input, const char *path)
 {
+    return input_parse(context, function, input, path, file_read(context, path));
+}
+
+Array input_parse(Context *context, const Function *function, int input, const char *path,
+                  Bytes file)
+{
     Port port = function->inputs.items[input];
     const Value *parameter = function->body->parameters.items[input];
-    Bytes file = file_read(context, path);
     const char *subject = context->subject;
     context->subject = path;
     Array array;

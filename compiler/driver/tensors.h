@@ -2,11 +2,14 @@
 #ifndef INGOT_DRIVER_TENSORS_H
 #define INGOT_DRIVER_TENSORS_H
 
+#include "driver/files.h"
 #include "ir/graph.h"
 
 /* A .npy or WAV file in the input's type. Fails if that would change a value, or if the file's
  * shape differs in rank or in a fixed axis. */
 Array input_read(Context *context, const Function *function, int input, const char *path);
+Array input_parse(Context *context, const Function *function, int input, const char *path,
+                  Bytes file);
 
 /* The value of `symbol` at which `size` equals `value`, rounded down. NULL unless `size` is a
  * constant times `symbol` plus the rest. */

@@ -57,7 +57,7 @@ static const Flag flags[] = {
      "a dynamic size for generated inputs (default: the example's)"},
     {"--threads", "N", FLAGS_EXECUTE, COUNT, AT(threads), "how many threads to run on (default: 1)"},
     {"--tolerance", "T", FLAGS_VERIFY, REAL, AT(tolerance),
-     "of each value plus its tensor's largest (default: 1e-4)"},
+     "of each value plus its tensor's largest (1e-4; with --quantize, 2e-2)"},
     {"--runs", "N", FLAGS_BENCH, COUNT, AT(runs), "time exactly N runs"},
     {"--seconds", "S", FLAGS_BENCH, REAL, AT(seconds), "or time runs for this long (default: 1)"},
     {"--profile", NULL, FLAGS_BENCH | FLAGS_INSPECT, SWITCH, AT(wants_profile),
@@ -85,6 +85,16 @@ static const Flag flags[] = {
     {"--pic", NULL, FLAGS_MODEL, SWITCH, AT(pic),
      "position-independent code (the default, except on bare metal)"},
     {"--no-pic", NULL, FLAGS_MODEL, SWITCH, AT(no_pic), "code for a fixed address"},
+    {"--quantize", "MODE", FLAGS_MODEL, TEXT, AT(quantize),
+     "int8, which needs --calibrate, or int8-dynamic"},
+    {"--calibrate", "DIR", FLAGS_MODEL, TEXT, AT(options.calibration_folder),
+     "a folder of typical inputs: .npy, .npz or WAV files"},
+    {"--weights", "TYPE", FLAGS_MODEL, TEXT, AT(weights),
+     "store the weights of float layers as f16, int8 or int4"},
+    {"--keep-float", "PATTERN", FLAGS_MODEL, TEXTS, AT(keep_float),
+     "leave these modules unquantized, such as 'head' or 'blocks.*.fc2'"},
+    {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
+     "use no floats between int8 layers (the default without an FPU)"},
     {"--optimize", "GOAL", FLAGS_MODEL, TEXT, AT(optimize), "speed (the default) or size"},
     {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
      "keep convolutions direct: smaller weights and less rounding"},
@@ -255,8 +265,44 @@ static char **parse_flag(Request *request, char **at, char **end)
     return at;
 }
 
+/* 0 if the flag was not given, and else 1 + the position of its value among `choices`. */
+static int parse_choice(const Request *request, const char *text, const char *const *choices,
+                        const char *need)
+{
+    for (int i = 0; text && choices[i]; i++)
+        if (!strcmp(text, choices[i]))
+            return i + 1;
+    if (text)
+        usage_error(request, "%s, not '%s'", need, text);
+    return 0;
+}
+
+static void finish_quantization(Request *request)
+{
+    QuantizeOptions *options = &request->options.quantize;
+    options->mode =
+        parse_choice(request, request->quantize, (const char *[]){"int8", "int8-dynamic", NULL},
+                     "--quantize needs int8 or int8-dynamic");
+    options->weights =
+        parse_choice(request, request->weights, (const char *[]){"f16", "int8", "int4", NULL},
+                     "--weights needs f16, int8 or int4");
+    options->pattern_count = request->keep_float.count;
+    options->keep_float = request->keep_float.items;
+    if (options->mode == QUANTIZE_INT8 && !request->options.calibration_folder)
+        usage_error(request,
+                    "--quantize int8 needs samples from --calibrate DIR; int8-dynamic needs none");
+    if (options->mode != QUANTIZE_INT8 &&
+        (request->options.calibration_folder || options->is_integer_only))
+        usage_error(request, "--calibrate and --integer-only need --quantize int8");
+    /* Float rounding before a quantized layer can move an activation by a step, 1/255 of its range.
+     */
+    if (request->tolerance < 0)
+        request->tolerance = options->mode ? 2e-2 : 1e-4;
+}
+
 static void finish_options(Request *request)
 {
+    finish_quantization(request);
     Options *options = &request->options;
     if (request->command->flag_groups & FLAGS_MODEL && !options->model_path)
         usage_error(request, "%s needs a model", request->command->name);
@@ -290,7 +336,7 @@ void request_parse(Request *request, int count, char **arguments)
     request->emit = "archive";
     request->threads = 1;
     request->seconds = 1;
-    request->tolerance = 1e-4;
+    request->tolerance = -1;
     bool takes_flags = true;
     for (char **at = arguments, **end = at + count; at < end; at++) {
         if (takes_flags && !strcmp(*at, "--"))

@@ -28,6 +28,8 @@ typedef struct Request {
     Options options;
     const char *output_folder, *entry, *html_path, *shared_folder;
     const char *optimize, *emit;
+    const char *quantize, *weights;
+    StringList keep_float;
     StringList inputs;
     SettingList sizes;
     int64_t threads, runs;

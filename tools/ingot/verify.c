@@ -107,11 +107,48 @@ static void verify_entry(Verifier *v, const Session *reference, int entry)
             compare(v, function->name, function->inputs.items[i], &inputs[i], &expected_inputs[i]);
 }
 
+typedef struct {
+    const Request *request;
+    Compilation *compilation;
+} Costing;
+
+static void print_deviations(void *data)
+{
+    const Costing *costing = data;
+    Compilation *c = costing->compilation;
+    run_pipeline(c, LAST_FLOAT_PASS);
+    QuantizeOptions options = quantize_options(c);
+    int entry = chosen_entry(costing->request, c->model.program);
+    bool is_given = costing->request->inputs.count || first_example(costing->request, c, entry);
+    const Array *inputs = !is_given && !entry && options.samples.count
+                              ? options.samples.items[0].inputs
+                              : sample_inputs(costing->request, c, entry);
+    DeviationList found = quantize_and_measure(c->model.program, &options,
+                                               c->model.program->functions.items[entry], inputs);
+    printf("Against float, worst first:\n     error    cosine\n");
+    for (const Deviation *d = found.items; d < found.items + found.count; d++)
+        printf("  %7.3f%%  %8.5f  %s %s\n", 100 * d->relative_error, d->cosine,
+               d->is_output ? "output" : "layer", d->name);
+}
+
+static void report_quantization(const Request *request)
+{
+    Context *own = context_beside(request->context);
+    Costing costing = {request, compilation_new(own, &request->options, NULL)};
+    if (context_try(own, print_deviations, &costing) != STATUS_OK)
+        fail_verbatim(request->context, own->error);
+}
+
 void command_verify(const Request *request)
 {
+    bool is_quantized = request->options.quantize.mode || request->options.quantize.weights;
+    if (is_quantized)
+        report_quantization(request);
+    if (is_quantized && request->uses_reference)
+        return;
     Verifier v = {.request = request, .session = session_open(request)};
     int entry = chosen_entry(request, v.session.program);
-    bool is_stored = first_example(request, v.session.compilation, entry);
+    bool is_stored = !is_quantized && first_example(request, v.session.compilation, entry);
     if (is_stored) {
         verify_examples(&v);
     } else if (request->uses_reference) {

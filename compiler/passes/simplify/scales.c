@@ -8,6 +8,7 @@
 #include "passes/simplify/rules.h"
 
 #include "ir/evaluate.h"
+#include "passes/weight_layout.h"
 
 #include <math.h>
 
@@ -88,39 +89,18 @@ static Value *scale_weights(Simplifier *s, Builder *b, const Node *contract, Val
                             ElementOp op, const Term *scale)
 {
     const Attributes *a = &contract->attributes;
-    const Value *result = contract->results[0];
     int side = facts_of(s, operands[1])->is_constant;
     Value *weights = operands[side];
-    uint32_t slots = map_slots(a->maps[side]);
+    WeightLayout layout;
     if (!facts_of(s, weights)->is_constant || !has_one_use(s, weights) ||
-        a->maps[side]->condition || weights->dtype != result->dtype ||
-        map_slots(&scale->map) & ~slots || __builtin_popcount(slots) > MAX_RANK)
+        a->maps[side]->condition || weights->dtype != contract->results[0]->dtype ||
+        map_slots(&scale->map) & ~map_slots(a->maps[side]) ||
+        !weight_layout_of(b->context, contract, side, 1, &layout) || !is_moderate(scale, op))
         return NULL;
-
-    Shape shape = {0};
-    Size point[2 * MAX_RANK];
-    Map maps[] = {*a->maps[0], *a->maps[1]};
-    maps[side] = (Map){0};
-    for (int slot = 0; slot < result->shape.rank + a->size_count; slot++) {
-        int rank = result->shape.rank;
-        Size extent = slot < rank ? result->shape.dims[slot] : a->sizes[slot - rank];
-        point[slot] = size_index(shape.rank, extent);
-        if (slots >> slot & 1) {
-            maps[side].index[maps[side].rank++] = size_index(slot, extent);
-            shape_append(&shape, extent);
-        }
-    }
-    if (!shape_is_static(&shape) ||
-        size_is_less_equal(shape_count(b->context, &shape),
-                           shape_count(b->context, &weights->shape)) != PROVED ||
-        !is_moderate(scale, op))
-        return NULL;
-
-    Value *scaled[] = {operands[0], operands[1]};
-    scaled[side] = ir_binary(b, op, term_at(b, &(Term){weights, *a->maps[side]}, shape, point),
-                             term_at(b, scale, shape, point));
-    return ir_contract(b, result->dtype, result->shape, shape_of(a->size_count, a->sizes),
-                       scaled[0], &maps[0], scaled[1], &maps[1]);
+    Value *scaled = ir_binary(b, op, ir_map(b, weights, layout.shape, &layout.source),
+                              term_at(b, scale, layout.shape, layout.point));
+    return contract_again(b, contract, weights->dtype, side, scaled, &layout.map, operands[!side],
+                          a->maps[!side]);
 }
 
 /* `first op second` over the axes that either uses, broadcast to `shape`. */

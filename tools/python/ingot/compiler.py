@@ -76,6 +76,8 @@ def compile(
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     *,
+    weights: str | None = None,
+    keep_float: Sequence[str] = (),
     threads: int = 1,
     name: str | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -89,6 +91,7 @@ def compile(
     bounds: the largest value of each dynamic size, by name.
     constants: values for inputs, by name. The library is then called without them.
     quantize, calibration: a mode of `--quantize`, and argument tuples to calibrate it on.
+    weights, keep_float: a type for `--weights`, and patterns for `--keep-float`.
     threads: how many threads a call on the host uses.
     name, output: where `output` is a folder, libNAME.a, NAME.h and NAME.json are written there.
     flags: further flags of `ingot compile`.
@@ -103,6 +106,9 @@ def compile(
             command += calibration_flags(calibration, folder)
         settings = {"target": target, "threads": threads, "quantize": quantize, "name": name}
         command += [f"--{key}={value}" for key, value in settings.items() if value is not None]
+        command += [f"--weights={weights}"] if weights else []
+        patterns = [keep_float] if isinstance(keep_float, str) else keep_float
+        command += [f"--keep-float={pattern}" for pattern in patterns]
         if output is not None:
             command.append(f"--output={os.fspath(output)}")
         if not guarded:

@@ -1,0 +1,142 @@
+/* Chooses which layers to quantize, has each one built, and then redirects the float program's uses
+ * to what was built. */
+#include "quantize/quantizer.h"
+
+#include <fnmatch.h>
+
+typedef struct {
+    Quantizer quantizer;
+    bool *was_matched; /* for each --keep-float pattern */
+    LIST(Node *) nodes;
+} Pass;
+
+static void survey(Pass *p, Region *region)
+{
+    Quantizer *q = &p->quantizer;
+    for (int i = 0; i < region->parameters.count; i++)
+        note_of(q, region->parameters.items[i])->region = region;
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->operand_count; i++)
+            note_of(q, node->operands[i])->uses++;
+        for (int i = 0; i < node->region_count; i++)
+            survey(p, node->regions[i]);
+        for (int i = 0; i < node->result_count; i++)
+            note_of(q, node->results[i])->region = region;
+        PUSH(q->program->context, p->nodes, node);
+    }
+    for (int i = 0; i < region->yields.count; i++)
+        note_of(q, region->yields.items[i])->is_output = true;
+}
+
+/* A logarithm magnifies the error of small numbers, as in a mel spectrogram. So the contraction
+ * before one stays float, and so does one whose square or magnitude that one sums. */
+static void protect_from_logarithm(Quantizer *q, const Value *value, bool is_magnified, int budget)
+{
+    const Node *node = value->node;
+    if (!node || !budget || value_is_element(value, ELEMENT_EXP) ||
+        value_is_element(value, ELEMENT_TANH))
+        return;
+    if (node->op == OP_CONTRACT) {
+        if (!is_magnified)
+            return;
+        note_of(q, value)->is_delicate = true;
+        is_magnified = false;
+    }
+    is_magnified |=
+        value_is_element(value, ELEMENT_ABS) || value_is_element(value, ELEMENT_POW) ||
+        (value_is_element(value, ELEMENT_MUL) && node->operands[0] == node->operands[1]);
+    for (int i = 0; i < node->operand_count && i < 2; i++)
+        if (!i || node->operands[i] != node->operands[0])
+            protect_from_logarithm(q, node->operands[i], is_magnified, budget - 1);
+}
+
+/* A pattern names a module, and with it every module inside. */
+static bool is_kept_float(Pass *p, const Node *node)
+{
+    const QuantizeOptions *options = p->quantizer.options;
+    const char *module = node->location ? node->location->module : NULL;
+    bool is_kept = note_of(&p->quantizer, node->results[0])->is_delicate;
+    for (int i = 0; module && i < options->pattern_count; i++) {
+        const char *pattern = options->keep_float[i];
+        if (!fnmatch(pattern, module, 0) ||
+            !fnmatch(format_string(p->quantizer.program->context, "%s.*", pattern), module, 0))
+            is_kept = p->was_matched[i] = true;
+    }
+    return is_kept;
+}
+
+static void quantize_layer(Pass *p, Node *node)
+{
+    Quantizer *q = &p->quantizer;
+    Builder b = builder_before(q->program, node);
+    b.context->location = node->location;
+    if (is_kept_float(p, node))
+        return;
+    Value *after = adopt_quantized(&b, node);
+    if (!after && q->options->mode == QUANTIZE_INT8)
+        after = quantize_static(q, &b, node);
+    if (!after && q->options->mode == QUANTIZE_INT8_DYNAMIC)
+        after = quantize_dynamic(q, &b, node);
+    if (!after && q->options->weights != WEIGHTS_FLOAT)
+        after = narrow_weights(q, &b, node);
+    note_of(q, node->results[0])->replacement = after;
+    if (after)
+        PUSH(b.context, q->layers, (Layer){node->results[0], after, node->location});
+}
+
+static void check_patterns(const Pass *p)
+{
+    const QuantizeOptions *options = p->quantizer.options;
+    Context *context = p->quantizer.program->context;
+    for (int i = 0; i < options->pattern_count; i++) {
+        if (p->was_matched[i])
+            continue;
+        const char *example = NULL;
+        for (int k = 0; k < p->nodes.count && !example; k++)
+            if (p->nodes.items[k]->op == OP_CONTRACT && p->nodes.items[k]->location)
+                example = p->nodes.items[k]->location->module;
+        fail(context, "--keep-float '%s' matches no layer with weights%s", options->keep_float[i],
+             example ? format_string(context, ". A module path looks like '%s'", example) : "");
+    }
+}
+
+LayerList quantize(Program *program, const QuantizeOptions *options)
+{
+    enum { LOGARITHM_REACH = 12 };
+    Context *context = program->context;
+    Pass p = {.quantizer = {.program = program,
+                            .options = options,
+                            .note_count = program->value_count,
+                            .notes = NEW_ARRAY(context, Note, program->value_count),
+                            .weights = table_new(context)},
+              .was_matched = NEW_ARRAY(context, bool, options->pattern_count)};
+    Quantizer *q = &p.quantizer;
+    for (int i = 0; i < program->functions.count; i++)
+        survey(&p, program->functions.items[i]->body);
+    if (options->mode == QUANTIZE_INT8)
+        calibrate(q);
+    for (int i = 0; (options->mode || options->weights) && i < p.nodes.count; i++) {
+        const Node *node = p.nodes.items[i];
+        if (node->op == OP_ELEMENTWISE && (value_is_element(node->results[0], ELEMENT_LOG) ||
+                                           value_is_element(node->results[0], ELEMENT_LOG1P)))
+            protect_from_logarithm(q, node->operands[0], true, LOGARITHM_REACH);
+    }
+
+    for (int i = 0; i < p.nodes.count; i++) {
+        Node *node = p.nodes.items[i];
+        if (node->op == OP_CONTRACT || node->op == OP_GATHER)
+            quantize_layer(&p, node);
+        note_integrality(q, node);
+    }
+    context->location = NULL;
+    check_patterns(&p);
+
+    for (int i = 0; i < p.nodes.count; i++) {
+        Value *value = p.nodes.items[i]->result_count ? p.nodes.items[i]->results[0] : NULL;
+        if (value && note_of(q, value)->replacement)
+            value_replace(value, note_of(q, value)->replacement);
+    }
+    for (int i = 0; i < program->functions.count; i++)
+        region_resolve(program->functions.items[i]->body);
+    return q->layers;
+}

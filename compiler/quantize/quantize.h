@@ -1,0 +1,55 @@
+/* Quantization: rewrites the float contractions of a pure, simplified program into integer ones,
+ * and its weights into narrow types. Inputs and outputs keep their types. */
+#ifndef INGOT_QUANTIZE_QUANTIZE_H
+#define INGOT_QUANTIZE_QUANTIZE_H
+
+#include "ir/graph.h"
+
+typedef enum { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT8_DYNAMIC } QuantizeMode;
+typedef enum { WEIGHTS_FLOAT, WEIGHTS_F16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
+
+/* Inputs for the program's first function. */
+typedef struct CalibrationSample {
+    const char *name;
+    Array *inputs;
+} CalibrationSample;
+
+typedef LIST(CalibrationSample) SampleList;
+
+typedef struct QuantizeOptions {
+    QuantizeMode mode;
+    WeightFormat weights; /* of whatever `mode` leaves in float */
+    int pattern_count;
+    const char *const *keep_float; /* shell patterns of module paths */
+    bool is_integer_only;          /* between integer layers, for a core without an FPU */
+    SampleList samples;            /* for QUANTIZE_INT8 */
+} QuantizeOptions;
+
+/* A value of the float program, and the one that now stands for it. */
+typedef struct Layer {
+    const Value *before, *after;
+    const Location *location;
+} Layer;
+
+typedef LIST(Layer) LayerList;
+
+/* Layers that the model itself quantizes become integer whatever the options are. The program is
+ * left unsimplified, so that the layers that it lists can be observed. */
+LayerList quantize(Program *program, const QuantizeOptions *options);
+
+/* How far a tensor of the quantized program is from the float one's. */
+typedef struct Deviation {
+    const char *name;
+    bool is_output;
+    double relative_error; /* of the root mean square */
+    double cosine;
+} Deviation;
+
+typedef LIST(Deviation) DeviationList;
+
+/* Quantizes the program, evaluating `function` before and after. Gives its outputs and then its
+ * layers, each worst first. */
+DeviationList quantize_and_measure(Program *program, const QuantizeOptions *options,
+                                   const Function *function, const Array *inputs);
+
+#endif
