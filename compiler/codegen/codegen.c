@@ -55,7 +55,7 @@ Emitter *emitter_open(Context *context, const Target *target, CodegenOptions opt
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(e->machine);
     LLVMSetModuleDataLayout(e->module, layout);
     LLVMDisposeTargetData(layout);
-    LLVMSetTarget(e->module, target->triple);
+    LLVMSetTarget(e->module, take_message(context, LLVMGetTargetMachineTriple(e->machine)));
     return e;
 }
 

@@ -1,7 +1,7 @@
 /* Conversions between element types.
  *
  * A float becomes an integer by saturating to 64 bits and then wrapping, which no vector unit does.
- * Where a clamp shows that it fits 32 bits, as in quantization, one instruction converts it and
+ * Where a clamp shows that it is small, as in quantization, one instruction converts it and
  * rounds it too. Otherwise a rarely taken branch first wraps what does not fit. */
 #include "codegen/emitter.h"
 
@@ -108,7 +108,7 @@ static LLVMValueRef saturate(Emitter *e, LLVMValueRef x, DType to)
     return build_intrinsic(e, name, overloads, 1, &x);
 }
 
-/* `source` fits 32 bits or is NaN. The result is right in as many low bytes as `to` has. */
+/* `source` is below 2^22 or is NaN. The result is right in as many low bytes as `to` has. */
 static LLVMValueRef convert_clamped(Emitter *e, const Instruction *source, DType to)
 {
     LLVMValueRef x = e->values[source->id];
@@ -117,6 +117,10 @@ static LLVMValueRef convert_clamped(Emitter *e, const Instruction *source, DType
     LLVMValueRef exact = rounds ? e->values[source->operands[0]->id] : x;
     if (is_vector && rounds && e->target->architecture == ARCH_AARCH64)
         return build_in_pieces(e, 4, 1, &exact, round_neon, NULL);
+    if (rounds && e->target->architecture == ARCH_ARM && source->type.dtype == DTYPE_F32) {
+        LLVMValueRef rounder = real_like(x, 0x1.8p23);
+        x = LLVMBuildFSub(e->builder, LLVMBuildFAdd(e->builder, exact, rounder, ""), rounder, "");
+    }
     if (!is_vector || e->target->architecture != ARCH_X86_64)
         return saturate(e, x, DTYPE_I32);
 
@@ -135,7 +139,7 @@ static LLVMValueRef float_to_integer(Emitter *e, const Instruction *source, LLVM
     LLVMBuilderRef b = e->builder;
     LLVMTypeRef type = number_type(e, to, lanes_of(x));
     Interval interval = interval_of(source, 0);
-    if (dtype_bytes(source->type.dtype) > 2 && interval.low > -0x1p30 && interval.high < 0x1p30)
+    if (dtype_bytes(source->type.dtype) > 2 && interval.low > -0x1p22 && interval.high < 0x1p22)
         return LLVMBuildIntCast2(b, convert_clamped(e, source, to), type, true, "");
     if (to == DTYPE_U64)
         return LLVMBuildSelect(b, build_compare(e, LLVMRealOLT, x, real_like(x, 0)),

@@ -54,7 +54,10 @@ static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x,
     LLVMValueRef extreme = LLVMBuildSelect(b, wins, x, y, "");
     if (is_never_nan(e, x))
         return extreme;
-    return LLVMBuildSelect(b, build_compare(e, LLVMRealUNO, x, x), x, extreme, "");
+    /* On x86 a NaN with every bit set makes this select a plain "or" with the mask. */
+    bool has_masks = target->architecture == ARCH_X86_64;
+    LLVMValueRef nan = has_masks ? LLVMConstAllOnes(LLVMTypeOf(x)) : x;
+    return LLVMBuildSelect(b, build_compare(e, LLVMRealUNO, x, x), nan, extreme, "");
 }
 
 static LLVMValueRef emit_float(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *x)

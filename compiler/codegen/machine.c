@@ -53,14 +53,23 @@ static LLVMTargetRef find_backend(Context *context, const char *triple)
     return backend;
 }
 
+/* Under "eabi" LLVM copies with __aeabi_memcpy, which libgcc lacks, and under "gnueabi" with
+ * memcpy. The calling convention is the same. */
+static const char *backend_triple(Context *context, const char *triple)
+{
+    const char *abi = strstr(triple, "-eabi");
+    return abi ? format_string(context, "%.*s-gnu%s", (int)(abi - triple), triple, abi + 1)
+               : triple;
+}
+
 LLVMTargetMachineRef machine_new(Context *context, const Target *target)
 {
     const char *features = target->features;
     if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
         features = format_string(context, "%s,+soft-float,-fpregs,-vfp2sp,-neon,-mve", features);
     LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
-        find_backend(context, target->triple), target->triple, target->cpu, features,
-        LLVMCodeGenLevelDefault, target->is_pic ? LLVMRelocPIC : LLVMRelocStatic,
+        find_backend(context, target->triple), backend_triple(context, target->triple), target->cpu,
+        features, LLVMCodeGenLevelDefault, target->is_pic ? LLVMRelocPIC : LLVMRelocStatic,
         LLVMCodeModelDefault);
     if (!machine)
         fail(context, "LLVM cannot generate code for the triple '%s'", target->triple);
@@ -79,6 +88,10 @@ static const char *first_complaint(Context *context, const Target *target)
     if (!log)
         fail(context, "cannot create a temporary file");
     int saved = dup(STDERR_FILENO);
+    if (saved < 0) {
+        (void)fclose(log);
+        fail(context, "cannot duplicate standard error");
+    }
     dup2(fileno(log), STDERR_FILENO);
     LLVMDisposeTargetMachine(LLVMCreateTargetMachine(backend, target->triple, target->cpu,
                                                      target->features, LLVMCodeGenLevelNone,

@@ -1,0 +1,179 @@
+"""Libraries for each target: what they link against, where they run, and the portable C."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, assert_same, export, require, run, run_ingot
+
+NAMED = [
+    *["x86-64", "x86-64-v3", "x86-64-v4"],
+    *[f"cortex-{core}" for core in ["a53", "a55", "a72", "a76", "a7", "a9"]],
+    *[f"cortex-{core}" for core in ["m3", "m4", "m7", "m33", "m55"]],
+]
+BUILT_ONLY = [
+    "--target cortex-a76 --triple aarch64-linux-android",
+    "--triple armv7a-linux-androideabi",
+    "--triple arm64-apple-macos --cpu apple-m1",
+    "--target x86-64-v3 --triple x86_64-apple-macos",
+    "--triple thumbv6m-none-eabi --cpu cortex-m0plus",
+    "--triple riscv64-linux-gnu --features +m,+a,+f,+d,+c",
+    "--target cortex-m7 --features -fp64",
+    "--target cortex-m4 --pic --optimize size",
+]
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+# Runs the first entry point of any static model on raw files, in buffers of the exact size.
+PROGRAM = r"""
+#include "model.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+static INGOT_ALIGNED unsigned char arena[MODEL_ARENA_BYTES];
+
+int main(void)
+{
+    static IngotTensor tensors[16];
+    IngotModel model = MODEL_MODEL;
+    IngotContext context;
+    const IngotEntryInfo *entry = ingot_entry(model.descriptor(), 0);
+    if (!model_cpu_supported())
+        return 3;
+    FILE *in = fopen("in", "rb"), *out = fopen("out", "wb");
+    size_t bytes[16];
+    int count = entry->input_count + entry->output_count;
+    for (int i = 0; i < count; i++) {
+        const IngotTensorInfo *info = ingot_tensor(model.descriptor(), entry, i);
+        tensors[i].capacity = 1;
+        for (int axis = 0; axis < info->rank; axis++)
+            tensors[i].capacity *= (size_t)ingot_dims(model.descriptor(), info->shape)[axis];
+        bytes[i] = tensors[i].capacity * (size_t)info->element_bytes;
+        tensors[i].data = malloc(bytes[i]);
+        if (i < entry->input_count && fread(tensors[i].data, bytes[i], 1, in) != 1)
+            return 1;
+    }
+    if (model_init(&context, arena, sizeof arena) || model.call(&context, 0, tensors))
+        return 2;
+    for (int i = entry->input_count; i < count; i++)
+        fwrite(tensors[i].data, bytes[i], 1, out);
+    return fclose(in) || fclose(out);
+}
+"""
+
+
+class Mixed(torch.nn.Module):
+    """A little of everything for which LLVM would like to call a library."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = torch.nn.Conv1d(13, 10, 3, padding=1)
+        self.linear = torch.nn.Linear(9, 7)
+
+    def forward(self, x):
+        spectrum = torch.fft.rfft(x).abs()
+        y = self.linear(torch.nn.functional.gelu(self.convolution(spectrum.log1p().t()))[:, :9])
+        rounded = (x * 3).floor() + x.round() + x.sin() + x.abs().pow(x) + x.fmod(0.3)
+        return y.softmax(-1), rounded.half().float(), x.double().sqrt(), x.sort(-1).indices // 3
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    torch.manual_seed(0)
+    model, inputs = Mixed().eval(), (torch.randn(11, 24),)
+    path = tmp_path_factory.mktemp("targets") / "model.pt2"
+    torch.export.save(export(model, inputs), path)
+    return path, inputs, model(*inputs)
+
+
+def build_and_run(case, folder, compiler, launcher=(), status=0):
+    """Links what Ingot wrote in the folder, with warnings as errors, and compares with eager."""
+    _, inputs, outputs = case
+    (folder / "main.c").write_text(PROGRAM)
+    (folder / "in").write_bytes(b"".join(x.contiguous().numpy().tobytes() for x in inputs))
+    code = "model.c" if (folder / "model.c").exists() else "libmodel.a"
+    run(*compiler, "main.c", code, "-Wl,--fatal-warnings", "-o", "program", cwd=folder)
+    run(*launcher, "./program", cwd=folder, status=status)
+    if status == 0:
+        with (folder / "out").open("rb") as file:
+            for want in (output.detach() for output in outputs):
+                got = np.fromfile(file, want.numpy().dtype, want.numel()).reshape(want.shape)
+                # One output passes through float16, whose last bit is 1e-3 of it.
+                assert_same(got, want, 1e-3 if want.equal(want.half().to(want.dtype)) else 1e-4)
+
+
+def llvm_tool(name):
+    require("llvm-config-19")
+    return f"{run('llvm-config-19', '--bindir').stdout.strip()}/{name}"
+
+
+@pytest.mark.parametrize("flags", [f"--target {name}" for name in NAMED] + BUILT_ONLY)
+def test_library_needs_no_other_and_has_no_writable_data(case, tmp_path, flags):
+    run_ingot("compile", case[0], "-o", tmp_path, *flags.split())
+    listing = run(llvm_tool("llvm-nm"), "-P", tmp_path / "libmodel.a").stdout
+    symbols = [line.split()[:2] for line in listing.splitlines() if len(line.split()) > 2]
+    defined = {name for name, kind in symbols if kind != "U"}
+    allowed = r"_?mem(cpy|move|set)|__aeabi_(?!mem)\w+"
+    allowed += r"|_+bzero|__aeabi_mem\w+" if "apple" in flags or "android" in flags else ""
+    assert any("model_run" in name for name in defined)
+    missing = {name for name, _ in symbols} - defined
+    assert [name for name in missing if not re.fullmatch(allowed, name)] == []
+    assert [name for name, kind in symbols if kind in "bBdD"] == []
+
+
+@pytest.mark.parametrize("abi", ["soft", "softfp", "hard"])
+def test_each_float_abi_links_with_a_matching_program(case, tmp_path, abi):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    run_ingot("compile", case[0], "-o", tmp_path, "--target", "cortex-m4", "--float-abi", abi)
+    boards = ROOT / "targets" / "boards"
+    compiler = [
+        *["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", f"-mfloat-abi={abi}"],
+        *["-nostartfiles", "--specs=rdimon.specs", "-Wl,--gc-sections", boards / "startup.c"],
+        *["-T", boards / "mps2-an386.ld", "-T", boards / "cortex_m.ld"],
+    ]
+    launcher = "qemu-system-arm -M mps2-an386 -display none -semihosting -kernel".split()
+    build_and_run(case, tmp_path, compiler, launcher)
+
+
+@pytest.mark.parametrize(
+    ("targets", "system", "cpu", "is_supported"),
+    [
+        ("x86-64,x86-64-v3,x86-64-v4", "x86_64-linux-gnu", "Nehalem", True),
+        ("x86-64,x86-64-v3,x86-64-v4", "x86_64-linux-gnu", "max", True),
+        ("x86-64-v3", "x86_64-linux-gnu", "Nehalem", False),
+        ("cortex-a53,cortex-a76", "aarch64-linux-gnu", "cortex-a53", True),
+        ("cortex-a76", "aarch64-linux-gnu", "cortex-a76", True),
+        ("cortex-a76", "aarch64-linux-gnu", "cortex-a53", False),
+        ("cortex-a7", "arm-linux-gnueabihf", "cortex-a7", True),
+        ("cortex-a7", "arm-linux-gnueabihf", "cortex-a9", False),
+        ("cortex-a9,cortex-a7", "arm-linux-gnueabihf", "cortex-a9", True),
+    ],
+)
+def test_nobody_meets_an_illegal_instruction(case, tmp_path, targets, system, cpu, is_supported):
+    emulator = f"qemu-{system.split('-')[0]}"
+    require(f"{system}-gcc", emulator)
+    run_ingot("compile", case[0], "-o", tmp_path, "--target", targets)
+    compiler = [f"{system}-gcc", "-static"]
+    build_and_run(case, tmp_path, compiler, [emulator, "-cpu", cpu], 0 if is_supported else 3)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
+def test_emitted_c_is_clean_and_right(case, tmp_path, compiler):
+    require(compiler)
+    run_ingot("compile", case[0], "-o", tmp_path, "--emit", "c")
+    assert not (tmp_path / "libmodel.a").exists()
+    # Clang's sanitizer libraries are a separate package, and its traps need none.
+    checks = SANITIZED if compiler == "gcc" else ["-fsanitize=undefined", "-fsanitize-trap=all"]
+    build_and_run(case, tmp_path, [compiler, *STRICT, *checks])
+
+
+def test_emitted_c_is_for_one_pointer_width(case, tmp_path):
+    require("arm-linux-gnueabihf-gcc", "qemu-arm", "gcc")
+    run_ingot("compile", case[0], "-o", tmp_path, "--emit", "c", "--target", "cortex-m4")
+    compiler = ["arm-linux-gnueabihf-gcc", "-O2", "-static", *STRICT]
+    build_and_run(case, tmp_path, compiler, ["qemu-arm"])
+    if platform.architecture()[0] == "64bit":
+        refusal = run("gcc", "-fsyntax-only", tmp_path / "model.c", status=1)
+        assert "needs 32-bit pointers" in refusal.stderr
