@@ -73,10 +73,12 @@ def random_case(family, rng):
         channels, function = family(rng, spatial)
         x = torch.randn(rng.randint(1, 2), channels, *numbers(rng, spatial, 1, 40 // spatial))
         try:
-            if function(x)[0].numel():
-                return function, x
+            y = function(x)[0]
         except RuntimeError:
             continue
+        # With antialiasing, eager wrongly repeats the first row of a result one pixel wide.
+        if y.numel() and not (function.keywords.get("antialias") and y.shape[-1] == 1):
+            return function, x
 
 
 @pytest.mark.parametrize(
