@@ -14,30 +14,43 @@
     memmove((void *)&(list).items[index], (void *)&(list).items[(index) + 1], \
             (size_t)(--(list).count - (index)) * sizeof(__typeof__(*(list).items)))
 
-static void substitute_in_region(Region *region, Size symbol, Size value);
+/* A symbol and the value that it turned out to have. Both are NULL for none. */
+typedef struct {
+    Size symbol, value;
+} Known;
 
-static void substitute_in_arguments(int count, Argument *arguments, Size symbol, Size value)
+static Size with_known(Size size, Known known)
 {
-    for (Argument *argument = arguments; argument < arguments + count; argument++) {
-        if (argument->size)
-            argument->size = size_substitute(argument->size, symbol, value);
+    return size && known.symbol ? size_substitute(size, known.symbol, known.value) : size;
+}
+
+static void update_region(Region *region, Known known);
+
+static void update_arguments(int count, Argument *arguments, Known known)
+{
+    for (int i = 0; i < count; i++) {
+        Argument *argument = &arguments[i];
+        argument->size = with_known(argument->size, known);
+        if (argument->value)
+            argument->value = value_resolve(argument->value);
         if (argument->kind == ARGUMENT_LIST)
-            substitute_in_arguments(argument->count, argument->items, symbol, value);
+            update_arguments(argument->count, argument->items, known);
         if (argument->kind == ARGUMENT_REGION)
-            substitute_in_region(argument->region, symbol, value);
+            update_region(argument->region, known);
     }
 }
 
-static void substitute_in_region(Region *region, Size symbol, Size value)
+/* Substitutes what is known, and resolves replaced values, in calls' arguments too. */
+static void update_region(Region *region, Known known)
 {
     for (int i = 0; i < region->parameters.count; i++) {
         Shape *shape = &region->parameters.items[i]->shape;
         for (int axis = 0; axis < shape->rank; axis++)
-            shape->dims[axis] = size_substitute(shape->dims[axis], symbol, value);
+            shape->dims[axis] = with_known(shape->dims[axis], known);
     }
     FOR_EACH_NODE (node, region)
-        substitute_in_arguments(node->attributes.argument_count, node->attributes.arguments, symbol,
-                                value);
+        update_arguments(node->attributes.argument_count, node->attributes.arguments, known);
+    region_resolve(region);
 }
 
 /* Gives each symbol that `array` settles its value. */
@@ -56,7 +69,7 @@ static void settle_sizes(Program *program, Function *function, int input, const 
             if (!value || !size_is_constant(value) || value->value < range.low ||
                 value->value > range.high)
                 continue;
-            substitute_in_region(function->body, symbol, value);
+            update_region(function->body, (Known){symbol, value});
             REMOVE_AT(function->symbols, i);
             break;
         }
@@ -95,7 +108,7 @@ static void bind_input(Compilation *c, int function_index, int input, const char
     if (program->stage == STAGE_CALLS && port.kind != PORT_TENSOR)
         constant = as_python_value(&b, constant, port.kind);
     value_replace(parameter, constant);
-    region_resolve(function->body);
+    update_region(function->body, (Known){0});
     REMOVE_AT(function->inputs, input);
     REMOVE_AT(function->body->parameters, input);
 }
