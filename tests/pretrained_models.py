@@ -1,15 +1,32 @@
 """Speech models with their published weights, and synthetic speech to run them on."""
 
+import importlib.metadata
 import subprocess
 import wave
 from io import BytesIO
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 RATE = 16000
+
+
+def downloaded(load, *arguments):
+    try:
+        return load(*arguments)
+    except OSError as error:
+        pytest.skip(f"cannot download the model: {error}")
+
+
+def silero_file(name):
+    try:
+        package = importlib.metadata.distribution("silero-vad")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("needs the silero-vad package")
+    return str(package.locate_file(f"silero_vad/data/{name}"))
 
 
 def speech(text, seconds=None):

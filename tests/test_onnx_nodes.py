@@ -21,7 +21,7 @@ HALF_TOLERANCE = 2e-3
 
 # The inputs that decide a result's shape, by their names in each operator's schema.
 SHAPE_INPUTS = set(
-    "shape axes axis split starts ends steps pads repeats sizes scales roi size K depth M start "
+    "shape axes axis split starts ends steps pads repeats sizes scales roi size k depth M start "
     "limit delta dft_length frame_step frame_length".split()
 )
 
@@ -55,7 +55,7 @@ def shape_inputs(model):
     return {
         name
         for name, formal in zip(node.input, schema.inputs)
-        if formal.name in SHAPE_INPUTS or node.op_type == "ConstantOfShape"
+        if SHAPE_INPUTS & {name, formal.name} or node.op_type == "ConstantOfShape"
     }
 
 
@@ -74,14 +74,14 @@ def outcome(folder, model, target):
     try:
         library = ingot.compile(folder / "model.onnx", target=target, constants=constants)
     except ingot.CompileError as error:
-        return "refused" if "error:" in str(error) else "crashed", str(error)
+        return "crashed" if "ended with signal" in str(error) else "refused", str(error)
     try:
         with library:
             got = library(*inputs.values())
         for ours, theirs in zip(
             got if isinstance(got, tuple | list) else [got], wanted, strict=True
         ):
-            ours, theirs = torch.from_numpy(ours), torch.from_numpy(theirs)
+            ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
             assert ours.dtype == theirs.dtype, f"{ours.dtype}, not {theirs.dtype}"
             assert_same(ours, theirs, HALF_TOLERANCE if theirs.dtype == torch.half else TOLERANCE)
     except (AssertionError, ingot.RunError) as error:

@@ -1,14 +1,13 @@
 """Published speech models, captured once and compared with PyTorch on synthetic speech."""
 
-import importlib.metadata
 
 import pytest
 import torch
-from pretrained_models import RATE, Whisper, speech
-from support import assert_same, require
 from torch.export import Dim
 
 import ingot
+from pretrained_models import RATE, Whisper, downloaded, silero_file, speech
+from support import assert_same, require
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::ingot.GuardWarning")]
 
@@ -23,13 +22,6 @@ def _needs_speech():
     require("espeak-ng")
     with torch.no_grad():
         yield
-
-
-def downloaded(load, *arguments):
-    try:
-        return load(*arguments)
-    except OSError as error:
-        pytest.skip(f"cannot download the model: {error}")
 
 
 def test_wav2vec2_transcribes_one_to_ten_seconds(target):
@@ -70,11 +62,7 @@ def test_whisper_decodes_with_its_cache_as_state(target):
 
 
 def test_silero_vad_streams_from_its_torchscript_file(target):
-    try:
-        package = importlib.metadata.distribution("silero-vad")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs the silero-vad package")
-    model = torch.jit.load(str(package.locate_file("silero_vad/data/silero_vad.jit")))
+    model = torch.jit.load(silero_file("silero_vad.jit"))
     chunks = speech("hello world", 128 * 512 / RATE).split(512, 1)
     library = ingot.compile(ingot.capture(model, [(chunks[0], RATE)]), target=target)
     ours, theirs = (torch.cat([f(chunk, RATE) for chunk in chunks]) for f in (library, model))

@@ -47,7 +47,8 @@ def memory(folder: Path, target: str) -> str:
         for tokens in 256, 2560:
             inputs = tuple(torch.randn(1, 4, tokens, 64) for _ in range(3))
             model = export(Case(Function(attend), [inputs]), folder)
-            rows[-1].append(f"{compile_model(model, '--target', target)['arena_bytes']:,}")
+            figures = compile_model(model, "--target", target)["memory"]
+            rows[-1].append(f"{figures['arena_bytes']:,}")
     header = ["4 heads of 64, written as", "Arena at 256 tokens, bytes", "At 2,560 tokens"]
     return markdown_table(header, rows)
 

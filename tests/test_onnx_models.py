@@ -1,0 +1,194 @@
+"""Whole ONNX files: exported models against ONNX Runtime, and odd or damaged files."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+import ingot
+from pretrained_models import RATE, downloaded, silero_file, speech
+from support import assert_same, require, run_ingot
+
+
+def parse(text, opset=20):
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    return onnx.parser.parse_model(header + text)
+
+
+def save(model, folder, **options):
+    onnx.save(model, folder / "model.onnx", **options)
+    return folder / "model.onnx"
+
+
+def assert_matches_runtime(path, input_sets, target, **options):
+    session = onnxruntime.InferenceSession(path)
+    library = ingot.compile(path, target=target, **options)
+    for inputs in input_sets:
+        arrays = [np.asarray(x) for x in inputs]
+        feed = {port.name: x for port, x in zip(session.get_inputs(), arrays, strict=True)}
+        assert_same(library(*arrays), session.run(None, feed))
+
+
+def refusal(path):
+    return run_ingot("inspect", path, status=1).stderr
+
+
+class Sequences(nn.Module):
+    """Its export is full of Shape, Gather and Concat that feed Reshape, Slice and Resize."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv1d(8, 8, 4, padding="same")
+        self.recurrent = nn.GRU(8, 4, batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        batch, tokens, _ = x.shape
+        x = self.convolution(x.transpose(1, 2))
+        x = nn.functional.interpolate(x, scale_factor=2, mode="linear")[..., 1 : tokens + 1]
+        heads = self.recurrent(x.transpose(1, 2))[0].view(batch, tokens, 2, -1).transpose(1, 2)
+        mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return mixed.transpose(1, 2).reshape(batch * tokens, -1) + torch.arange(batch * tokens)[:, None]
+
+
+@pytest.mark.parametrize("opset", [14, 20])
+def test_shape_arithmetic_becomes_sizes(opset, target, tmp_path):
+    path, axes = tmp_path / "model.onnx", {"x": {0: "batch", 1: "tokens"}}
+    options = dict(input_names=["x"], dynamic_axes=axes, opset_version=opset, dynamo=False)
+    torch.onnx.export(Sequences().eval(), (torch.randn(1, 5, 8),), path, **options)
+    inputs = [(torch.randn(batch, tokens, 8),) for batch, tokens in [(1, 5), (3, 17), (2, 1)]]
+    assert_matches_runtime(path, inputs, target, bounds={"batch": 4, "tokens": 20})
+    assert " read " not in run_ingot("inspect", path, "--dump-after", "decompose").stdout
+
+
+def test_recurrent_layer_with_lengths_peepholes_and_clipping(target, tmp_path):
+    model = parse("""
+        g (float[5,3,2] x, float[2,16,2] w, float[2,16,4] r, int32[3] n, float[2,12] p)
+          => (float[5,2,3,4] y, float[2,3,4] h, float[2,3,4] c) {
+          y, h, c = LSTM <hidden_size = 4, direction = "bidirectional", clip = 1.5> (x, w, r, , n, , , p)
+        }""")
+    x, w, r, p = (torch.randn(shape) for shape in [(5, 3, 2), (2, 16, 2), (2, 16, 4), (2, 12)])
+    assert_matches_runtime(save(model, tmp_path), [(x, w, r, np.int32([5, 1, 3]), p)], target)
+
+
+def test_branches_and_a_loop_that_ends_early(target, tmp_path):
+    model = parse("""
+        g (float[2] x) => (float[2] last, float[?,2] all) <int64 most = {6}, float limit = {20}> {
+          go = Constant <value = bool {1}> ()
+          last, all = Loop <body = step (int64 i, bool c, float[2] v) => (bool more, float[2] next, float[2] row) {
+            total = ReduceSum <keepdims = 0> (v)
+            more = Less (total, limit)
+            next = If (more) <
+              then_branch = a () => (float[2] doubled) { doubled = Add (v, v) },
+              else_branch = b () => (float[2] lowered) { lowered = Sub (v, x) }>
+            row = Neg (next)
+          }> (most, go, x)
+        }""")
+    inputs = [(np.float32([k, 2 * k]),) for k in (0.01, 1, 50)]
+    assert_matches_runtime(save(model, tmp_path), inputs, target)
+
+
+FUNCTIONS = """
+    g (float[3] x) => (float[3] y) { t = local.Leak <slope = 0.5> (x)  y = local.Leak (t) }
+    <domain: "local", opset_import: ["" : 20, "local" : 1]>
+    Leak <slope: float = 0.25> (a) => (b) { b = %s (a) }"""
+
+
+def test_functions_are_inlined(target, tmp_path):
+    path = save(parse(FUNCTIONS % "LeakyRelu <alpha: float = @slope>"), tmp_path)
+    assert_same(ingot.compile(path, target=target)(np.float32([-8, 0, 2])), np.float32([-1, 0, 2]))
+
+
+def test_a_recursive_function_is_refused(tmp_path):
+    assert "nest deeper than" in refusal(save(parse(FUNCTIONS % "local.Leak"), tmp_path))
+
+
+def test_every_unsupported_operator_is_listed(tmp_path):
+    text = refusal(save(parse("g (float[2,2] x) => (float y) { t = local.Odd (x) y = Det (t) }"), tmp_path))
+    assert "local.Odd" in text and "onnx.Det" in text
+
+
+def test_an_index_out_of_range_fails_the_run(target, tmp_path):
+    path = save(parse("g (float[3] x, int64[1] i) => (float[1] y) { y = Gather (x, i) }"), tmp_path)
+    with pytest.raises(ingot.RunError, match="out of range"):
+        ingot.compile(path, target=target)(np.float32([1, 2, 3]), np.int64([3]))
+
+
+@pytest.fixture
+def external(tmp_path):
+    model = parse("g (float[300] x) => (float[300] y) { y = Mul (x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(300, dtype="f"), "w"))
+    (tmp_path / "model").mkdir()
+    return save(model, tmp_path / "model", save_as_external_data=True, location="w.bin")
+
+
+def test_external_data(external, target):
+    assert_matches_runtime(external, [(torch.randn(300),)], target)
+    external.with_name("w.bin").write_bytes(bytes(100))
+    assert "do not lie within 'w.bin'" in refusal(external)
+    external.with_name("w.bin").unlink()
+    assert "cannot find its external data" in refusal(external)
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_stays_in_the_models_folder(external, tmp_path, way):
+    outside = external.with_name("w.bin").rename(tmp_path / "w.bin")
+    external.with_name("link.bin").symlink_to(outside)
+    model = onnx.load(external, load_external_data=False)
+    places = {"relative": "../w.bin", "absolute": str(outside), "link": "link.bin"}
+    model.graph.initializer[0].external_data[0].value = places[way]
+    external.write_bytes(model.SerializeToString())
+    assert "outside the model's folder" in refusal(external)
+
+
+def test_damaged_files_never_crash(tmp_path):
+    whole = parse("""
+        g (float[1,1,4,4] x) => (float[1,?] y) <float[1,1,2,2] w = {1,2,3,4}, int64[2] s = {1,-1}> {
+          c = Conv <strides = [2,2], pads = [0,1,1,0]> (x, w)
+          p = MaxPool <kernel_shape = [2,2]> (c)
+          t = Transpose <perm = [0,2,3,1]> (p)
+          y = Reshape (t, s)
+        }""").SerializeToString()
+    path, chance = tmp_path / "model.onnx", np.random.default_rng(0)
+    for length in range(3, len(whole) - 24, 13):  # the last bytes hold only the opsets
+        path.write_bytes(whole[:length])
+        assert "error: " in refusal(path)
+    for _ in range(60):
+        changed = bytearray(whole)
+        changed[chance.integers(len(whole))] = chance.choice([0, 1, 5, 127])
+        path.write_bytes(changed)
+        try:
+            ingot.compile(path, target="reference").close()
+        except ingot.CompileError as error:
+            assert "error: " in str(error) and "signal" not in str(error)
+
+
+@pytest.mark.full
+def test_silero_vad_streams(target):
+    require("espeak-ng")
+    path, rate = silero_file("silero_vad.onnx"), np.array(RATE)
+    session = onnxruntime.InferenceSession(path)
+    bounds = {"input_0": 1, "input_1": 576, "state_1": 1}
+    library = ingot.compile(path, target=target, constants={"sr": rate}, bounds=bounds)
+    ours = theirs = np.zeros((2, 1, 128), np.float32)
+    chances = []
+    for chunk in speech("hello world", 2).unfold(1, 576, 512).unbind(1):
+        got, ours = library(chunk.numpy(), ours)
+        want, theirs = session.run(None, {"input": chunk.numpy(), "state": theirs, "sr": rate})
+        assert_same((got, ours), (want, theirs))
+        chances.append(want.item())
+    assert min(chances) < 0.1 < 0.9 < max(chances)
+
+
+@pytest.mark.full
+def test_piper_voice_without_noise(target):
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = downloaded(hf_hub_download, "rhasspy/piper-voices", voice)
+    hello = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
+    no_noise = np.float32([0, 1, 0])
+    inputs = [(np.int64([ids]), np.int64([len(ids)]), no_noise) for ids in (hello, hello * 2)]
+    assert_matches_runtime(path, inputs, target, bounds={"batch_size": 1, "phonemes": 64})
