@@ -1,20 +1,41 @@
 /* torchvision's non-maximum suppression, as a loop over the boxes in order of score. */
 #include "operators/formula.h"
 
+static Value *of_box(Builder *b, Value *x, Size box)
+{
+    return ir_slice(b, x, x->shape.rank - 1, box, ir_size(b, 1), 1);
+}
+
 /* The intersection over union of one box with each of them. */
 static Value *overlaps(Builder *b, Value *const *edges, Value *area, Size box)
 {
     Value *sides[2];
     for (int i = 0; i < 2; i++) {
-        Value *low = ir_max(b, edges[i], element_at(b, edges[i], 0, box));
-        Value *high = ir_min(b, edges[2 + i], element_at(b, edges[2 + i], 0, box));
+        Value *low = ir_max(b, edges[i], of_box(b, edges[i], box));
+        Value *high = ir_min(b, edges[2 + i], of_box(b, edges[2 + i], box));
         sides[i] = at_least(b, ir_sub(b, high, low), 0);
     }
     Value *shared = ir_mul(b, sides[0], sides[1]);
-    return ir_div(b, shared, ir_sub(b, ir_add(b, area, element_at(b, area, 0, box)), shared));
+    return ir_div(b, shared, ir_sub(b, ir_add(b, area, of_box(b, area, box)), shared));
 }
 
-/* Each box that is still alive removes the later ones that it overlaps. */
+Value *surviving_boxes(Builder *b, Value *const *edges, Value *alive, Size contenders,
+                       Value *threshold)
+{
+    Value *width = ir_sub(b, edges[2], edges[0]);
+    Value *area = ir_mul(b, width, ir_sub(b, edges[3], edges[1]));
+    Repeat r = repeat_begin(b, contenders, 1, &alive);
+    Builder *body = &r.body;
+    Value *is_removed = ir_lt(body, threshold, overlaps(body, edges, area, r.step));
+    Size box = size_index(alive->shape.rank - 1, last_size(alive));
+    Value *is_later = ir_iota(body, alive->shape, size_less(r.step, box));
+    is_removed = ir_and(body, is_removed, ir_cast(body, is_later, DTYPE_BOOL));
+    is_removed = ir_and(body, is_removed, of_box(body, alive, r.step));
+    alive = ir_and(body, alive, ir_not(body, is_removed));
+    repeat_finish(b, &r);
+    return alive;
+}
+
 static Value *survivors(Builder *b, Value *boxes, double threshold)
 {
     /* Eager compares in float64, so the threshold must not round upwards. */
@@ -24,19 +45,8 @@ static Value *survivors(Builder *b, Value *boxes, double threshold)
     Value *edges[4];
     for (int i = 0; i < 4; i++)
         edges[i] = element_at(b, boxes, 1, ir_size(b, i));
-    Value *width = ir_sub(b, edges[2], edges[0]);
-    Value *area = ir_mul(b, width, ir_sub(b, edges[3], edges[1]));
     Value *alive = ir_broadcast(b, ir_integer(b, DTYPE_BOOL, 1), shape_of(1, &count));
-
-    Repeat r = repeat_begin(b, count, 1, &alive);
-    Builder *body = &r.body;
-    Value *is_removed = above(body, overlaps(body, edges, area, r.step), threshold);
-    Value *is_later = ir_iota(body, alive->shape, size_less(r.step, size_index(0, count)));
-    is_removed = ir_and(body, is_removed, ir_cast(body, is_later, DTYPE_BOOL));
-    is_removed = ir_and(body, is_removed, element_at(body, alive, 0, r.step));
-    alive = ir_and(body, alive, ir_not(body, is_removed));
-    repeat_finish(b, &r);
-    return alive;
+    return surviving_boxes(b, edges, alive, count, number_like(b, boxes, threshold));
 }
 
 static Value *decompose_nms(Builder *b, Call *call)

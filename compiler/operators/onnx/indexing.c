@@ -167,9 +167,8 @@ static Value *one_hot(Builder *b, Call *call)
                      element_at(b, values, 0, ir_size(b, 0)));
 }
 
-static Value *nonzero(Builder *b, Call *call)
+Value *onnx_coordinates(Builder *b, Value *x)
 {
-    Value *x = ir_cast(b, onnx_input_of_rank(call, 0, 1, MAX_RANK), DTYPE_BOOL);
     Value *flat = ir_unsqueeze(b, ir_compact(b, onnx_merge_axes(b, x, 0, x->shape.rank)), 0),
           *coordinates[MAX_RANK];
     for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
@@ -178,6 +177,11 @@ static Value *nonzero(Builder *b, Call *call)
         flat = ir_div(b, flat, extent);
     }
     return ir_concat(b, x->shape.rank, coordinates, 0);
+}
+
+static Value *nonzero(Builder *b, Call *call)
+{
+    return onnx_coordinates(b, ir_cast(b, onnx_input_of_rank(call, 0, 1, MAX_RANK), DTYPE_BOOL));
 }
 
 static Value *compress(Builder *b, Call *call)

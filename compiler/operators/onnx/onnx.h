@@ -58,6 +58,8 @@ Value *onnx_round_to(Builder *b, Value *x, DType dtype);
 Value *onnx_merge_axes(Builder *b, Value *x, int first, int end);
 /* Negative indices count from the end. The run fails on one that is out of range. */
 Value *onnx_wrap_indices(Builder *b, Value *indices, Size extent);
+/* As NonZero of a mask: a row for each axis, and a column for each true element. */
+Value *onnx_coordinates(Builder *b, Value *x);
 /* As Gather: the axis gives way to those of the indices. */
 Value *onnx_select(Builder *b, Value *x, int axis, Value *indices);
 /* The convolution that the call's attributes describe. `bias` may be NULL. */

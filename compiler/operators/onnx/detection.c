@@ -1,0 +1,81 @@
+/* ONNX's operators for object detection. */
+#include "operators/onnx/onnx.h"
+
+static Value *scalar_or(Builder *b, Call *call, int position, DType dtype, double absent)
+{
+    Value *x = onnx_input_or_null(call, position);
+    return x ? ir_cast(b, ir_reshape(b, x, (Shape){0}), dtype) : ir_number(b, dtype, absent);
+}
+
+/* For each batch and class, the boxes' low and high edges in order of score. */
+static void read_edges(Builder *b, Call *call, Value *order, Value **edges)
+{
+    Value *boxes = onnx_input_of_rank(call, 0, 3, 3), *fields[4];
+    ir_require_equal(b, last_size(boxes), ir_size(b, 4), "the coordinates of a box");
+    for (int i = 0; i < 4; i++) {
+        Value *field = ir_unsqueeze(b, element_at(b, boxes, 2, ir_size(b, i)), 1);
+        fields[i] = take_along(b, ir_broadcast(b, field, order->shape), 2, order);
+    }
+    bool is_centred = arg_int_or(call, "center_point_box", 0);
+    for (int i = 0; i < 2; i++) {
+        Value *half = times(b, fields[2 + i], 0.5);
+        edges[i] = is_centred ? ir_sub(b, fields[i], half) : ir_min(b, fields[i], fields[2 + i]);
+        edges[2 + i] =
+            is_centred ? ir_add(b, fields[i], half) : ir_max(b, fields[i], fields[2 + i]);
+    }
+}
+
+/* Every batch and class is suppressed at once, for as many steps as the fullest has candidates. */
+static Value *non_max_suppression(Builder *b, Call *call)
+{
+    Value *scores = onnx_input_of_rank(call, 1, 3, 3), *order = ir_sort(b, scores, 2, true),
+          *edges[4];
+    read_edges(b, call, order, edges);
+    Value *floor = scalar_or(b, call, 4, scores->dtype, -INFINITY);
+    Value *alive = ir_lt(b, floor, take_along(b, scores, 2, order));
+    Value *candidates = sum_over(b, ir_cast(b, alive, DTYPE_I64), axis_bit(2));
+    candidates = at_least(b, ir_reduce(b, ELEMENT_MAX, candidates, axes_between(0, 3)), 0);
+    Size boxes = last_size(scores);
+    Size steps = size_min(ir_read(b, candidates, (Range){0, size_range(boxes).high}), boxes);
+    alive = surviving_boxes(b, edges, alive, steps, scalar_or(b, call, 3, edges[0]->dtype, 0));
+    Value *place = ir_scan(b, ELEMENT_ADD, ir_cast(b, alive, DTYPE_I64), 2);
+    alive = ir_and(b, alive, ir_le(b, place, scalar_or(b, call, 2, DTYPE_I64, 0)));
+
+    Value *found = onnx_coordinates(b, alive), *at[3];
+    for (int i = 0; i < 3; i++)
+        at[i] = element_at(b, found, 0, ir_size(b, i));
+    const Size *dims = order->shape.dims;
+    Map map = {.rank = 3,
+               .index = {size_index(1, dims[0]), size_index(2, dims[1]), size_index(3, dims[2])}};
+    at[2] = ir_gather(b, order, at[0]->shape, &map, 3, at, dims);
+    for (int i = 0; i < 3; i++)
+        at[i] = ir_unsqueeze(b, at[i], 1);
+    return ir_concat(b, 3, at, 1);
+}
+
+static Value *roi_align(Builder *b, Call *call)
+{
+    static const char *const modes[] = {"avg", NULL};
+    static const char *const grids[] = {"half_pixel", "output_half_pixel", NULL};
+    arg_choice(call, "mode", modes);
+    Value *boxes = onnx_input_of_rank(call, 1, 2, 2);
+    Value *images = ir_unsqueeze(b, ir_cast(b, onnx_input_of_rank(call, 2, 1, 1), boxes->dtype), 1);
+    bool is_aligned =
+        onnx_opset(call) >= 16 && !arg_choice(call, "coordinate_transformation_mode", grids);
+    Argument arguments[] = {
+        TENSOR("input", onnx_input(call, 0)),
+        argument_named("rois", argument_tensor(ir_concat(b, 2, (Value *[]){images, boxes}, 1))),
+        REAL("spatial_scale", arg_float_or(call, "spatial_scale", 1)),
+        INTEGER(b, "pooled_height", arg_int_or(call, "output_height", 1)),
+        INTEGER(b, "pooled_width", arg_int_or(call, "output_width", 1)),
+        INTEGER(b, "sampling_ratio", arg_int_or(call, "sampling_ratio", 0)),
+        INTEGER(b, "aligned", is_aligned),
+    };
+    return onnx_aten(call, "torchvision.roi_align", COUNT_OF(arguments), arguments);
+}
+
+static const Operator rows[] = {
+    ONNX("NonMaxSuppression", non_max_suppression),
+    ONNX("RoiAlign", roi_align),
+};
+OPERATOR_GROUP(onnx_detection, rows);
