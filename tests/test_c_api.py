@@ -22,7 +22,7 @@ def dense(tmp_path_factory):
 
 def output_of(command, *arguments, status=0):
     done = run(*command, *arguments, status=status, stdin=subprocess.DEVNULL)
-    return done.stdout + done.stderr
+    return re.sub(r"qemu-system-arm: warning.*\n", "", done.stdout + done.stderr)
 
 
 def memory_of(folder):

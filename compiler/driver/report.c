@@ -108,7 +108,8 @@ static json_t *report_operators(const Compilation *c)
     json_t *counts = json_object();
     for (int i = 0; i < c->operators.count; i++) {
         const char *name = c->operators.items[i];
-        json_object_set_new(counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1));
+        json_object_set_new(counts, name,
+                            json_integer(json_integer_value(json_object_get(counts, name)) + 1));
     }
     return counts;
 }
@@ -120,7 +121,8 @@ json_t *report_program(const Compilation *c)
     for (int i = 0; i < program->functions.count; i++)
         json_array_append_new(entries, report_function(program->functions.items[i]));
     return json_owned(c->context, json_pack("{si si so so}", "format", REPORT_FORMAT, "operators",
-                                            c->operators.count, "operator_counts", report_operators(c), "entries", entries));
+                                            c->operators.count, "operator_counts",
+                                            report_operators(c), "entries", entries));
 }
 
 json_t *report_target(const Target *target)
@@ -136,10 +138,11 @@ static json_t *report_memory(const Figures *f)
     const struct {
         const char *key;
         int64_t bytes;
-    } rows[] = {{"arena_bytes", f->arena}, {"live_bytes", f->live},   {"worker_bytes", f->worker},
-                {"state_bytes", f->state}, {"stack_bytes", f->stack}, {"flash_bytes", f->flash},
-                {"code_bytes", f->code},   {"text_bytes", f->texts},  {"weight_bytes", f->weights},
-                {"alignment", INGOT_ALIGNMENT}};
+    } rows[] = {{"arena_bytes", f->arena},    {"live_bytes", f->live},
+                {"worker_bytes", f->worker},  {"state_bytes", f->state},
+                {"stack_bytes", f->stack},    {"flash_bytes", f->flash},
+                {"code_bytes", f->code},      {"text_bytes", f->texts},
+                {"weight_bytes", f->weights}, {"alignment", INGOT_ALIGNMENT}};
     json_t *memory = json_object();
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         json_object_set_new(memory, rows[i].key, json_integer(rows[i].bytes));
@@ -168,15 +171,18 @@ static void report_entry(const Library *library, const Entry *entry, int index, 
     json_t *buffers = json_array();
     for (int i = 0; i < entry->allocations.count; i++) {
         const Allocation *a = &entry->allocations.items[i];
-        json_array_append_new(buffers, json_pack("{so sI sI si si}", "holds",
-                                                 json_text(allocation_text(context, a)), "offset",
-                                                 (json_int_t)a->offset, "bytes", (json_int_t)a->bytes,
-                                                 "first_step", a->first_step, "last_step", a->last_step));
+        json_array_append_new(
+            buffers, json_pack("{so sI sI si si}", "holds", json_text(allocation_text(context, a)),
+                               "offset", (json_int_t)a->offset, "bytes", (json_int_t)a->bytes,
+                               "first_step", a->first_step, "last_step", a->last_step));
     }
-    const char *name = format_string(context, "%s_run%s", library->name, library->signatures.items[index].suffix);
+    const char *name =
+        format_string(context, "%s_run%s", library->name, library->signatures.items[index].suffix);
     json_object_update_new(json, json_pack("{ss sI sI so}", "function", name, "arena_bytes",
-                                           (json_int_t)entry->arena_bytes, "live_bytes",
-                                           (json_int_t)entry->live_bytes, "buffers", buffers));
+                                           (json_int_t)entry->arena_bytes +
+                                               library_compilation(library)->schedule.scratch_bytes,
+                                           "live_bytes", (json_int_t)entry->live_bytes, "buffers",
+                                           buffers));
 }
 
 json_t *report_library(const Library *library)
@@ -191,21 +197,22 @@ json_t *report_library(const Library *library)
 
     json_t *targets = json_array(), *sizes = json_array(), *steps = json_array();
     for (int i = 0; i < library->variants.count; i++)
-        json_array_append_new(targets, report_target(&library->variants.items[i].compilation->target));
+        json_array_append_new(targets,
+                              report_target(&library->variants.items[i].compilation->target));
     for (int i = 0; i < schedule->capped_symbols.count; i++) {
         const Symbol *symbol = schedule->capped_symbols.items[i]->symbol;
-        json_array_append_new(sizes, json_pack("{ss sI so}", "name", symbol->name, "max",
-                                               (json_int_t)symbol->cap, "source",
-                                               json_text(location_text(context, symbol->location))));
+        json_array_append_new(
+            sizes, json_pack("{ss sI so}", "name", symbol->name, "max", (json_int_t)symbol->cap,
+                             "source", json_text(location_text(context, symbol->location))));
     }
     for (int i = 0; i < schedule->steps.count; i++)
         json_array_append_new(steps, report_step(context, &schedule->steps.items[i]));
 
-    json_t *whole = json_pack("{si ss ss ss so so so so si}", "format", REPORT_FORMAT, "ingot",
-                              INGOT_VERSION, "name", library->name, "tag", library->tag, "target",
-                              report_target(&c->target), "targets", targets, "memory",
-                              report_memory(&library->figures), "data_sizes", sizes, "kernels",
-                              schedule->kernel_count);
+    json_t *whole =
+        json_pack("{si ss ss ss so so so so si}", "format", REPORT_FORMAT, "ingot", INGOT_VERSION,
+                  "name", library->name, "tag", library->tag, "target", report_target(&c->target),
+                  "targets", targets, "memory", report_memory(&library->figures), "data_sizes",
+                  sizes, "kernels", schedule->kernel_count);
     json_object_update(whole, report);
     json_object_set_new(whole, "steps", steps);
     return json_owned(context, whole);

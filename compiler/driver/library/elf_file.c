@@ -12,18 +12,23 @@
 #define LARGE_SECTION_BYTES ((int64_t)1 << 30)
 enum { SECTION_IS_LARGE = 0x10000000 };
 
-#define SECTION_FIELDS(s)                                                                        \
-    {(s).sh_name,  (s).sh_type, (s).sh_flags, (s).sh_addr,      (s).sh_offset, \
+#define SECTION_FIELDS(s)                                                     \
+    {(s).sh_name, (s).sh_type, (s).sh_flags, (s).sh_addr,      (s).sh_offset, \
      (s).sh_size, (s).sh_link, (s).sh_info,  (s).sh_addralign, (s).sh_entsize}
-#define SYMBOL_FIELDS(s)                                                                         \
-    {.st_name = (s).st_name,   .st_info = (s).st_info,   .st_other = (s).st_other,               \
-     .st_shndx = (s).st_shndx, .st_value = (s).st_value, .st_size = (s).st_size}
-#define HEADER_FIELD(file, field)                                                                \
+#define SYMBOL_FIELDS(s)       \
+    {.st_name = (s).st_name,   \
+     .st_info = (s).st_info,   \
+     .st_other = (s).st_other, \
+     .st_shndx = (s).st_shndx, \
+     .st_value = (s).st_value, \
+     .st_size = (s).st_size}
+#define HEADER_FIELD(file, field) \
     ((file)->is_64_bit ? offsetof(Elf64_Ehdr, field) : offsetof(Elf32_Ehdr, field))
 
 bool target_uses_elf(const Target *target)
 {
-    static const char *const others[] = {"apple", "darwin", "macho", "windows", "wasm", "uefi", "aix"};
+    static const char *const others[] = {"apple", "darwin", "macho", "windows",
+                                         "wasm",  "uefi",   "aix"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (strstr(target->triple, others[i]))
             return false;
@@ -50,6 +55,11 @@ static Elf64_Sym read_symbol(const ElfFile *file, const uint8_t *table, int inde
     return (Elf64_Sym)SYMBOL_FIELDS(narrow);
 }
 
+static size_t section_table_offset(const ElfFile *file)
+{
+    return load_little(file->bytes.data + HEADER_FIELD(file, e_shoff), file->is_64_bit ? 8 : 4);
+}
+
 ElfFile elf_open(Context *context, Object object)
 {
     const uint8_t *data = object.bytes;
@@ -61,7 +71,7 @@ ElfFile elf_open(Context *context, Object object)
     if (file.section_count == 0 || file.section_count >= SHN_LORESERVE - 1)
         fail(context, "the model has too many distinct kernels for one object; split it");
 
-    const uint8_t *table = data + load_little(data + HEADER_FIELD(&file, e_shoff), file.is_64_bit ? 8 : 4);
+    const uint8_t *table = data + section_table_offset(&file);
     file.sections = NEW_ARRAY(context, Elf64_Shdr, file.section_count);
     for (int i = 0; i < file.section_count; i++) {
         file.sections[i] = read_section(&file, table, i);
@@ -89,6 +99,20 @@ int64_t elf_loaded_bytes(const ElfFile *file)
         if (s->sh_flags & SHF_ALLOC)
             bytes = round_up(bytes, max_int(1, (int64_t)s->sh_addralign)) + (int64_t)s->sh_size;
     return bytes;
+}
+
+Object elf_without_stack_note(Context *context, Object object)
+{
+    ElfFile file = elf_open(context, object);
+    uint8_t *copy = duplicate(context, object.bytes, object.length, 1);
+    uint8_t *table = copy + section_table_offset(&file);
+    size_t entry_bytes = file.is_64_bit ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
+    const char *names = (const char *)copy + file.sections[file.section_names].sh_offset;
+    for (int i = 0; i < file.section_count; i++)
+        if (!strcmp(names + file.sections[i].sh_name, ".note.GNU-stack"))
+            memset(table + (size_t)i * entry_bytes, 0, entry_bytes);
+    object.bytes = copy;
+    return object;
 }
 
 static void define_symbol(const ElfFile *file, uint8_t *copy, const char *name, int64_t bytes)
@@ -136,7 +160,8 @@ Image elf_define(Context *context, const ElfFile *file, const char *symbol, cons
                         .sh_flags = SHF_ALLOC | (is_large ? SECTION_IS_LARGE : 0),
                         .sh_size = (uint64_t)contents->bytes,
                         .sh_addralign = INGOT_ALIGNMENT};
-    names.sh_offset = (uint64_t)image_append(context, &image, copy + names.sh_offset, names.sh_size);
+    names.sh_offset =
+        (uint64_t)image_append(context, &image, copy + names.sh_offset, names.sh_size);
     names.sh_size += strlen(section) + 1;
     image_append(context, &image, section, strlen(section) + 1);
     image_align(&image, INGOT_ALIGNMENT);

@@ -25,6 +25,10 @@ const char *elf_symbol_name(const ElfFile *file, int symbol);
 /* The bytes that the object adds to a program. */
 int64_t elf_loaded_bytes(const ElfFile *file);
 
+/* A copy without the note that asks for a stack that is not executable. A bare-metal C library has
+ * no such notes, and the linker warns if only some objects do. */
+Object elf_without_stack_note(Context *context, Object object);
+
 /* The object with its undefined `symbol` defined as `contents`, in a new read-only section. */
 Image elf_define(Context *context, const ElfFile *file, const char *symbol, const char *section,
                  const Image *contents);

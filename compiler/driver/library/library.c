@@ -89,6 +89,8 @@ static Member *add_member(Library *library, const char *stem, Object object)
     Context *context = library->context;
     const Target *target = &library_compilation(library)->target;
     if (target_uses_elf(target)) {
+        if (target->is_bare_metal)
+            object = elf_without_stack_note(context, object);
         ElfFile file = elf_open(context, object);
         library->figures.code += elf_loaded_bytes(&file);
     } else {
