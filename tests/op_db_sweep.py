@@ -1,9 +1,10 @@
 """Runs the samples of PyTorch's operator database through Ingot and compares them with eager.
 
-    python tests/op_db_sweep.py [--target T] [--dtype D] [--batches N] [ENTRY...]
+    python tests/op_db_sweep.py [--target T] [--dtype D] [--via V] [--batches N] [ENTRY...]
 
 An entry's samples are shuffled and exported in batches, each as one module. Exports and eager's
 results are kept under build/op_db, because making them takes longer than checking them.
+With `--via capture`, ingot.capture records each batch instead, with every size above 1 dynamic.
 """
 
 import argparse
@@ -15,7 +16,9 @@ import logging
 import pickle
 import random
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -67,7 +70,10 @@ def run_sample(op, x, args, kwargs):
     if op.name in ("topk", "kthvalue", "mode"):  # any index of a tied value will do
         values, indices = result
         dim = kwargs.get("dim", next(iter(args[op.name != "mode" :]), -1))
-        return [values, x.gather(dim, indices.unsqueeze(dim) if indices.dim() < x.dim() else indices)]
+        return [
+            values,
+            x.gather(dim, indices.unsqueeze(dim) if indices.dim() < x.dim() else indices),
+        ]
     return result
 
 
@@ -103,20 +109,44 @@ def is_deterministic(batch):
     return True
 
 
-def export_batches(op, samples):
+def exported(batch):
+    file = io.BytesIO()
+    program = torch.export.export(batch, batch.inputs())
+    program.example_inputs = None
+    torch.export.save(program, file)
+    return file.getvalue()
+
+
+def captured(batch):
+    import ingot
+
+    inputs = batch.inputs()
+    dims = {
+        n: torch.export.Dim(f"n{n}", min=1, max=n + 3) for x in inputs for n in x.shape if n > 1
+    }
+    dynamic = tuple({axis: dims.get(n) for axis, n in enumerate(x.shape)} for x in inputs)
+    with tempfile.NamedTemporaryFile(suffix=".ingot") as file:
+        ingot.capture(batch, [inputs], dynamic_shapes=dynamic).save(file.name)
+        return Path(file.name).read_bytes()
+
+
+# How to record a batch, and the suffix of the file.
+ROUTES = {"export": (exported, "pt2"), "capture": (captured, "ingot")}
+
+
+def export_batches(op, samples, via):
     """Exports the samples together or, if that fails, each one that can be exported alone."""
     batch = Batch(op, samples)
     try:
-        file = io.BytesIO()
-        program = torch.export.export(batch, batch.inputs())
-        program.example_inputs = None
-        torch.export.save(program, file)
+        program = ROUTES[via][0](batch)
     except Exception:
-        alone = [export_batches(op, [sample]) for sample in samples] if len(samples) > 1 else []
-        return [exported for some in alone for exported in some]
+        alone = (
+            [export_batches(op, [sample], via) for sample in samples] if len(samples) > 1 else []
+        )
+        return [export for some in alone for export in some]
     outputs = io.BytesIO()
     torch.save((batch.inputs(), batch(*batch.inputs())), outputs)
-    return [(file.getvalue(), outputs.getvalue(), [sample.summary() for sample in samples])]
+    return [(program, outputs.getvalue(), [sample.summary() for sample in samples])]
 
 
 @functools.lru_cache(maxsize=1)
@@ -127,23 +157,23 @@ def shuffled_samples(name, dtype):
     return samples
 
 
-def make_batch(name, dtype, number):
+def make_batch(name, dtype, via, number):
     """The exports of one batch, and whether another follows."""
     op, samples = database()[name], shuffled_samples(name, dtype)
     chosen = samples[number * BATCH_SAMPLES :][:BATCH_SAMPLES]
     # Random entries seed themselves, which would hide that they are random.
     with mock.patch("torch.manual_seed"), contextlib.redirect_stderr(io.StringIO()):
         chosen = [sample for sample in chosen if is_deterministic(Batch(op, [sample]))]
-        exports = export_batches(op, chosen) if chosen else []
+        exports = export_batches(op, chosen, via) if chosen else []
     return exports, len(samples) > (number + 1) * BATCH_SAMPLES
 
 
-def entry_exports(name, dtype, batches):
+def entry_exports(name, dtype, via, batches):
     for number in range(batches):
-        path = CACHE / dtype / f"{name}.{number}.pickle"
-        exports, has_more = cached(path, functools.partial(make_batch, name, dtype, number))
+        path = CACHE / dtype / via / f"{name}.{number}.pickle"
+        exports, has_more = cached(path, functools.partial(make_batch, name, dtype, via, number))
         for position, (program, tensors, summaries) in enumerate(exports):
-            model = path.with_suffix(f".{position}.pt2")
+            model = path.with_suffix(f".{position}.{ROUTES[via][1]}")
             model.write_bytes(program)
             yield model, tensors, summaries
         if not has_more:
@@ -169,9 +199,11 @@ def judge_export(model, tensors, summaries, target):
     return MATCHED, ""
 
 
-def judge(name, dtype, target, batches=sys.maxsize):
+def judge(name, dtype, target, via="export", batches=sys.maxsize):
     """The entry's verdict and its explanation."""
-    verdicts = [judge_export(*export, target) for export in entry_exports(name, dtype, batches)]
+    verdicts = [
+        judge_export(*export, target) for export in entry_exports(name, dtype, via, batches)
+    ]
     return max([(NOT_EXPORTED, ""), *verdicts], key=lambda verdict: VERDICTS.index(verdict[0]))
 
 
@@ -180,6 +212,7 @@ def main():
     parser.add_argument("entries", nargs="*")
     parser.add_argument("--target", default="native")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--via", choices=ROUTES, default="export")
     parser.add_argument("--batches", type=int, default=sys.maxsize)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -187,7 +220,7 @@ def main():
 
     totals = collections.Counter()
     for name in options.entries or entry_names(options.dtype):
-        verdict, reason = judge(name, options.dtype, options.target, options.batches)
+        verdict, reason = judge(name, options.dtype, options.target, options.via, options.batches)
         totals[verdict] += 1
         print(f"{verdict}: {name}", *reason.splitlines(), sep="\n    ", flush=True)
     print(", ".join(f"{totals[verdict]} {verdict}" for verdict in VERDICTS))

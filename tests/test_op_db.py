@@ -32,3 +32,9 @@ def test_seeded_slice(dtype, target):
 @pytest.mark.parametrize("dtype", SLICE_ENTRIES)
 def test_every_entry(dtype, target):
     assert sweep(entry_names(dtype), dtype, target) >= LEAST_MATCHED
+
+
+@pytest.mark.full
+def test_every_entry_captured_with_dynamic_sizes(target):
+    matched = sweep(entry_names("float32"), "float32", target, via="capture", batches=1)
+    assert matched >= LEAST_MATCHED

@@ -191,5 +191,9 @@ void call_observe(Call *call, Size symbol)
     int64_t largest = max_int(min_int(observed->sizes[1]->value, limit), -limit);
     symbol->symbol->has_example = true;
     symbol->symbol->example = observed->sizes[0]->value;
+    /* A count of elements has a proved bound, which a guess must not replace. */
+    Range range = symbol->symbol->range;
+    if (range.low >= 0 && range.high < INT32_MAX)
+        return;
     symbol->symbol->cap = max_int(HEADROOM * max_int(largest, -largest), SMALLEST_CAP);
 }
