@@ -6,6 +6,8 @@ import re
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
+from reference_models import MODELS
 from support import ROOT, assert_same, export, require, run, run_ingot
 
 NAMED = [
@@ -26,43 +28,6 @@ BUILT_ONLY = [
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
-# Runs the first entry point of any static model on raw files, in buffers of the exact size.
-PROGRAM = r"""
-#include "model.h"
-#include <stdio.h>
-#include <stdlib.h>
-
-static INGOT_ALIGNED unsigned char arena[MODEL_ARENA_BYTES];
-
-int main(void)
-{
-    static IngotTensor tensors[16];
-    IngotModel model = MODEL_MODEL;
-    IngotContext context;
-    const IngotEntryInfo *entry = ingot_entry(model.descriptor(), 0);
-    if (!model_cpu_supported())
-        return 3;
-    FILE *in = fopen("in", "rb"), *out = fopen("out", "wb");
-    size_t bytes[16];
-    int count = entry->input_count + entry->output_count;
-    for (int i = 0; i < count; i++) {
-        const IngotTensorInfo *info = ingot_tensor(model.descriptor(), entry, i);
-        tensors[i].capacity = 1;
-        for (int axis = 0; axis < info->rank; axis++)
-            tensors[i].capacity *= (size_t)ingot_dims(model.descriptor(), info->shape)[axis];
-        bytes[i] = tensors[i].capacity * (size_t)info->element_bytes;
-        tensors[i].data = malloc(bytes[i]);
-        if (i < entry->input_count && fread(tensors[i].data, bytes[i], 1, in) != 1)
-            return 1;
-    }
-    if (model_init(&context, arena, sizeof arena) || model.call(&context, 0, tensors))
-        return 2;
-    for (int i = entry->input_count; i < count; i++)
-        fwrite(tensors[i].data, bytes[i], 1, out);
-    return fclose(in) || fclose(out);
-}
-"""
-
 
 class Mixed(torch.nn.Module):
     """A little of everything for which LLVM would like to call a library."""
@@ -76,7 +41,7 @@ class Mixed(torch.nn.Module):
         spectrum = torch.fft.rfft(x).abs()
         y = self.linear(torch.nn.functional.gelu(self.convolution(spectrum.log1p().t()))[:, :9])
         rounded = (x * 3).floor() + x.round() + x.sin() + x.abs().pow(x) + x.fmod(0.3)
-        return y.softmax(-1), rounded.half().float(), x.double().sqrt(), x.sort(-1).indices // 3
+        return y.softmax(-1), rounded, x.half().float(), x.double().sqrt(), x.sort(-1).indices // 3
 
 
 @pytest.fixture(scope="module")
@@ -91,17 +56,28 @@ def case(tmp_path_factory):
 def build_and_run(case, folder, compiler, launcher=(), status=0):
     """Links what Ingot wrote in the folder, with warnings as errors, and compares with eager."""
     _, inputs, outputs = case
-    (folder / "main.c").write_text(PROGRAM)
-    (folder / "in").write_bytes(b"".join(x.contiguous().numpy().tobytes() for x in inputs))
+    with (folder / "in").open("wb") as file:
+        for x in (*inputs, *outputs):
+            np.array([x.numel(), *x.shape, *[0] * (15 - x.dim())], np.int64).tofile(file)
+        for x in inputs:
+            x.contiguous().numpy().tofile(file)
     code = "model.c" if (folder / "model.c").exists() else "libmodel.a"
-    run(*compiler, "main.c", code, "-Wl,--fatal-warnings", "-o", "program", cwd=folder)
+    run(
+        *compiler,
+        "-I.",
+        ROOT / "tests" / "programs" / "raw_files.c",
+        code,
+        "-Wl,--fatal-warnings",
+        "-o",
+        "program",
+        cwd=folder,
+    )
     run(*launcher, "./program", cwd=folder, status=status)
     if status == 0:
         with (folder / "out").open("rb") as file:
             for want in (output.detach() for output in outputs):
                 got = np.fromfile(file, want.numpy().dtype, want.numel()).reshape(want.shape)
-                # One output passes through float16, whose last bit is 1e-3 of it.
-                assert_same(got, want, 1e-3 if want.equal(want.half().to(want.dtype)) else 1e-4)
+                assert_same(got, want)
 
 
 def llvm_tool(name):
@@ -177,3 +153,19 @@ def test_emitted_c_is_for_one_pointer_width(case, tmp_path):
     if platform.architecture()[0] == "64bit":
         refusal = run("gcc", "-fsyntax-only", tmp_path / "model.c", status=1)
         assert "needs 32-bit pointers" in refusal.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", MODELS)
+def test_emitted_c_runs_the_reference_models(tmp_path, name):
+    import ingot
+
+    require("gcc", "clang-19")
+    model = MODELS[name]()
+    path, inputs = tmp_path / "model.ingot", model.inputs[0]
+    examples = model.inputs[: model.examples]
+    ingot.capture(model.module, examples, dynamic_shapes=model.dynamic).save(path)
+    run_ingot("compile", path, "-o", tmp_path, "--emit", "c", "--weights-file")
+    run("clang-19", *STRICT, "-fsyntax-only", tmp_path / "model.c")
+    outputs = [x for x in tree_leaves(model.module(*inputs)) if x is not None]
+    build_and_run((path, inputs, outputs), tmp_path, ["gcc", *STRICT, *SANITIZED])

@@ -119,6 +119,21 @@ static void dispose_buffer(void *buffer)
     LLVMDisposeMemoryBuffer(buffer);
 }
 
+/* Bare-metal GCC writes no such note, and its linker warns if only some objects have one. The name
+ * is in the string table, which comes after all data. */
+static const void *without_stack_note(Context *context, const char *bytes, size_t length)
+{
+    static const char name[] = ".note.GNU-stack";
+    static const char other_name[sizeof name] = ".note.not-stack";
+    char *copy = duplicate(context, bytes, length, 1);
+    for (size_t end = length; end >= sizeof name; end--)
+        if (memcmp(copy + end - sizeof name, name, sizeof name) == 0) {
+            memcpy(copy + end - sizeof name, other_name, sizeof name);
+            break;
+        }
+    return copy;
+}
+
 static Object generate(Emitter *e)
 {
     LLVMCodeGenFileType kind = e->options.wants_assembly ? LLVMAssemblyFile : LLVMObjectFile;
@@ -130,7 +145,10 @@ static Object generate(Emitter *e)
         context_defer(e->context, dispose_buffer, buffer);
     if (e->error)
         fail(e->context, "LLVM cannot generate code for %s: %s", e->target->triple, e->error);
-    return (Object){LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), deepest_stack_bytes(e)};
+    Object object = {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), deepest_stack_bytes(e)};
+    if (e->target->is_bare_metal)
+        object.bytes = without_stack_note(e->context, object.bytes, object.length);
+    return object;
 }
 
 Object emitter_finish(Emitter *e)

@@ -202,6 +202,8 @@ static void define_widened(Emitter *e, LLVMValueRef function, LLVMValueRef scala
     LLVMBuildRet(e->builder, widen_from(&w, LLVMGetEntryBasicBlock(scalar), NULL));
     LLVMPositionBuilderAtEnd(e->builder, here);
 
+    add_attribute(e, function, "memory"); /* whose value 0 means none */
+    add_attribute(e, function, "willreturn");
     /* Without SIMD a call costs little beside the work, and flash is scarce. */
     LLVMSetLinkage(function, LLVMInternalLinkage);
     if (e->target->vector_bytes > 0 && !e->options.optimize_size)

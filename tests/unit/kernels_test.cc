@@ -131,8 +131,9 @@ TEST_P(Kernels, SortIsStableWithNanLargest)
         }
         Case c = {buffer(DTYPE_I64, n), std::vector<int64_t>(n)};
         std::iota(c.expected.begin(), c.expected.end(), 0);
-        std::ranges::stable_sort(c.expected, {},
-                                 [&](int64_t i) { return descending ? -ranks[i] : ranks[i]; });
+        std::ranges::sort(c.expected, {}, [&](int64_t i) {
+            return std::pair(descending ? -ranks[i] : ranks[i], i);
+        });
         add_function([&](LoopBuilder *b) {
             call(b, "ingot_sort", {c.positions, buffer(dtype, keys), buffer(DTYPE_I64, n)}, n,
                  descending);

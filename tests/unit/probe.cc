@@ -204,7 +204,7 @@ void Probe::run()
     std::string launch = "./runner";
     if (target.board) {
         std::string boards = "'" INGOT_SOURCE_DIR "/targets/boards/'";
-        link += " -nostartfiles --specs=rdimon.specs -Wl,--gc-sections,-z,noexecstack " + boards +
+        link += " -nostartfiles --specs=rdimon.specs -Wl,--gc-sections " + boards +
                 "startup.c -T " + boards + target.board + ".ld -T " + boards + "cortex_m.ld";
         launch = std::string(target.emulator) + " -M " + target.board +
                  " -display none -monitor none -serial none -semihosting -kernel runner";
