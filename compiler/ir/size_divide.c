@@ -32,14 +32,31 @@ typedef struct {
     Size quotient, rest; /* a == quotient * b + rest */
 } Division;
 
-static Division divide_by_constant(Size a, int64_t b)
+static bool is_below(Size a, Size b)
+{
+    return size_proves_nonnegative(a) && size_truth(size_less(a, b)) == PROVED;
+}
+
+/* A coefficient just under b stands for a skew, as in (b - 1) * i + j, so it is also tried as -1.
+ */
+static Division divide_by_constant(Size a, int64_t b, bool rounds_up)
 {
     Size quotient = size_constant(a->context, floor_divide(size_offset(a), b));
     Size rest = size_constant(a->context, floor_remainder(size_offset(a), b));
+    bool has_skew = false;
     for (int i = 0; i < size_term_count(a); i++) {
         int64_t coefficient = size_term_coefficient(a, i);
-        quotient = size_add(quotient, size_mul_int(size_term(a, i), coefficient / b));
-        rest = size_add(rest, size_mul_int(size_term(a, i), coefficient % b));
+        bool is_skew = b > 2 && coefficient % b == b - 1 && size_term(a, i)->has_index;
+        int64_t whole = coefficient / b + (is_skew && rounds_up);
+        quotient = size_add(quotient, size_mul_int(size_term(a, i), whole));
+        rest = size_add(rest, size_mul_int(size_term(a, i), coefficient - whole * b));
+        has_skew |= is_skew;
+    }
+    if (has_skew && !rounds_up) {
+        Division skewed = divide_by_constant(a, b, true);
+        Range near = size_range(skewed.rest), far = size_range(rest);
+        if (near.low > -b && near.high < 2 * b && far.high >= 2 * b)
+            return skewed;
     }
     return (Division){quotient, rest};
 }
@@ -53,16 +70,11 @@ static int leading_term(Size size)
     return best;
 }
 
-static bool is_below(Size a, Size b)
-{
-    return size_proves_nonnegative(a) && size_truth(size_less(a, b)) == PROVED;
-}
-
 /* Takes out the multiples of b's leading term, unless that leaves something longer. */
 static Division divide(Size a, Size b)
 {
     if (size_is_constant(b))
-        return divide_by_constant(a, b->value);
+        return divide_by_constant(a, b->value, false);
     Division none = {size_constant(a->context, 0), a};
     if (is_below(a, b))
         return none;
@@ -78,7 +90,9 @@ static Division divide(Size a, Size b)
                 size_add(quotient, size_mul_int(part, floor_divide(coefficient, lead_coefficient)));
     }
     Size rest = size_sub(a, size_mul(quotient, b));
-    return size_term_count(rest) < size_term_count(a) ? (Division){quotient, rest} : none;
+    return size_term_count(rest) < size_term_count(a) || is_below(rest, b)
+               ? (Division){quotient, rest}
+               : none;
 }
 
 /* The value of a / b if it is the same throughout, or NULL. */

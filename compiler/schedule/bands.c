@@ -121,11 +121,16 @@ static double cycles_per_byte(const Schedule *schedule, double working_bytes)
     return 1 / 32.0 + fmin(fmax(overflow - 0.5, 0), 1) / 7 + fmin(overflow, 64) / 100;
 }
 
+static double largest_bytes(const Value *value)
+{
+    return dtype_bytes(value->dtype) * shape_largest_count(&value->shape);
+}
+
 static double buffer_cycles(const Schedule *schedule, const Value *value)
 {
     double element = dtype_bytes(value->dtype);
     return element * shape_typical_count(&value->shape) *
-           cycles_per_byte(schedule, 1.5 * element * shape_largest_count(&value->shape));
+           cycles_per_byte(schedule, 1.5 * largest_bytes(value));
 }
 
 static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
@@ -164,7 +169,8 @@ static bool is_stage(const Trial *trial, const Value *value)
 }
 
 typedef struct {
-    double buffer_cycles;  /* of the buffers that the kernel reads */
+    double shared_cycles;  /* saved where several stages read one buffer */
+    double whole_bytes;    /* of those that vary from run to run */
     double band_bytes;     /* read for one band */
     double repeated_bytes; /* read again by later bands */
 } Inputs;
@@ -185,52 +191,59 @@ static Inputs measure_inputs(const Trial *trial)
                 continue;
             seen[seen_count++] = source;
             Span span;
-            span_read(trial, source, &span);
+            int readers = span_read(trial, source, &span);
             double element = dtype_bytes(source->dtype), count = span_count(&span, &source->shape);
             inputs.band_bytes += element * count;
             inputs.repeated_bytes +=
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
-            if (!value_array(source))
-                inputs.buffer_cycles += buffer_cycles(trial->schedule, source);
+            if (value_array(source))
+                continue;
+            if (readers > 1)
+                inputs.shared_cycles +=
+                    0.4 * (readers - 1) * buffer_cycles(trial->schedule, source);
+            inputs.whole_bytes += source->node ? largest_bytes(source) : 0;
         }
     }
     return inputs;
 }
 
-/* Relative to computing each of the trial's stages whole, and ignoring memory. */
+/* Relative to a kernel and a buffer for each of the trial's stages. */
 static double trial_cycles(const Trial *trial)
 {
     const double launch_cycles = 200, serial_cycles = 30000;
     const Schedule *schedule = trial->schedule;
     const Target *target = schedule->target;
     double cycles = 0, work = 0, scratch = 0, largest_pair = 0, previous = 0;
+    if (trial->count == 1)
+        return 0;
     for (int i = 0; i < trial->count; i++) {
         const Formula *formula = trial->formulas[i];
         const Shape *shape = &formula->domain->shape;
         Span whole = span_of_tiling(shape, &(Tiling){0});
         double banded = trial->band_count * compute_cycles(target, formula, &trial->spans[i]);
         work += banded;
-        cycles += banded - compute_cycles(target, formula, &whole) - launch_cycles;
-        double bytes =
-            i ? dtype_bytes(formula->root->dtype) * span_count(&trial->spans[i], shape) : 0;
+        cycles += banded - compute_cycles(target, formula, &whole);
+        if (i == 0)
+            continue;
+        cycles -= launch_cycles + buffer_cycles(schedule, formula->root);
+        double bytes = dtype_bytes(formula->root->dtype) * span_count(&trial->spans[i], shape);
         scratch += bytes;
         largest_pair = fmax(largest_pair, bytes + previous);
         previous = bytes;
-        /* A reduction's input is read again while it is still near. */
-        if (i && formula->sum &&
-            shape_typical_count(shape) <
-                1e-1 * shape_typical_count(&trial->formulas[0]->domain->shape))
-            cycles -= 0.3 * buffer_cycles(schedule, trial->formulas[0]->domain);
     }
     Inputs inputs = measure_inputs(trial);
-    double working = largest_pair + inputs.band_bytes;
-    bool stays_cached = !target->l2_bytes || working < 0.85 * target->l2_bytes;
-    cycles += inputs.buffer_cycles + inputs.repeated_bytes / (stays_cached ? 200 : 12) +
-              trial->band_count * scratch *
-                  cycles_per_byte(schedule, fmax(largest_pair, stays_cached ? 0 : working / 2));
+    double spill = 0; /* the share of what each band reads again that has left the cache */
+    if (target->l2_bytes)
+        spill =
+            fmin(fmax(2 * ((largest_pair + inputs.band_bytes) / target->l2_bytes - 0.75), 0), 1);
+    cycles += inputs.repeated_bytes * (1 / 200.0 + spill / 16) - inputs.shared_cycles +
+              trial->band_count * scratch * cycles_per_byte(schedule, largest_pair);
+    double footprint = inputs.whole_bytes + largest_bytes(trial->formulas[0]->root) + largest_pair;
+    if (footprint > 1.1 * schedule->unfused_peak_bytes) /* scratch must not raise the arena */
+        cycles += work * footprint / schedule->unfused_peak_bytes;
     /* Bands are also what threads share, so they should be several and even. */
-    if (trial->count > 1 && work > serial_cycles && !target->is_bare_metal)
-        cycles += work * (0.05 * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
+    if (work > serial_cycles && !target->is_bare_metal)
+        cycles += work * (0.02 * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
                           0.1 * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
     return cycles;
 }
@@ -274,27 +287,28 @@ static Trial trial_begin(const Schedule *schedule, Formula *root, const Tiling *
     return trial;
 }
 
-/* With `readers`, the best kernel among some of the formulas; without, that of all of them. */
-static Choice grow(Trial trial, Formula **formulas, int count, const int *readers)
+/* With `facts`, the best kernel among some of the formulas; without, that of all of them. */
+static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *facts)
 {
-    Choice best = {trial, readers ? trial_cycles(&trial) : INFINITY};
+    double most_repeats = trial.schedule->options.ram_limit_bytes ? 8 : 3.1, forfeited = 0;
+    Choice best = {trial, 0};
     for (int i = 1; i < count && trial.count < MAX_STAGES; i++) {
         const Value *value = formulas[i]->root;
         Span *span = &trial.spans[trial.count];
-        int found = span_read(&trial, value, span);
-        if (readers) {
-            double repeats = span_count(span, &value->shape) * trial.band_count /
-                             shape_typical_count(&value->shape);
-            if (found != readers[value->id] ||
-                repeats > (trial.schedule->options.ram_limit_bytes ? 8 : 2.1))
-                continue;
-        }
+        int readers = span_read(&trial, value, span);
+        if (facts && (readers != facts[value->id].readers ||
+                      span_count(span, &value->shape) * trial.band_count >
+                          most_repeats * shape_typical_count(&value->shape)))
+            continue;
         trial.formulas[trial.count++] = formulas[i];
-        double cycles = readers || i == count - 1 ? trial_cycles(&trial) : INFINITY;
-        if (cycles < best.cycles || !readers)
+        if (!facts)
+            continue;
+        forfeited += facts[value->id].gain;
+        double cycles = trial_cycles(&trial) + forfeited;
+        if (cycles < best.cycles)
             best = (Choice){trial, cycles};
     }
-    return best;
+    return facts ? best : (Choice){trial, trial_cycles(&trial)};
 }
 
 /* The estimate saw one band. The exact boxes must be no larger. */
@@ -307,7 +321,7 @@ static bool matches_estimate(const Kernel *kernel, const Trial *trial)
     return true;
 }
 
-static Kernel *search(const Schedule *schedule, Formula **formulas, int count, const int *readers)
+Kernel *kernel_choose(const Schedule *schedule, Formula **formulas, int count, BandFacts *facts)
 {
     Context *context = schedule->program->context;
     Tiling tilings[MAX_CHOICES];
@@ -315,27 +329,29 @@ static Kernel *search(const Schedule *schedule, Formula **formulas, int count, c
     int tiling_count = count > 1 ? list_tilings(schedule->target, formulas[0], tilings) : 0;
     for (int i = 0; i < tiling_count; i++)
         cycles[i] =
-            grow(trial_begin(schedule, formulas[0], &tilings[i]), formulas, count, readers).cycles;
+            grow(trial_begin(schedule, formulas[0], &tilings[i]), formulas, count, facts).cycles;
     for (int attempt = 0; attempt < tiling_count; attempt++) {
         int best = 0;
         for (int i = 1; i < tiling_count; i++)
             best = cycles[i] < cycles[best] ? i : best;
         Trial trial =
-            grow(trial_begin(schedule, formulas[0], &tilings[best]), formulas, count, readers)
-                .trial;
-        Kernel *kernel = kernel_with_tiling(context, trial.formulas, trial.count, &trial.tiling);
-        if (matches_estimate(kernel, &trial))
+            grow(trial_begin(schedule, formulas[0], &tilings[best]), formulas, count, facts).trial;
+        Kernel *kernel = kernel_with_tiling(context, trial.formulas, trial.count,
+                                            trial.count > 1 ? &trial.tiling : &(Tiling){0});
+        if (matches_estimate(kernel, &trial)) {
+            if (facts)
+                facts[formulas[0]->root->id].gain = -cycles[best];
             return kernel;
+        }
         cycles[best] = INFINITY;
     }
-    return kernel_with_tiling(context, formulas, readers ? 1 : count, &(Tiling){0});
+    return kernel_with_tiling(context, formulas, facts ? 1 : count, &(Tiling){0});
 }
 
-void bands_choose(const Schedule *schedule, Formula **formulas, int count, const int *readers)
+double formula_footprint(const Formula *formula)
 {
-    const Kernel *kernel = search(schedule, formulas, count, readers);
-    for (int i = 1; i < kernel->stage_count; i++)
-        kernel->stages[i].formula->root->placement.storage = STORAGE_BAND;
+    Trial alone = {.band_count = 1, .count = 1, .formulas = {(Formula *)formula}};
+    return largest_bytes(formula->root) + measure_inputs(&alone).whole_bytes;
 }
 
 /* Appends `formula` after the bands that it reads. */
@@ -362,5 +378,5 @@ Kernel *kernel_of(const Schedule *schedule, Value *root)
     collect(context, formula_of(context, root), in_order, &count);
     for (int i = 0; i < count; i++)
         formulas[i] = in_order[count - 1 - i];
-    return search(schedule, formulas, count, NULL);
+    return kernel_choose(schedule, formulas, count, NULL);
 }

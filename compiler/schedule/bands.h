@@ -30,9 +30,18 @@ typedef struct Kernel {
     SizeList counters, counts;
 } Kernel;
 
-/* Picks which of `formulas` (a root, then possible producers, latest first) should join the root,
- * and marks them STORAGE_BAND. `readers` counts, by value id, the formulas that read a value. */
-void bands_choose(const Schedule *schedule, Formula **formulas, int count, const int *readers);
+/* What the search needs to know of each stored value. */
+typedef struct {
+    int readers; /* formulas that read it */
+    double gain; /* the cycles that its best kernel saves, which it forfeits by joining another */
+} BandFacts;
+
+/* The bytes of the buffers that a formula reads and writes, at the bounds. */
+double formula_footprint(const Formula *formula);
+
+/* The best kernel among `formulas`: a root, then possible producers, latest first. `facts`, by
+ * value id, must be complete for the producers, and gets the root's gain. */
+Kernel *kernel_choose(const Schedule *schedule, Formula **formulas, int count, BandFacts *facts);
 
 /* The kernel of a root whose producers are marked already. */
 Kernel *kernel_of(const Schedule *schedule, Value *root);

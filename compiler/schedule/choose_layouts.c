@@ -47,14 +47,6 @@ static int64_t stride_of_slot(const Value *x, const Map *map, int slot)
     return (int64_t)fmin(fabs(distance), 0x1p62);
 }
 
-static bool map_uses_slot(const Map *map, Size slot)
-{
-    for (int i = 0; i < map->rank; i++)
-        if (!size_is_constant(slot) && size_contains(map->index[i], slot))
-            return true;
-    return false;
-}
-
 /* Sorts the axes by the strides with which they walk x. An axis that does not is outermost. */
 static void order_through_map(Value *value, const Value *x, const Map *map)
 {
@@ -126,7 +118,7 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
     for (int i = 0; i < 2; i++) {
         const Value *x = node->operands[i];
         const Map *map = node->attributes.maps[i];
-        if (!map_uses_slot(map, size_index(slot, extent)))
+        if (!map_uses(map, size_index(slot, extent)))
             continue;
         varying++;
         if (!x->placement.has_order) {

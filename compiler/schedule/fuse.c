@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { MAX_FORMULA_NODES = 64, CHEAP_COST = 3, GENERATED_COST = 8, MAX_CANDIDATES = 24 };
+enum { MAX_FORMULA_NODES = 64, CHEAP_COST = 3, GENERATED_COST = 8, MAX_CANDIDATES = 14 };
 
 typedef struct {
     /* What inlining it would take. */
@@ -22,7 +22,8 @@ typedef struct {
     bool is_shared;   /* by several formulas */
     bool is_indirect; /* some use is not at the root's own point */
     bool is_summed;
-    bool is_pinned; /* something needs it whole in memory */
+    bool wants_border; /* some use is not a short window, which copes with conditions */
+    bool is_pinned;    /* something needs it whole in memory */
     bool crosses_region;
     double evaluations;
 
@@ -30,13 +31,14 @@ typedef struct {
     int node_count;
     bool has_sum;
     Formula *formula;
+    const Kernel *kernel;
 } Facts;
 
 typedef struct {
     Schedule *schedule;
     Facts *facts;
     const int *uses;
-    int *readers;
+    BandFacts *bands;
 } Fusion;
 
 static void measure(Fusion *f, const Node *node)
@@ -111,7 +113,7 @@ static bool should_inline(const Fusion *f, const Value *value)
         (facts->is_summed || repeats <= 4))
         return true; /* narrow weights, unpacked in registers */
     if (value_is_padding(value, shift))
-        return false;
+        return !facts->wants_border;
     if (facts->is_summed && facts->cost == INFINITY && node->op != OP_MAP)
         return false; /* better as the tail of the sum before it */
     if (repeats <= 1.25 || (!facts->is_shared && !facts->is_indirect))
@@ -132,6 +134,7 @@ static void add_use(Fusion *f, const Value *x, const Node *user, Facts use)
     facts->root = use.root;
     facts->is_indirect |= use.is_indirect;
     facts->is_summed |= use.is_summed;
+    facts->wants_border |= user->op != OP_CONTRACT || !sums_short_window(user);
     facts->crosses_region |= use.crosses_region || (x->node && x->node->parent != user->parent);
     facts->evaluations += repeats_known_use ? 0 : use.evaluations;
 }
@@ -204,13 +207,15 @@ static void build_formulas(Fusion *f, const Region *region)
             continue;
         Formula *formula = formula_of(f->schedule->program->context, node->results[0]);
         f->facts[formula->root->id].formula = formula;
+        f->schedule->unfused_peak_bytes =
+            fmax(f->schedule->unfused_peak_bytes, formula_footprint(formula));
         for (int i = 0; i < formula->terms.count; i++) {
             const Value *source = formula->terms.items[i]->source;
             int first = 0;
             while (formula->terms.items[first]->source != source)
                 first++;
             if (source && first == i)
-                f->readers[source->id]++;
+                f->bands[source->id].readers++;
         }
     }
 }
@@ -240,23 +245,31 @@ static int list_candidates(const Fusion *f, const Node *root, Formula **formulas
         distance++;
         const Value *value = node->results[0];
         const Facts *facts = &f->facts[value->id];
-        if (!facts->is_pinned && node->op != OP_SCATTER && f->readers[value->id] &&
-            count_readers(formulas, count, value) == f->readers[value->id])
+        if (!facts->is_pinned && node->op != OP_SCATTER && f->bands[value->id].readers &&
+            count_readers(formulas, count, value) == f->bands[value->id].readers)
             formulas[count++] = facts->formula;
     }
     return count;
 }
 
+/* Dynamic programming: the best kernel of each value in turn, given those of the earlier ones, and
+ * then from the last backwards the kernels that remain. */
 static void choose_bands(Fusion *f, const Region *region)
 {
-    FOR_EACH_NODE_BACKWARDS (node, region) {
+    FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             choose_bands(f, node->regions[i]);
         if (is_root(node) && !f->facts[node->results[0]->id].formula->is_ordered) {
             Formula *formulas[MAX_CANDIDATES];
             int count = list_candidates(f, node, formulas);
-            bands_choose(f->schedule, formulas, count, f->readers);
+            f->facts[node->results[0]->id].kernel =
+                kernel_choose(f->schedule, formulas, count, f->bands);
         }
+    }
+    FOR_EACH_NODE_BACKWARDS (node, region) {
+        const Kernel *kernel = is_root(node) ? f->facts[node->results[0]->id].kernel : NULL;
+        for (int i = 1; kernel && i < kernel->stage_count; i++)
+            kernel->stages[i].formula->root->placement.storage = STORAGE_BAND;
     }
 }
 
@@ -264,7 +277,7 @@ void fuse(Schedule *schedule)
 {
     Program *program = schedule->program;
     Fusion f = {schedule, NEW_ARRAY(program->context, Facts, program->value_count),
-                count_uses(program), NEW_ARRAY(program->context, int, program->value_count)};
+                count_uses(program), NEW_ARRAY(program->context, BandFacts, program->value_count)};
     for (int i = 0; i < program->functions.count; i++) {
         const Region *body = program->functions.items[i]->body;
         measure_region(&f, body);

@@ -6,10 +6,11 @@
 
 typedef struct Buffer {
     Space space;
-    int64_t offset;  /* as in Placement */
-    int64_t bytes;   /* at the bounds */
-    int first, last; /* the times between which it is live */
-    bool is_dense;   /* something outside a formula sees it, so its rows are not spaced out */
+    int64_t offset;   /* as in Placement */
+    int64_t bytes;    /* at the bounds */
+    int first, last;  /* the times between which it is live */
+    int64_t headroom; /* the most scratch that lies above it while it is live */
+    bool is_dense;    /* something outside a formula sees it, so its rows are not spaced out */
     ValueList values;
     /* Where the inputs' sizes vary: its bytes, and the buffers that it must lie above. */
     Size varying_bytes;
@@ -37,7 +38,7 @@ void layout_strides(const Target *target, const Value *value, const Shape *shape
                     Size *strides);
 
 /* Gives each buffer an offset such that no two that are live at once overlap, and returns the
- * height of the highest. It sorts them by offset. */
+ * height of the highest with its headroom. It sorts them by offset. */
 int64_t pack_buffers(Context *context, BufferList *buffers);
 
 #endif

@@ -375,6 +375,8 @@ static Entry plan_function(Planner *p, BufferList *arena)
     for (int i = 0; i < p->buffers.count; i++) {
         Buffer *buffer = p->buffers.items[i];
         measure_buffer(p, buffer);
+        for (int time = buffer->first; time <= buffer->last; time++)
+            buffer->headroom = max_int(buffer->headroom, p->scratch_at[time]);
         if (buffer->space == SPACE_ARENA && buffer->bytes)
             PUSH(p->context, *arena, buffer);
     }

@@ -41,31 +41,14 @@ Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill)
     return ir_map_or(b, x, shape, &padding, ir_fill(b, x->dtype, shape, fill));
 }
 
-/* A short window that is all there is to sum gets unrolled, and then its conditions cost less than
- * a padded copy would. */
-static bool is_short_window(const Node *node, const Map *map)
-{
-    enum { LONGEST_UNROLLED = 7 };
-    const Attributes *attributes = &node->attributes;
-    for (int i = 0; i < attributes->size_count; i++) {
-        Size extent = attributes->sizes[i];
-        if (!size_is(extent, 1) &&
-            (!size_is_constant(extent) || extent->value > LONGEST_UNROLLED ||
-             !size_contains(map->condition, size_index(node->results[0]->shape.rank + i, extent))))
-            return false;
-    }
-    return shape_typical_count(&node->results[0]->shape) <=
-           2 * shape_typical_count(&node->operands[0]->shape);
-}
-
 static void pad_operands(Builder *b, Node *node)
 {
     for (int i = 0; i < 2; i++) {
         Map map = *node->attributes.maps[i];
-        if (!map.condition || value_array(node->operands[i]) || is_short_window(node, &map))
+        if (!map.condition || value_array(node->operands[i]) || sums_short_window(node))
             continue;
         Value *x = node->operands[i];
-        Value *padded = pad_for_map(b, x, &map, scalar_from_int(x->dtype, 0));
+        Value *padded = pad_for_map(b, x, &map, (Scalar){0});
         if (padded) {
             node->operands[i] = padded;
             node->attributes.maps[i] = ir_keep_map(b, &map);
@@ -91,32 +74,49 @@ static Value *map_through(Builder *b, Value *x, Shape shape, const Map *map)
     return ir_map(b, x->node->operands[0], shape, &composed);
 }
 
-/* f(map(x), y) == map(f(x, inverse(y))) for a map that is one to one and onto. The new map is
- * marked, so that it goes on sinking through a tail that uses it twice, as GELU does. */
-static Value *sink_map(Builder *b, const Node *node, const Restructuring *r)
+/* The operand that is a map of a sum's tail, or NULL. A map that this pass made goes on sinking
+ * even if it is used twice, as it is by GELU, unless another operand has a better claim. */
+static const Value *view_to_sink(const Node *node, const Restructuring *r)
 {
     enum { LONGEST_TAIL = 12 };
+    const Value *sinking = NULL;
     for (int i = 0; i < node->operand_count; i++) {
-        const Value *view = node->operands[i];
-        if (!value_is(view, OP_MAP) || view->node->operand_count != 1)
+        const Value *x = node->operands[i];
+        if (is_tail_of_sum(r, x, LONGEST_TAIL))
+            return NULL;
+        if (!value_is(x, OP_MAP) || x->node->operand_count != 1 ||
+            shape_count(r->schedule->program->context, &x->shape) !=
+                shape_count(r->schedule->program->context, &x->node->operands[0]->shape))
             continue;
-        const Value *sum = view->node->operands[0];
-        const Map *map = view->node->attributes.maps[0];
-        Map inverse;
-        bool is_sinking = view->id >= r->counted && value_is(sum, OP_ELEMENTWISE);
-        if (!(is_sinking || is_tail_of_sum(r, sum, LONGEST_TAIL)) ||
-            !map_invert(b->context, map, &sum->shape, &view->shape, &inverse))
-            continue;
-        Value *operands[3] = {0};
-        for (int k = 0; k < node->operand_count; k++)
-            operands[k] = node->operands[k] == view
-                              ? view->node->operands[0]
-                              : map_through(b, node->operands[k], sum->shape, &inverse);
-        Value *result =
-            ir_elementwise(b, node->attributes.element, node->results[0]->dtype, operands);
-        return ir_map(b, result, view->shape, map);
+        bool is_new = x->id >= r->counted;
+        if (!is_new && has_one_use(r, x) && is_tail_of_sum(r, x->node->operands[0], LONGEST_TAIL))
+            return x;
+        if (is_new && value_is(x->node->operands[0], OP_ELEMENTWISE) &&
+            (!sinking || x->id > sinking->id))
+            sinking = x;
+        else if (!sinking && is_tail_of_sum(r, x->node->operands[0], LONGEST_TAIL))
+            sinking = x;
     }
-    return NULL;
+    return sinking;
+}
+
+/* f(map(x), y) == map(f(x, inverse(y))) for a map that is one to one and onto. */
+static Value *sink_map(Builder *b, const Node *node, const Restructuring *r)
+{
+    const Value *view = view_to_sink(node, r);
+    if (!view)
+        return NULL;
+    Value *sum = view->node->operands[0], *operands[3] = {0};
+    const Map *map = view->node->attributes.maps[0];
+    Map inverse;
+    if (!map_invert(b->context, map, &sum->shape, &view->shape, &inverse))
+        return NULL;
+    for (int k = 0; k < node->operand_count; k++)
+        operands[k] = node->operands[k] == view
+                          ? sum
+                          : map_through(b, node->operands[k], sum->shape, &inverse);
+    Value *result = ir_elementwise(b, node->attributes.element, node->results[0]->dtype, operands);
+    return ir_map(b, result, view->shape, map);
 }
 
 /* The kernels sort f32, f64 and i64. */
@@ -137,9 +137,10 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (node->op != OP_CONTRACT)
         return NULL;
     Value *faster = rewrite_winograd(b, node, r->schedule);
-    if (!faster)
-        pad_operands(b, node);
-    return faster;
+    if (faster)
+        return faster;
+    pad_operands(b, node);
+    return rewrite_integer_sum(b, node, r->schedule->target);
 }
 
 static Value *rewrite_tails(Builder *b, Node *node, void *data)

@@ -5,8 +5,11 @@
 #include "ir/builder.h"
 #include "schedule/schedule.h"
 
-/* A dense 3x3 convolution as Winograd's minimal filtering, where that is estimated to be faster. */
+/* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
 Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
+
+/* May instead change the node's operands, and give NULL. */
+Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 
 /* A tensor with `fill` around it that `map` can read without its condition, which must say no more
  * than that the indices are in bounds. Adjusts `map`, or gives NULL. */

@@ -75,13 +75,15 @@ typedef struct Schedule {
     LIST(Entry) entries; /* one for each function */
     LIST(Site) sites;
     LIST(Step) steps;
-    SizeList capped_symbols; /* sizes read from data for whose cap the arena is planned */
+    SizeList capped_symbols;      /* sizes read from data for whose cap the arena is planned */
     LIST(const Node *) externals; /* the first call of each of the user's functions */
     int kernel_count;
     int64_t scratch_bytes; /* for each worker, after the arena; a multiple of BUFFER_ALIGNMENT */
     SegmentList weights, state;
     int64_t weight_bytes, state_bytes;
-    struct Plan *plan; /* private */
+    /* Private. */
+    double unfused_peak_bytes; /* what the hungriest formula needs by itself */
+    struct Plan *plan;
 } Schedule;
 
 /* PURE to PURE: replaces contractions by cheaper equivalents, and moves maps out of the way. */

@@ -32,6 +32,31 @@ bool value_accumulates(const Value *value)
     return value_is(value, OP_REDUCE) || value_is(value, OP_CONTRACT);
 }
 
+bool sums_short_window(const Node *node)
+{
+    enum { LONGEST_UNROLLED = 7 };
+    const Attributes *attributes = &node->attributes;
+    const Value *weights = node->operands[1], *result = node->results[0];
+    if (value_array(weights) && weights->node->attributes.constant->is_sparse)
+        return false;
+    for (int i = 0; i < attributes->size_count; i++)
+        if (size_range(attributes->sizes[i]).high > LONGEST_UNROLLED)
+            return false;
+    for (int axis = 0; axis < result->shape.rank; axis++)
+        if (!size_is(result->shape.dims[axis], 1) &&
+            !map_uses(attributes->maps[0], size_index(axis, result->shape.dims[axis])))
+            return false;
+    return true;
+}
+
+bool map_uses(const Map *map, Size index)
+{
+    for (int i = 0; i < map->rank && !size_is_constant(index); i++)
+        if (size_contains(map->index[i], index))
+            return true;
+    return map->condition && !size_is_constant(index) && size_contains(map->condition, index);
+}
+
 int value_axis_at(const Value *value, int depth)
 {
     return value->placement.has_order ? value->placement.order[depth] : depth;

@@ -1,219 +1,245 @@
-/* Winograd's minimal filtering for dense 3x3 convolution at stride 1 (Lavin and Gray, 2015).
+/* Winograd's minimal filtering for dense convolutions in one or two dimensions.
  *
- * Each m x m tile of the result is A'((G w G') * (B' x B))A, where only the product in the middle
- * is summed over channels. G w G' is computed here. The rest are ordinary contractions, which
- * fusion then runs in bands. The transforms mix the pixels of a tile, so an infinity or NaN in the
- * input makes its whole tile NaN. */
+ * The weights are transformed here. The transform of the input along each axis, the sum over
+ * channels and the transform back are ordinary contractions, which fusion then runs in bands. The
+ * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN. */
+#include "schedule/convolution.h"
 #include "schedule/estimate.h"
+#include "schedule/filtering.h"
 #include "schedule/rewrites.h"
 #include "schedule/value_facts.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { TAPS = 3, MAX_SPAN = 6 };
+typedef double Matrix[MAX_PRODUCTS][MAX_PRODUCTS];
 
-typedef struct {
-    int tile, span;                   /* m, and m + 2 */
-    float input[MAX_SPAN][MAX_SPAN];  /* B' */
-    double filter[MAX_SPAN][TAPS];    /* G */
-    float output[MAX_SPAN][MAX_SPAN]; /* A' */
-    double transform_ops;             /* for each channel of a tile, in and out on average */
-} Scheme;
-
-/* From the points 0, 1, -1, infinity, and then also 2 and -2. */
-static const Scheme schemes[] = {
-    {2,
-     4,
-     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
-     {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
-     {{1, 1, 1, 0}, {0, 1, -1, -1}},
-     170},
-    {4,
-     6,
-     {{4, 0, -5, 0, 1, 0},
-      {0, -4, -4, 1, 1, 0},
-      {0, 4, -4, -1, 1, 0},
-      {0, -2, -1, 2, 1, 0},
-      {0, 2, -1, -2, 1, 0},
-      {0, 4, 0, -5, 0, 1}},
-     {{1 / 4.0, 0, 0},
-      {-1 / 6.0, -1 / 6.0, -1 / 6.0},
-      {-1 / 6.0, 1 / 6.0, -1 / 6.0},
-      {1 / 24.0, 1 / 12.0, 1 / 6.0},
-      {1 / 24.0, -1 / 12.0, 1 / 6.0},
-      {0, 0, 1}},
-     {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
-     450},
-};
-
-typedef struct {
-    Value *x;
-    const Array *weights; /* [out, in, 3, 3] */
-    Shape result;
-    Size top, left; /* the input pixel under the first tap of the first result */
-} Convolution;
-
-static bool match(Builder *b, const Node *node, Convolution *c)
+static int count_entries(const Matrix matrix)
 {
-    const Attributes *attributes = &node->attributes;
-    *c = (Convolution){.x = node->operands[0],
-                       .weights = value_array(node->operands[1]),
-                       .result = node->results[0]->shape};
-    if (!c->weights || c->weights->rank != 4 || c->result.rank != 4 || c->x->shape.rank != 4 ||
-        attributes->size_count != 3 || c->weights->dtype != DTYPE_F32 || c->x->dtype != DTYPE_F32 ||
-        node->results[0]->dtype != DTYPE_F32)
-        return false;
-    Shape space = c->result;
-    for (int i = 0; i < attributes->size_count; i++)
-        shape_append(&space, attributes->sizes[i]);
-    const Size *at = map_identity(&space).index;
-    Map filter = {4, {at[1], at[4], at[5], at[6]}, NULL};
-    Shape filter_shape = {4, {space.dims[1], space.dims[4], ir_size(b, TAPS), ir_size(b, TAPS)}};
-    const Map *read = attributes->maps[0];
-    c->top = size_sub(read->index[2], size_add(at[2], at[5]));
-    c->left = size_sub(read->index[3], size_add(at[3], at[6]));
-    Size in_bounds = map_in_bounds(b->context, read, &c->x->shape);
-    return size_is(space.dims[5], TAPS) && size_is(space.dims[6], TAPS) &&
-           map_same(attributes->maps[1], &filter) &&
-           shape_same(&node->operands[1]->shape, &filter_shape) && read->index[0] == at[0] &&
-           read->index[1] == at[4] && !c->top->has_index && !c->left->has_index &&
-           (!read->condition || read->condition == in_bounds);
+    int count = 0;
+    for (int i = 0; i < MAX_PRODUCTS * MAX_PRODUCTS; i++)
+        count += matrix[i / MAX_PRODUCTS][i % MAX_PRODUCTS] != 0;
+    return count;
 }
 
-/* In vector multiply-adds. Weights stream from memory, which bounds a layer with few tiles. */
-static double estimate(const Convolution *c, const Target *target, const Scheme *scheme)
+/* In vector multiply-adds, with `f` NULL for the direct way. Weights stream from memory, which
+ * bounds a layer with few tiles. */
+static double estimate(const Convolution *c, const Target *target, const Filtering *f)
 {
-    const double stream_bytes_per_op = 3.5;
-    int64_t tile = scheme ? scheme->tile : 1, lanes = target_lanes(target, DTYPE_F32);
-    double products = scheme ? scheme->span * scheme->span : TAPS * TAPS;
-    double tiles = (double)size_typical(c->result.dims[0]) *
-                   (double)divide_up(size_typical(c->result.dims[2]), tile) *
-                   (double)divide_up(size_typical(c->result.dims[3]), tile);
-    double in = (double)c->weights->dims[1], out = (double)divide_up(c->weights->dims[0], lanes);
-    double transforms =
-        scheme ? scheme->transform_ops * ((double)divide_up(c->weights->dims[1], lanes) + out) : 0;
-    double streaming = products * in * (double)c->weights->dims[0] * 4 / stream_bytes_per_op;
-    return tiles * transforms + fmax(tiles * products * in * out, streaming);
+    const double streamed_bytes_per_op = 3.5, ops_per_pass = 5;
+    int64_t lanes = target_lanes(target, DTYPE_F32);
+    double tiles = (double)size_typical(c->result.dims[0]), products = 1, in_ops = 0, out_ops = 0;
+    for (int k = 0; k < c->rank; k++) {
+        tiles *= (double)divide_up(size_typical(c->result.dims[2 + k]), f ? f[k].tile : 1);
+        products *= (double)(f ? f[k].products : c->weights->dims[2 + k]);
+    }
+    for (int k = 0; f && k < c->rank; k++) {
+        in_ops += products * (ops_per_pass + (double)count_entries(f[k].input) / f[k].products);
+        out_ops += products * (ops_per_pass + (double)count_entries(f[k].output) / f[k].products);
+    }
+    double in = (double)c->weights->dims[1], out = (double)c->weights->dims[0];
+    double in_vectors = ceil(in / (double)lanes), out_vectors = ceil(out / (double)lanes);
+    double summing = tiles * products * (in + 3) * out_vectors;
+    double streaming = products * in * out * sizeof(float) / streamed_bytes_per_op;
+    return tiles * (in_ops * in_vectors + out_ops * out_vectors) + fmax(summing, streaming) +
+           0.2 * fmin(summing, streaming);
 }
 
-static const Scheme *choose_scheme(const Convolution *c, const Target *target)
+/* The limits on points keep the error within a few times that of the direct sum. */
+static bool choose_filtering(const Convolution *c, const Target *target, Filtering *best)
 {
-    const Scheme *best = NULL;
-    double best_cost = 0.85 * estimate(c, target, NULL); /* the larger weights must pay their way */
-    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
-        if (estimate(c, target, &schemes[i]) < best_cost) {
-            best = &schemes[i];
-            best_cost = estimate(c, target, best);
+    int most_points = c->rank == 1 ? 8 : 6;
+    double best_cost = 0.87 * estimate(c, target, NULL); /* larger weights must pay their way */
+    bool found = false;
+    for (int tile = 2; tile <= 6; tile += 2) {
+        Filtering f[MAX_SPATIAL];
+        bool exists = true;
+        for (int k = 0; k < c->rank && exists; k++)
+            exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
+                     filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
+                     f[k].points <= most_points;
+        if (exists && estimate(c, target, f) < best_cost) {
+            memcpy(best, f, (size_t)c->rank * sizeof *f);
+            best_cost = 0.95 * estimate(c, target, f);
+            found = true;
         }
     }
-    return best;
+    return found;
 }
 
-/* [span, span, in, out], or NULL if a weight is not finite. */
-static Value *transform_weights(Builder *b, const Array *weights, const Scheme *s)
+/* [products..., in, out], or NULL if a weight is not finite. One axis counts as two. */
+static Value *transform_weights(Builder *b, const Convolution *c, const Filtering *filterings)
 {
-    int64_t out = weights->dims[0], in = weights->dims[1];
-    Array result = array_new(b->context, DTYPE_F32, 4, (int64_t[]){s->span, s->span, in, out});
+    static const Filtering trivial = {.taps = 1, .products = 1, .filter = {{1}}};
+    const Filtering *down = c->rank == 2 ? filterings : &trivial,
+                    *across = filterings + c->rank - 1;
+    int64_t out = c->weights->dims[0], in = c->weights->dims[1];
+    int64_t dims[] = {down->products, across->products, in, out};
+    Array result = array_new(b->context, DTYPE_F32, 2 + c->rank, dims + 2 - c->rank);
+    size_t filter_bytes = (size_t)down->taps * (size_t)across->taps * sizeof(float);
     for (int64_t pair = 0; pair < in * out; pair++) {
-        float w[TAPS][TAPS];
-        memcpy(w, (const char *)weights->data + (pair % out * in + pair / out) * sizeof w,
-               sizeof w);
-        for (int i = 0; i < s->span; i++) {
-            double row[TAPS];
-            for (int k = 0; k < TAPS; k++)
-                row[k] = s->filter[i][0] * w[0][k] + s->filter[i][1] * w[1][k] +
-                         s->filter[i][2] * w[2][k];
-            for (int j = 0; j < s->span; j++) {
-                float sum = (float)(row[0] * s->filter[j][0] + row[1] * s->filter[j][1] +
-                                    row[2] * s->filter[j][2]);
-                if (!isfinite(sum))
+        float w[MAX_FILTER_TAPS * MAX_FILTER_TAPS];
+        memcpy(w, (const char *)c->weights->data + (pair % out * in + pair / out) * filter_bytes,
+               filter_bytes);
+        float *next = (float *)result.data + pair;
+        for (int i = 0; i < down->products; i++) {
+            double row[MAX_FILTER_TAPS] = {0};
+            for (int k = 0; k < down->taps; k++)
+                for (int t = 0; t < across->taps; t++)
+                    row[t] += down->filter[i][k] * w[k * across->taps + t];
+            for (int j = 0; j < across->products; j++, next += in * out) {
+                double sum = 0;
+                for (int t = 0; t < across->taps; t++)
+                    sum += across->filter[j][t] * row[t];
+                *next = (float)sum;
+                if (!isfinite(*next))
                     return NULL;
-                ((float *)result.data)[(i * s->span + j) * in * out + pair] = sum;
             }
         }
     }
     return ir_array(b, result);
 }
 
-static Value *transform_matrix(Builder *b, const float (*rows)[MAX_SPAN], int count, int span)
+static Value *sparse_matrix(Builder *b, const Matrix matrix, int rows, int columns)
 {
-    Array array = array_new(b->context, DTYPE_F32, 2, (int64_t[]){count, span});
-    for (int64_t i = 0; i < count; i++)
-        memcpy((float *)array.data + i * span, rows[i], (size_t)span * sizeof(float));
-    Value *matrix = ir_array(b, array);
-    matrix->node->attributes.constant->is_sparse = true;
-    return matrix;
+    Array array = array_new(b->context, DTYPE_F32, 2, (int64_t[]){rows, columns});
+    for (int i = 0; i < rows * columns; i++)
+        ((float *)array.data)[i] = (float)matrix[i / columns][i % columns];
+    Value *value = ir_array(b, array);
+    value->node->attributes.constant->is_sparse = true;
+    return value;
 }
 
-enum { RANK = 6, SUMMED = RANK };
+/* A tensor on the way: a batch, then for each spatial axis a tile and a part, then channels. A part
+ * is a product or a position in the tile. Until an axis is transformed, its tiles are the input's
+ * own elements and it has one part. */
+enum { BATCH, CHANNEL, TILE, PART = TILE + MAX_SPATIAL, ROLE_COUNT = PART + MAX_SPATIAL };
 
-/* A contraction with six result axes and one summed. Each operand is indexed by these slots. */
-static Value *contract(Builder *b, Shape shape, Value *x, const int *x_slots, Value *y,
-                       const int *y_slots)
+typedef struct {
+    Value *value;
+    Size extents[ROLE_COUNT];
+    int axes[ROLE_COUNT]; /* by role; -1 for none */
+} Tiled;
+
+/* The sum over channels wants the parts outermost, and the others want each inside its tile. */
+static Shape arrange(Tiled *t, int rank, bool parts_first, Size *at)
 {
-    Shape space = shape;
-    for (int i = 0; i < y->shape.rank; i++)
-        if (y_slots[i] == SUMMED)
-            shape_append(&space, y->shape.dims[i]);
-    Map at = map_identity(&space), x_map = {.rank = RANK}, y_map = {.rank = y->shape.rank};
-    for (int i = 0; i < RANK; i++)
-        x_map.index[i] = at.index[x_slots[i]];
-    for (int i = 0; i < y->shape.rank; i++)
-        y_map.index[i] = at.index[y_slots[i]];
-    return ir_contract(b, DTYPE_F32, shape, shape_of(1, &space.dims[SUMMED]), x, &x_map, y, &y_map);
+    Shape shape = {0};
+    int roles[ROLE_COUNT] = {BATCH}, count = 1;
+    for (int i = 0; i < 2 * rank; i++)
+        roles[count++] =
+            parts_first ? (i < rank ? PART + i : TILE + i - rank) : (i % 2 ? PART : TILE) + i / 2;
+    roles[count++] = CHANNEL;
+    for (int i = 0; i < count; i++) {
+        t->axes[roles[i]] = i;
+        at[roles[i]] = size_index(i, t->extents[roles[i]]);
+        shape_append(&shape, t->extents[roles[i]]);
+    }
+    return shape;
 }
 
-/* The columns of each tile times B': [n, tile row, tile column, span, span, in]. */
-static Value *transform_columns(Builder *b, const Convolution *c, const Scheme *s, Value *matrix,
-                                Shape shape)
+static Map map_by_roles(const Tiled *t, const Size *at)
 {
-    Shape space = shape;
-    shape_append(&space, ir_size(b, s->span));
-    Map at = map_identity(&space);
-    Size row = size_add(size_mul_int(at.index[1], s->tile), at.index[SUMMED]);
-    Size column = size_add(size_mul_int(at.index[2], s->tile), at.index[4]);
-    Map read = {4, {at.index[0], at.index[5], size_add(row, c->top), size_add(column, c->left)}, 0};
-    map_require(&read, map_in_bounds(b->context, &read, &c->x->shape));
-    Value *padded = pad_for_map(b, c->x, &read, (Scalar){.real = 0});
-    Map entry = {2, {at.index[3], at.index[SUMMED]}, NULL};
-    return ir_contract(b, DTYPE_F32, shape, shape_of(1, &space.dims[SUMMED]),
-                       padded ? padded : c->x, &read, matrix, &entry);
+    Map map = {.rank = t->value->shape.rank};
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (t->axes[role] >= 0)
+            map.index[t->axes[role]] = at[role];
+    return map;
+}
+
+/* Multiplies the parts of axis k by `matrix`. With a `step`, it cuts them from the input first. */
+static Tiled transform(Builder *b, const Tiled *t, int rank, int k, Value *matrix, int64_t step,
+                       Size tiles, bool parts_first)
+{
+    Tiled next = *t;
+    Size at[ROLE_COUNT] = {0};
+    next.extents[TILE + k] = tiles;
+    next.extents[PART + k] = matrix->shape.dims[0];
+    Shape shape = arrange(&next, rank, parts_first, at);
+    Size summed = size_index(shape.rank, matrix->shape.dims[1]);
+    Map entry = {2, {at[PART + k], summed}, NULL};
+    at[PART + k] = step ? ir_size(b, 0) : summed;
+    if (step)
+        at[TILE + k] = size_add(size_mul_int(at[TILE + k], step), summed);
+    Map read = map_by_roles(t, at);
+    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &matrix->shape.dims[1]), t->value,
+                             &read, matrix, &entry);
+    return next;
+}
+
+static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights)
+{
+    Tiled next = *t;
+    Size at[ROLE_COUNT] = {0};
+    next.extents[CHANNEL] = weights->shape.dims[rank + 1];
+    Shape shape = arrange(&next, rank, true, at);
+    Map weight = {.rank = rank + 2};
+    for (int k = 0; k < rank; k++)
+        weight.index[k] = at[PART + k];
+    weight.index[rank + 1] = at[CHANNEL];
+    weight.index[rank] = at[CHANNEL] = size_index(shape.rank, t->extents[CHANNEL]);
+    Map read = map_by_roles(t, at);
+    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &t->extents[CHANNEL]), t->value,
+                             &read, weights, &weight);
+    return next;
+}
+
+/* The input with zeros around it, as far as whole tiles reach. */
+static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
+{
+    Tiled t = {.extents = {c->result.dims[0]}};
+    memset(t.axes, -1, sizeof t.axes);
+    Shape shape = c->input;
+    shape.dims[0] = t.extents[BATCH];
+    shape.dims[1] = t.extents[CHANNEL] = ir_size(b, c->weights->dims[1]);
+    t.axes[BATCH] = 0;
+    t.axes[CHANNEL] = 1;
+    for (int k = 0; k < c->rank; k++) {
+        Size tiles = size_div_up_int(c->result.dims[2 + k], f[k].tile);
+        int64_t step = (int64_t)f[k].tile * f[k].stride;
+        shape.dims[2 + k] = t.extents[TILE + k] =
+            size_add_int(size_mul_int(tiles, step), f[k].span - step);
+        t.extents[PART + k] = ir_size(b, 1);
+        t.axes[TILE + k] = 2 + k;
+    }
+    Map shift = map_identity(&shape);
+    for (int k = 0; k < c->rank; k++)
+        shift.index[2 + k] = size_add(shift.index[2 + k], c->start[k]);
+    map_require(&shift, map_in_bounds(b->context, &shift, &c->input));
+    t.value = ir_map_or(b, ir_map(b, c->x, c->input, &c->view), shape, &shift,
+                        ir_number(b, DTYPE_F32, 0));
+    return t;
 }
 
 Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
 {
     const ScheduleOptions *options = &schedule->options;
     Convolution c;
+    Filtering f[MAX_SPATIAL];
     if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
-        schedule->target->is_bare_metal || !match(b, node, &c))
+        schedule->target->is_bare_metal || !convolution_match(b->context, node, &c) ||
+        !choose_filtering(&c, schedule->target, f))
         return NULL;
-    const Scheme *s = choose_scheme(&c, schedule->target);
-    Value *weights = s ? transform_weights(b, c.weights, s) : NULL;
+    Value *weights = transform_weights(b, &c, f);
     if (!weights)
         return NULL;
 
-    Size n = c.result.dims[0], out = c.result.dims[1], in = weights->shape.dims[2];
-    Size rows = size_div_up_int(c.result.dims[2], s->tile), span = ir_size(b, s->span);
-    Size columns = size_div_up_int(c.result.dims[3], s->tile), tile = ir_size(b, s->tile);
-    Value *before = transform_matrix(b, s->input, s->span, s->span);
-    Value *after = transform_matrix(b, s->output, s->tile, s->span);
+    Tiled t = padded_input(b, &c, f);
+    for (int k = 0; k < c.rank; k++)
+        t = transform(b, &t, c.rank, k, sparse_matrix(b, f[k].input, f[k].products, f[k].span),
+                      (int64_t)f[k].tile * f[k].stride,
+                      size_div_up_int(c.result.dims[2 + k], f[k].tile), k == c.rank - 1);
+    t = sum_channels(b, &t, c.rank, weights);
+    for (int k = 0; k < c.rank; k++)
+        t = transform(b, &t, c.rank, k, sparse_matrix(b, f[k].output, f[k].tile, f[k].products), 0,
+                      t.extents[TILE + k], false);
 
-    Value *t =
-        transform_columns(b, &c, s, before, (Shape){RANK, {n, rows, columns, span, span, in}});
-    t = contract(b, (Shape){RANK, {n, span, span, rows, columns, in}}, t,
-                 (int[]){0, 3, 4, 1, SUMMED, 5}, before, (int[]){2, SUMMED});
-    t = contract(b, (Shape){RANK, {n, span, span, rows, columns, out}}, t,
-                 (int[]){0, 1, 2, 3, 4, SUMMED}, weights, (int[]){1, 2, SUMMED, 5});
-    t = contract(b, (Shape){RANK, {n, rows, columns, tile, span, out}}, t,
-                 (int[]){0, SUMMED, 4, 1, 2, 5}, after, (int[]){3, SUMMED});
-    t = contract(b, (Shape){RANK, {n, rows, tile, columns, tile, out}}, t,
-                 (int[]){0, 1, 3, 2, SUMMED, 5}, after, (int[]){4, SUMMED});
-
-    Map at = map_identity(&c.result);
-    Map untile = {RANK,
-                  {at.index[0], size_div(at.index[2], tile), size_mod(at.index[2], tile),
-                   size_div(at.index[3], tile), size_mod(at.index[3], tile), at.index[1]},
-                  NULL};
-    return ir_map(b, t, c.result, &untile);
+    Map point = map_identity(&c.result);
+    Size at[ROLE_COUNT] = {point.index[0], point.index[1]};
+    for (int k = 0; k < c.rank; k++) {
+        at[TILE + k] = size_div_int(point.index[2 + k], f[k].tile);
+        at[PART + k] = size_mod_int(point.index[2 + k], f[k].tile);
+    }
+    Map untile = map_by_roles(&t, at);
+    return ir_map(b, t.value, c.result, &untile);
 }
