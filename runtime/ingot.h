@@ -108,8 +108,9 @@ enum {
     INGOT_FLOAT64 = 13
 };
 
-/* An argument or a result of a custom operator. A number has rank 0, a list of numbers rank 1, and a
- * string is its bytes with a final 0. Arguments that are None or left at their default are absent. */
+/* An argument or a result of a custom operator. A number has rank 0, a list of numbers rank 1, and
+ * a string is its bytes with a final 0. Arguments that are None or left at their default are
+ * absent. */
 typedef struct IngotOperand {
     const char *name; /* as in the operator's schema; empty for a result */
     void *data;       /* row-major, without gaps; an argument's must not be written */

@@ -50,7 +50,7 @@ IngotStatus ingot_set_up(IngotContext *context, size_t context_bytes, void *aren
     context->size = (uint32_t)context_bytes;
     context->arenas[0].data = arena;
     context->arenas[0].bytes = arena_bytes;
-    return is_aligned(arena) ? INGOT_OK : INGOT_ARENA_MISALIGNED;
+    return context->failure = is_aligned(arena) ? INGOT_OK : INGOT_ARENA_MISALIGNED;
 }
 
 IngotStatus ingot_restore(IngotContext *context, const IngotLayout *layout, const void *weights)

@@ -141,6 +141,27 @@ static bool is_input_size(const Program *program, Size symbol)
     return false;
 }
 
+static bool is_within_bounds(const Program *program, const Example *example)
+{
+    const ValueList *inputs = &program->functions.items[example->function]->body->parameters;
+    for (int i = 0; i < inputs->count && i < example->inputs.count; i++)
+        for (int axis = 0; axis < inputs->items[i]->shape.rank; axis++)
+            if (example->inputs.items[i].dims[axis] >
+                size_range(inputs->items[i]->shape.dims[axis]).high)
+                return false;
+    return true;
+}
+
+/* An example may depend on the state that earlier ones left, so all after an unfit one go too. */
+static void drop_unfit_examples(Model *model)
+{
+    int kept = 0;
+    while (kept < model->examples.count &&
+           is_within_bounds(model->program, &model->examples.items[kept]))
+        kept++;
+    model->examples.count = kept;
+}
+
 void bind_inputs(Compilation *c)
 {
     const Options *options = c->options;
@@ -161,6 +182,8 @@ void bind_inputs(Compilation *c)
                  setting.name, setting.value, (long long)symbol->symbol->range.low);
         size_narrow(symbol, (Range){INT64_MIN, bound_value(setting)});
     }
+    if (options->bounds.count)
+        drop_unfit_examples(&c->model);
 }
 
 static void list_symbols(const Region *region, Text *names)

@@ -47,4 +47,3 @@ const Location *step_source(const Step *step)
 {
     return step->sources.count ? step->sources.items[0] : NULL;
 }
-

@@ -29,7 +29,8 @@ static double *parse_numbers(Context *context, const char *flag, const char *tex
         char *end;
         numbers[i] = strtod(at, &end);
         bool is_single = at == text && !*end;
-        if (end == at || !isfinite(numbers[i]) || (!is_single && *end != (i + 1 < count ? ',' : '\0')))
+        if (end == at || !isfinite(numbers[i]) ||
+            (!is_single && *end != (i + 1 < count ? ',' : '\0')))
             fail(context, "%s needs one number, or %lld separated by commas, not '%s'", flag,
                  (long long)count, text);
         at = is_single ? text : end + 1;
@@ -44,11 +45,15 @@ static Size byte_of_channel(Context *context, const char *order, Size channel, i
     bool is_reversed = !strncmp(rgb, "bgr", 3);
     if (after - rgb != 3 || (!is_reversed && strncmp(rgb, "rgb", 3) != 0) ||
         after[strspn(after, "ax")] || strlen(order) > 4)
-        fail(context, "--channel-order needs rgb or bgr, perhaps with an a or x before or after it, "
-                      "not '%s'", order);
+        fail(context,
+             "--channel-order needs rgb or bgr, perhaps with an a or x before or after it, "
+             "not '%s'",
+             order);
     if (channels != 3)
-        fail(context, "--channel-order needs an input with 3 channels, not %lld", (long long)channels);
-    return size_add_int(is_reversed ? size_mul_int(channel, -1) : channel, rgb - order + 2 * is_reversed);
+        fail(context, "--channel-order needs an input with 3 channels, not %lld",
+             (long long)channels);
+    return size_add_int(is_reversed ? size_mul_int(channel, -1) : channel,
+                        rgb - order + 2 * is_reversed);
 }
 
 static Value *adapt_image(Builder *b, const Options *options, Value *parameter, DType dtype)
@@ -57,7 +62,8 @@ static Value *adapt_image(Builder *b, const Options *options, Value *parameter, 
     const Shape planar = parameter->shape;
     int axis = planar.rank - 3;
     if (axis < 0 || !size_is_constant(planar.dims[axis]))
-        fail(context, "--uint8-input needs an input of shape [..., channels, height, width], not %s",
+        fail(context,
+             "--uint8-input needs an input of shape [..., channels, height, width], not %s",
              shape_text(context, &planar));
     int64_t channels = planar.dims[axis]->value;
     Map map = map_identity(&planar);
@@ -71,7 +77,8 @@ static Value *adapt_image(Builder *b, const Options *options, Value *parameter, 
     parameter->shape.dims[axis + 2] = ir_size(b, order ? (int64_t)strlen(order) : channels);
     parameter->dtype = DTYPE_U8;
 
-    const double *mean = parse_numbers(context, "--mean", options->mean ? options->mean : "0", channels);
+    const double *mean =
+        parse_numbers(context, "--mean", options->mean ? options->mean : "0", channels);
     const double *deviation =
         parse_numbers(context, "--std", options->deviation ? options->deviation : "1", channels);
     Array scale = array_new(context, DTYPE_F32, 3, (int64_t[]){channels, 1, 1});
@@ -92,7 +99,8 @@ static void adapt_input(Compilation *c, Function *function, int input, Adapter *
     Port port = function->inputs.items[input];
     Value *old = function->body->parameters.items[input];
     if (port.kind != PORT_TENSOR || !dtype_is_float(old->dtype) || port.is_written)
-        fail(c->context, "input '%s' is %s%s, but a sensor can stand only for a read-only float tensor",
+        fail(c->context,
+             "input '%s' is %s%s, but a sensor can stand only for a read-only float tensor",
              port.name, port.is_written ? "a mutated " : "", port_type_text(c->context, port, old));
     Value *parameter = region_add_parameter(program, function->body, old->dtype, old->shape);
     function->body->parameters.count--;

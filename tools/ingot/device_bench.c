@@ -68,12 +68,12 @@ static void append_case(Text *text, const Request *request, const Library *libra
         macro, request->tolerance);
 }
 
-/* Only the first example starts from the first state. */
+/* Only the first example starts from the first state, and its outputs are the float model's. */
 static const Array *expected_outputs(const Request *request, const Compilation *c, int entry,
                                      const Array *inputs)
 {
     const Example *example = first_example(request, c, entry);
-    if (example && example == c->model.examples.items)
+    if (example && example == c->model.examples.items && !is_quantizing(request))
         return example->outputs.items;
     Session reference = session_of_reference(request);
     show_progress(&request->options, "evaluate the benchmark's outputs");

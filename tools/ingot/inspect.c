@@ -69,7 +69,8 @@ static void print_steps(const Compilation *c)
     for (int i = 0; i < schedule->steps.count; i++) {
         const Step *step = &schedule->steps.items[i];
         printf("%5d  %-*s %10.3f %10s  %s\n", i, width, step->name, (double)step->flops * 1e-6,
-               bytes_text(c->context, step->weight_bytes), location_text(c->context, step_source(step)));
+               bytes_text(c->context, step->weight_bytes),
+               location_text(c->context, step_source(step)));
     }
     printf("\n");
 }
@@ -92,7 +93,8 @@ static void write_page(Context *context, const json_t *report, const char *path)
 static void build(void *data)
 {
     Inspection *inspection = data;
-    inspection->library = library_build(inspection->request->context, &inspection->request->options);
+    inspection->library =
+        library_build(inspection->request->context, &inspection->request->options);
 }
 
 static void show_import(void *compilation)
@@ -119,9 +121,11 @@ void command_inspect(const Request *request)
     Context *context = request->context;
     const Options *options = &request->options;
     if (options->dump_after.count) {
-        const char *first = format_string(context, "%.*s", (int)strcspn(options->targets, ","), options->targets);
+        const char *first =
+            format_string(context, "%.*s", (int)strcspn(options->targets, ","), options->targets);
         Target target = target_configure(context, first, options->overrides);
-        run_pipeline(compilation_new(context, options, &target), last_dumped_pass(context, options));
+        run_pipeline(compilation_new(context, options, &target),
+                     last_dumped_pass(context, options));
         return;
     }
     const Library *library = build_or_show_import(request);

@@ -22,14 +22,16 @@ void command_targets(const Request *request)
         Target target = target_find(context, target_name(i));
         const char *runs = how_it_runs(context, &target);
         json_t *json = report_target(&target);
-        json_object_update_new(json, json_pack("{ss ss ss? ss?}", "summary", target.summary, "runs", runs,
-                                               "c_compiler", target.c_compiler, "c_flags", target.c_flags));
+        json_object_update_new(json, json_pack("{ss ss ss? ss?}", "summary", target.summary, "runs",
+                                               runs, "c_compiler", target.c_compiler, "c_flags",
+                                               target.c_flags));
         json_array_append_new(list, json);
         if (!request->wants_json)
             printf("%-12s %-5s %s\n", target_name(i), runs, target.summary);
     }
-    fputs(request->wants_json ? json_pretty(context, list)
-                              : "\n--triple, --cpu and --features reach any other CPU that LLVM knows.\n",
+    fputs(request->wants_json
+              ? json_pretty(context, list)
+              : "\n--triple, --cpu and --features reach any other CPU that LLVM knows.\n",
           stdout);
 }
 

@@ -38,6 +38,11 @@ typedef struct Request {
     bool pic, no_pic, with_bench, with_pool;
 } Request;
 
+static inline bool is_quantizing(const Request *request)
+{
+    return request->options.quantize.mode || request->options.quantize.weights;
+}
+
 typedef struct Command {
     const char *name, *usage, *summary;
     int flag_groups;

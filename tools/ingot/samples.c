@@ -12,7 +12,8 @@ static void check_size_names(const Request *request, const Function *function)
     for (int i = 0; i < request->sizes.count; i++) {
         bool is_known = false;
         for (int k = 0; k < function->symbols.count; k++)
-            is_known |= !strcmp(function->symbols.items[k]->symbol->name, request->sizes.items[i].name);
+            is_known |=
+                !strcmp(function->symbols.items[k]->symbol->name, request->sizes.items[i].name);
         if (!is_known)
             fail(request->context, "--size: no input has a size '%s'. `ingot inspect` lists them",
                  request->sizes.items[i].name);
@@ -28,8 +29,8 @@ static int64_t chosen_size(Size size, void *data)
             continue;
         long long value = strtoll(request->sizes.items[i].value, NULL, 10);
         if (value < symbol->range.low || value > symbol->range.high)
-            fail(request->context, "--size: %s is %lld, outside its bounds [%lld, %lld]", symbol->name,
-                 value, (long long)symbol->range.low, (long long)symbol->range.high);
+            fail(request->context, "--size: %s is %lld, outside its bounds [%lld, %lld]",
+                 symbol->name, value, (long long)symbol->range.low, (long long)symbol->range.high);
         return value;
     }
     int64_t wanted = symbol->has_example ? symbol->example : USUAL_SIZE;
@@ -44,8 +45,9 @@ static void fill(Array *array, uint64_t seed)
     for (int64_t i = 0, count = array_count(array); i < count; i++) {
         uint64_t bits = hash_bytes(seed, &i, sizeof i) * 0x9e3779b97f4a7c15U >> 40;
         bool is_narrow = dtype_is_integer(dtype) && dtype_bytes(dtype) <= 2;
-        Scalar value = dtype_is_float(dtype) ? scalar_from_double(dtype, ((double)bits + 0.5) / 0x1p23 - 1)
-                                             : scalar_from_int(dtype, is_narrow ? (int64_t)bits : 1);
+        Scalar value = dtype_is_float(dtype)
+                           ? scalar_from_double(dtype, ((double)bits + 0.5) / 0x1p23 - 1)
+                           : scalar_from_int(dtype, is_narrow ? (int64_t)bits : 1);
         scalar_store(dtype, array->data, i, value);
     }
 }
@@ -60,7 +62,8 @@ Array *copy_arrays(Context *context, int count, const Array *arrays)
 
 const Example *first_example(const Request *request, const Compilation *c, int entry)
 {
-    for (int i = 0; i < c->model.examples.count && !request->inputs.count && !request->sizes.count; i++)
+    for (int i = 0; i < c->model.examples.count && !request->inputs.count && !request->sizes.count;
+         i++)
         if (c->model.examples.items[i].function == entry)
             return &c->model.examples.items[i];
     return NULL;

@@ -111,6 +111,8 @@ void command_serve(const Request *request)
     Session session = {0};
     json_t *report;
     if (request->uses_reference) {
+        if (request->output_folder)
+            fail(context, "the reference evaluator has no library to write; name a target");
         session = session_of_reference(request);
         report = report_program(session.compilation);
     } else {

@@ -141,7 +141,7 @@ static void report_quantization(const Request *request)
 
 void command_verify(const Request *request)
 {
-    bool is_quantized = request->options.quantize.mode || request->options.quantize.weights;
+    bool is_quantized = is_quantizing(request);
     if (is_quantized)
         report_quantization(request);
     if (is_quantized && request->uses_reference)

@@ -33,7 +33,8 @@ int64_t output_capacity(Context *context, const Function *function, const Array 
         SizeSource source = sources[i];
         Size dim = function->body->parameters.items[source.input]->shape.dims[source.axis];
         Range range = size_range(dim);
-        int64_t found = max_int(range.low, min_int(range.high, inputs[source.input].dims[source.axis]));
+        int64_t found =
+            max_int(range.low, min_int(range.high, inputs[source.input].dims[source.axis]));
         Size value = solve_for(dim, source.symbol, size_constant(dim->context, found));
         for (int axis = 0; axis < known.rank; axis++)
             known.dims[axis] = size_substitute(known.dims[axis], source.symbol, value);
@@ -119,7 +120,8 @@ static bool take_response(Compiled *self, Context *call, const Function *functio
 static void run(Executor *base, Context *call, int entry, Array *inputs, Array *outputs)
 {
     Compiled *self = (Compiled *)base;
-    const Function *function = library_compilation(self->library)->model.program->functions.items[entry];
+    const Function *function =
+        library_compilation(self->library)->model.program->functions.items[entry];
     int64_t *capacities = NEW_ARRAY(call, int64_t, function->outputs.count);
     for (int i = 0; i < function->outputs.count; i++)
         capacities[i] = output_capacity(call, function, inputs, i);

@@ -2,7 +2,6 @@
  * the archive. Each call is one run of it, which finds its request in that folder. */
 #include "driver/execute/emulator.h"
 
-
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -26,7 +25,8 @@ static void run_program(Context *context, const char *folder, StringList command
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC,
+                                     0600);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     posix_spawn_file_actions_addchdir_np(&actions, folder);
     pid_t child;
@@ -59,7 +59,8 @@ static void write_sources(const Library *library, const Target *target, const ch
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         add_embedded(outputs, context, folder, sources[i]);
     if (target->board)
-        add_embedded(outputs, context, folder, format_string(context, "targets/boards/%s.ld", target->board));
+        add_embedded(outputs, context, folder,
+                     format_string(context, "targets/boards/%s.ld", target->board));
     const char *header = header_text(library);
     outputs_add(outputs, path_join(context, folder, "model.h"), header, strlen(header));
     Image archive = archive_image(library);
@@ -71,9 +72,11 @@ static StringList build_command(const Library *library, const Target *target)
 {
     Context *context = library->context;
     StringList command = {0};
-    add_words(context, &command,
-              format_string(context, "%s %s -O1 -include model.h -DMODEL=%s_MODEL -o runner runner.c harness.c",
-                            target->c_compiler, target->c_flags, upper_case(context, library->name)));
+    add_words(
+        context, &command,
+        format_string(context,
+                      "%s %s -O1 -include model.h -DMODEL=%s_MODEL -o runner runner.c harness.c",
+                      target->c_compiler, target->c_flags, upper_case(context, library->name)));
     add_words(context, &command,
               target->board ? format_string(context,
                                             "startup.c model.a -nostartfiles --specs=rdimon.specs "
@@ -88,7 +91,8 @@ Emulator emulator_prepare(const Library *library)
     Context *context = library->context;
     const Target *target = &library_compilation(library)->target;
     bool is_native = target_runs_on_host(context, target);
-    if (!target->c_compiler || !(is_native || (target->emulator && (target->board || target->emulator_cpu))))
+    if (!target->c_compiler ||
+        !(is_native || (target->emulator && (target->board || target->emulator_cpu))))
         fail(context,
              "this machine cannot run code for %s (%s), and no emulator is known for it. It can "
              "still be compiled, and --reference runs the model without it.",
@@ -107,7 +111,8 @@ Emulator emulator_prepare(const Library *library)
                                 "-semihosting -kernel runner",
                                 target->emulator, target->board);
     else if (!is_native)
-        command = format_string(context, "%s -cpu %s runner", target->emulator, target->emulator_cpu);
+        command =
+            format_string(context, "%s -cpu %s runner", target->emulator, target->emulator_cpu);
     add_words(context, &emulator.command, command);
     return emulator;
 }
@@ -115,7 +120,8 @@ Emulator emulator_prepare(const Library *library)
 Bytes emulator_call(const Emulator *emulator, Context *call, Bytes request)
 {
     Outputs *outputs = outputs_new(call);
-    outputs_add(outputs, path_join(call, emulator->folder, "request"), request.data, request.length);
+    outputs_add(outputs, path_join(call, emulator->folder, "request"), request.data,
+                request.length);
     outputs_commit(outputs);
     run_program(call, emulator->folder, emulator->command, "run the model");
     return file_read(call, path_join(call, emulator->folder, "response"));

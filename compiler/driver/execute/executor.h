@@ -19,6 +19,7 @@ Executor *reference_executor(Program *program);
 Executor *compiled_executor(const Library *library, int workers);
 
 /* The elements of an output for these inputs, or a first guess if that depends on their data. */
-int64_t output_capacity(Context *context, const Function *function, const Array *inputs, int output);
+int64_t output_capacity(Context *context, const Function *function, const Array *inputs,
+                        int output);
 
 #endif

@@ -232,7 +232,8 @@ static void write_slot_and_stub(const Linker *l, const Global *global)
 
 static void write_tables(const Linker *l)
 {
-    memcpy(l->bytes + l->symbol_table, l->symbols.items, (size_t)l->symbols.count * sizeof(Elf64_Sym));
+    memcpy(l->bytes + l->symbol_table, l->symbols.items,
+           (size_t)l->symbols.count * sizeof(Elf64_Sym));
     memcpy(l->bytes + l->name_table, l->names.data, l->names.length);
     /* One bucket, whose chain runs through every symbol. */
     uint32_t *hash = (uint32_t *)(l->bytes + l->hash_table);
@@ -264,8 +265,16 @@ static Elf64_Shdr section(Elf64_Word name, uint32_t type, uint64_t start, uint64
                           uint64_t entry_bytes)
 {
     uint64_t flags = SHF_ALLOC | (type == SHT_PROGBITS ? SHF_EXECINSTR : 0);
-    return (Elf64_Shdr){name, type, flags, start, start, bytes, entry_bytes ? SECTION_NAMES : 0,
-                        type == SHT_DYNSYM, 1, entry_bytes};
+    return (Elf64_Shdr){name,
+                        type,
+                        flags,
+                        start,
+                        start,
+                        bytes,
+                        entry_bytes ? SECTION_NAMES : 0,
+                        type == SHT_DYNSYM,
+                        1,
+                        entry_bytes};
 }
 
 static void write_headers(const Linker *l, const Elf64_Word *names, int64_t end)
@@ -317,7 +326,8 @@ static void place_tables(Linker *l, int64_t end)
 
 Image link_shared(Context *context, int count, const Member *members)
 {
-    Linker l = {.context = context, .globals_by_name = table_new(context), .names = text_new(context)};
+    Linker l = {
+        .context = context, .globals_by_name = table_new(context), .names = text_new(context)};
     add_name(&l, "");
     PUSH(context, l.symbols, (Elf64_Sym){0});
     const Elf64_Word section_names[] = {add_name(&l, ".dynsym"), add_name(&l, ".dynstr"),

@@ -139,9 +139,9 @@ static json_t *time_latency(Bench *bench)
     Samples samples = {0};
     while (wants_more(bench, samples.count, bench->what.runs ? INT32_MAX / 4 : MOST_RUNS, start))
         PUSH(bench->context, samples, time_one_run(bench) * 1e3);
-    return json_pack("{si sf sf sf sf sf}", "runs", samples.count, "first_ms", first * 1e3, "min_ms",
-                     percentile(samples, 0), "median_ms", percentile(samples, 50), "p90_ms",
-                     percentile(samples, 90), "p99_ms", percentile(samples, 99));
+    return json_pack("{si sf sf sf sf sf}", "runs", samples.count, "first_ms", first * 1e3,
+                     "min_ms", percentile(samples, 0), "median_ms", percentile(samples, 50),
+                     "p90_ms", percentile(samples, 90), "p99_ms", percentile(samples, 99));
 }
 
 static int32_t after_step(void *user, int32_t step)
@@ -215,7 +215,8 @@ static json_t *time_steps(Bench *bench)
         peak.spin(sink, PEAK_TURNS);
         PUSH(context, peaks, PEAK_TURNS * peak.flops_per_turn / (seconds_now() - before));
     }
-    return describe_steps(bench, &c->schedule, samples, percentile(peaks, 50) * bench->what.threads);
+    return describe_steps(bench, &c->schedule, samples,
+                          percentile(peaks, 50) * bench->what.threads);
 }
 
 json_t *measure(const Library *library, Measurement what)
@@ -238,10 +239,11 @@ json_t *measure(const Library *library, Measurement what)
         json_object_set_new(shapes, library->signatures.items[what.entry].tensors.items[i],
                             json_text(array_shape_text(context, &what.inputs[i])));
     json_t *result = json_owned(
-        context, json_pack("{ss so si so sI}", "name", library->name, "target",
-                           json_text(library->variants.items[bench.run.variant].compilation->target.name),
-                           "threads", what.threads, "inputs", shapes, "arena_bytes",
-                           (json_int_t)bench.run.arenas[0].bytes));
+        context,
+        json_pack("{ss so si so sI}", "name", library->name, "target",
+                  json_text(library->variants.items[bench.run.variant].compilation->target.name),
+                  "threads", what.threads, "inputs", shapes, "arena_bytes",
+                  (json_int_t)bench.run.arenas[0].bytes));
     show_progress(library->options, "measure");
     json_object_update_new(result, time_latency(&bench));
     if (what.wants_profile)

@@ -32,5 +32,6 @@ Peak peak_load(Context *context, const Target *target)
     loop_function_add(module, b.function);
 
     Member member = {.object = codegen_object(module, target, (CodegenOptions){.prefix = "ingot"})};
-    return (Peak){loaded_symbol(load_members(context, 1, &member), "ingot_peak"), 2.0 * lanes * chains};
+    return (Peak){loaded_symbol(load_members(context, 1, &member), "ingot_peak"),
+                  2.0 * lanes * chains};
 }

@@ -25,10 +25,14 @@ static const char *const status_texts[INGOT_STATUS_COUNT] = {
 };
 
 static const int32_t check_statuses[] = {
-    [CHECK_SIZE_BOUND] = INGOT_SIZE_OUT_OF_BOUNDS,   [CHECK_SIZE_MISMATCH] = INGOT_SIZE_MISMATCH,
-    [CHECK_INDEX] = INGOT_INDEX_OUT_OF_RANGE,        [CHECK_DIVISION] = INGOT_DIVISION_BY_ZERO,
-    [CHECK_PATH] = INGOT_PATH_NOT_TRACED,            [CHECK_ASSERTION] = INGOT_ASSERTION_FAILED,
-    [CHECK_CAPACITY] = INGOT_OUTPUT_TOO_SMALL,       [CHECK_CANCELLED] = INGOT_CANCELLED,
+    [CHECK_SIZE_BOUND] = INGOT_SIZE_OUT_OF_BOUNDS,
+    [CHECK_SIZE_MISMATCH] = INGOT_SIZE_MISMATCH,
+    [CHECK_INDEX] = INGOT_INDEX_OUT_OF_RANGE,
+    [CHECK_DIVISION] = INGOT_DIVISION_BY_ZERO,
+    [CHECK_PATH] = INGOT_PATH_NOT_TRACED,
+    [CHECK_ASSERTION] = INGOT_ASSERTION_FAILED,
+    [CHECK_CAPACITY] = INGOT_OUTPUT_TOO_SMALL,
+    [CHECK_CANCELLED] = INGOT_CANCELLED,
     [CHECK_EXTERNAL] = INGOT_CUSTOM_OPERATOR_FAILED,
 };
 
@@ -93,8 +97,8 @@ Instruction *api_arena_need(Api *api, LoopBuilder *b, int entry, Instruction *wo
 {
     LoopFunction *arena = api->variant->compilation->schedule.entries.items[entry].arena;
     Instruction *tensor_bytes = CALL_FUNCTION(b, arena, sizes);
-    return CALL_RUNTIME(b, loop_index_type(b), "ingot_arena_need", loop_data_address(b, api->layout),
-                        workers, tensor_bytes);
+    return CALL_RUNTIME(b, loop_index_type(b), "ingot_arena_need",
+                        loop_data_address(b, api->layout), workers, tensor_bytes);
 }
 
 /* Only the file's own name is kept, so that a library does not depend on where its source was. */
@@ -158,8 +162,8 @@ static void export_error_text(Api *api)
     LoopBuilder b = api_begin_function(api, "error_text", TYPE_POINTER, true);
     Instruction *context = loop_parameter(&b, TYPE_POINTER);
     Instruction *failure = CALL_RUNTIME(&b, TYPE_INT32, "ingot_failure_of", context);
-    api_end_function(&b, look_up_text(api, &b, "api_errors", api->texts.count, api->texts.items,
-                                      failure));
+    api_end_function(
+        &b, look_up_text(api, &b, "api_errors", api->texts.count, api->texts.items, failure));
 }
 
 static void export_step_name(Api *api)
@@ -214,7 +218,8 @@ static void export_call_arena_bytes(Api *api, const EntryApi *entries)
     Instruction *none = loop_integer(&b, size_type, 0);
     for (int i = 0; i < api->library->signatures.count; i++) {
         LoopBuilder chosen = when_equal(&b, entry, i);
-        Instruction *sizes = loop_local(&chosen, 8 * (api->library->signatures.items[i].sizes.count + 1));
+        Instruction *sizes =
+            loop_local(&chosen, 8 * (api->library->signatures.items[i].sizes.count + 1));
         Instruction *outcome = CALL_FUNCTION(&chosen, entries[i].measure, tensors, sizes);
         api_return_if(&chosen, api_compare(&chosen, ELEMENT_NE, outcome, 0), none);
         loop_return(&chosen, api_arena_need(api, &chosen, i, workers, sizes));
@@ -258,14 +263,15 @@ static void export_common(Api *api)
     LoopBuilder b = api_begin_function(api, "status_text", TYPE_POINTER, true);
     Instruction *status = loop_parameter(&b, TYPE_INT32);
     Instruction *cause = loop_binary(&b, ELEMENT_AND, status, api_int32(&b, ~INGOT_NEEDS_RESET));
-    api_end_function(&b,
-                     look_up_text(api, &b, "api_statuses", INGOT_STATUS_COUNT, status_texts, cause));
+    api_end_function(
+        &b, look_up_text(api, &b, "api_statuses", INGOT_STATUS_COUNT, status_texts, cause));
 
     Bytes descriptor = descriptor_bytes(api->library);
     api->text_bytes += (int64_t)descriptor.length;
     b = api_begin_function(api, "descriptor", TYPE_POINTER, true);
-    api_end_function(&b, loop_data_address(&b, loop_data_add(api->module, "api_descriptor",
-                                                             descriptor.data, descriptor.length, 8)));
+    api_end_function(&b,
+                     loop_data_address(&b, loop_data_add(api->module, "api_descriptor",
+                                                         descriptor.data, descriptor.length, 8)));
 }
 
 int64_t api_build_variant(const Library *library, const Variant *variant, bool inlines_weights)
@@ -315,8 +321,10 @@ static void export_dispatch(Api *api, const LoopFunction *model, const char *nam
         const Variant *variant = &library->variants.items[i];
         LoopBuilder chosen = b;
         if (i > 0)
-            chosen = has_context ? when_equal(&b, held, i)
-                                 : loop_if(&b, loop_bind(&b, is_supported(&b, variant), (Range){0, 1}), NULL);
+            chosen =
+                has_context
+                    ? when_equal(&b, held, i)
+                    : loop_if(&b, loop_bind(&b, is_supported(&b, variant), (Range){0, 1}), NULL);
         const char *callee = format_string(api->context, "%s_%s", variant->prefix, name);
         result = loop_call_named(&chosen, model->result, callee, count, arguments);
         if (!has_context) {
@@ -334,7 +342,8 @@ LoopModule *api_build_dispatcher(const Library *library, int64_t *text_bytes)
     const Variant *first = &library->variants.items[0];
     Api api = {.context = library->context,
                .library = library,
-               .module = loop_module_new(library->context, first->compilation->target.pointer_bytes),
+               .module =
+                   loop_module_new(library->context, first->compilation->target.pointer_bytes),
                .prefix = library->name};
     const LoopModule *model = first->compilation->schedule.module;
     for (int i = 0; i < model->functions.count; i++) {

@@ -47,11 +47,11 @@ Instruction *api_weights(Api *api, LoopBuilder *b);
 Instruction *api_arena_need(Api *api, LoopBuilder *b, int entry, Instruction *workers,
                             Instruction *sizes);
 
-#define CALL_RUNTIME(b, result, name, ...)                                                 \
-    loop_call_named(b, result, name, (int)COUNT_OF(((Instruction *[]){__VA_ARGS__})),      \
+#define CALL_RUNTIME(b, result, name, ...)                                            \
+    loop_call_named(b, result, name, (int)COUNT_OF(((Instruction *[]){__VA_ARGS__})), \
                     (Instruction *[]){__VA_ARGS__})
-#define CALL_FUNCTION(b, function, ...)                                                    \
-    loop_call(b, function, (int)COUNT_OF(((Instruction *[]){__VA_ARGS__})),                \
+#define CALL_FUNCTION(b, function, ...)                                     \
+    loop_call(b, function, (int)COUNT_OF(((Instruction *[]){__VA_ARGS__})), \
               (Instruction *[]){__VA_ARGS__})
 
 #define TYPE_INT32 loop_type(DTYPE_I32, 1)

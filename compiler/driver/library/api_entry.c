@@ -106,10 +106,12 @@ static void refuse_null_tensors(const EntryBuilder *e, LoopBuilder *b, Instructi
         const Shape *shape = &function_tensor(e->function, i, &port)->shape;
         Size has_elements = size_constant(e->context, 1);
         for (int axis = 0; axis < shape->rank && e->slots[i] < 0; axis++)
-            has_elements = size_and(has_elements, size_nonnegative(size_add_int(shape->dims[axis], -1)));
+            has_elements =
+                size_and(has_elements, size_nonnegative(size_add_int(shape->dims[axis], -1)));
         Instruction *is_used =
-            e->slots[i] < 0 ? loop_size(b, DTYPE_BOOL, has_elements)
-                            : api_compare(b, ELEMENT_NE, load_at(b, TYPE_INT64, numbers, e->slots[i]), 0);
+            e->slots[i] < 0
+                ? loop_size(b, DTYPE_BOOL, has_elements)
+                : api_compare(b, ELEMENT_NE, load_at(b, TYPE_INT64, numbers, e->slots[i]), 0);
         Instruction *is_null = api_compare(b, ELEMENT_EQ, load_at(b, TYPE_POINTER, tensors, i), 0);
         refuse_if(b, loop_binary(b, ELEMENT_AND, is_null, is_used),
                   api_outcome(e->api, INGOT_BAD_ARGUMENT, "%s '%s' is a null pointer",
@@ -138,7 +140,8 @@ static LoopFunction *build_enter(const EntryBuilder *e)
         arguments[1 + i] = load_at(&b, TYPE_POINTER, run, i);
     Instruction *result = loop_call(&b, e->entry->body, COUNT_OF(arguments), arguments);
     Size site = loop_bind(&b, result, (Range){0, INT32_MAX});
-    return api_end_function(&b, loop_load(&b, TYPE_INT32, loop_data_address(&b, api->outcomes), site));
+    return api_end_function(&b,
+                            loop_load(&b, TYPE_INT32, loop_data_address(&b, api->outcomes), site));
 }
 
 static Instruction *load_field(const EntryBuilder *e, LoopBuilder *b, Instruction *tensors,
@@ -155,7 +158,8 @@ static LoopBuilder unless_null(LoopBuilder *b, Instruction *pointer)
     return loop_if(b, loop_bind(b, api_compare(b, ELEMENT_NE, pointer, 0), (Range){0, 1}), NULL);
 }
 
-static void check_input_shape(const EntryBuilder *e, LoopBuilder *b, Instruction *tensors, int input)
+static void check_input_shape(const EntryBuilder *e, LoopBuilder *b, Instruction *tensors,
+                              int input)
 {
     Port port;
     const Value *value = function_tensor(e->function, input, &port);
@@ -165,12 +169,14 @@ static void check_input_shape(const EntryBuilder *e, LoopBuilder *b, Instruction
     for (int axis = 0; axis < value->shape.rank; axis++) {
         Instruction *dim = loop_size(&given, DTYPE_I64, value->shape.dims[axis]);
         Instruction *found = load_at(&given, TYPE_INT64, shape, axis);
-        differs = loop_binary(&given, ELEMENT_OR, differs, loop_binary(&given, ELEMENT_NE, found, dim));
+        differs =
+            loop_binary(&given, ELEMENT_OR, differs, loop_binary(&given, ELEMENT_NE, found, dim));
     }
-    refuse_if(&given, differs,
-              api_outcome(e->api, INGOT_SIZE_MISMATCH, "input '%s' must have the shape %s%s",
-                          port.name, shape_text(e->context, &value->shape),
-                          shape_is_static(&value->shape) ? "" : ", and agree with the other inputs"));
+    refuse_if(
+        &given, differs,
+        api_outcome(e->api, INGOT_SIZE_MISMATCH, "input '%s' must have the shape %s%s", port.name,
+                    shape_text(e->context, &value->shape),
+                    shape_is_static(&value->shape) ? "" : ", and agree with the other inputs"));
 }
 
 /* outcome measure(const IngotTensor *, int64_t *sizes) */
@@ -183,7 +189,8 @@ static LoopFunction *build_measure(const EntryBuilder *e, const SizeSource *sour
         refuse_if(&b, api_compare(&b, ELEMENT_EQ, tensors, 0), INGOT_BAD_ARGUMENT);
     for (int i = 0; i < e->function->inputs.count; i++)
         if (!shape_is_static(&function_tensor(e->function, i, NULL)->shape))
-            refuse_if(&b, api_compare(&b, ELEMENT_EQ, load_field(e, &b, tensors, i, TENSOR_SHAPE), 0),
+            refuse_if(&b,
+                      api_compare(&b, ELEMENT_EQ, load_field(e, &b, tensors, i, TENSOR_SHAPE), 0),
                       api_outcome(e->api, INGOT_BAD_ARGUMENT, "input '%s' needs a shape",
                                   e->function->inputs.items[i].name));
     for (int i = 0; i < e->function->symbols.count; i++) {
@@ -222,8 +229,9 @@ static void give_shape(const EntryBuilder *e, LoopBuilder *b, Instruction *numbe
     LoopBuilder given = unless_null(b, pointer);
     for (int axis = 0; axis < shape->rank; axis++)
         store_at(&given, pointer, axis,
-                 e->slots[tensor] < 0 ? loop_size(&given, DTYPE_I64, shape->dims[axis])
-                                      : load_at(&given, TYPE_INT64, numbers, e->slots[tensor] + 1 + axis));
+                 e->slots[tensor] < 0
+                     ? loop_size(&given, DTYPE_I64, shape->dims[axis])
+                     : load_at(&given, TYPE_INT64, numbers, e->slots[tensor] + 1 + axis));
 }
 
 static Instruction *local_tensors(const EntryBuilder *e, LoopBuilder *b)
@@ -254,7 +262,8 @@ static LoopFunction *build_generic_call(const EntryBuilder *e)
             continue;
         }
         Port port;
-        int64_t needed = shape_count(e->context, &function_tensor(e->function, i, &port)->shape)->value;
+        int64_t needed =
+            shape_count(e->context, &function_tensor(e->function, i, &port)->shape)->value;
         give_shape(e, &b, numbers, i, load_field(e, &b, given, i, TENSOR_SHAPE));
         refuse_if(&b, api_compare(&b, ELEMENT_LT, capacity, needed),
                   api_outcome(e->api, INGOT_OUTPUT_TOO_SMALL, "output '%s' needs %lld elements",
@@ -298,8 +307,9 @@ static void export_run(const EntryBuilder *e)
         store_at(&b, tensors, i, take_tensor(e, &b, i));
         if (e->slots[i] < 0)
             continue;
-        offer_capacity(e, &b, numbers, i,
-                       loop_parameter(&b, loop_type(e->word_bytes == 8 ? DTYPE_U64 : DTYPE_U32, 1)));
+        offer_capacity(
+            e, &b, numbers, i,
+            loop_parameter(&b, loop_type(e->word_bytes == 8 ? DTYPE_U64 : DTYPE_U32, 1)));
         shapes[i] = loop_parameter(&b, TYPE_POINTER);
     }
     Instruction *outcome = CALL_FUNCTION(&b, e->enter, context, tensors, numbers);

@@ -34,7 +34,8 @@ static void append_member(Context *context, Image *archive, const char *name, Im
 {
     int64_t name_bytes = 0, length = (int64_t)strlen(name);
     if (is_bsd) {
-        name_bytes = round_up(MEMBER_HEADER_BYTES + length + 1, BSD_ALIGNMENT) - MEMBER_HEADER_BYTES;
+        name_bytes =
+            round_up(MEMBER_HEADER_BYTES + length + 1, BSD_ALIGNMENT) - MEMBER_HEADER_BYTES;
         image_align(&contents, BSD_ALIGNMENT);
     }
     if (contents.bytes > LARGEST_MEMBER_BYTES - name_bytes)
@@ -44,7 +45,8 @@ static void append_member(Context *context, Image *archive, const char *name, Im
                                        644, (long long)name_bytes + contents.bytes);
     image_append(context, archive, header, MEMBER_HEADER_BYTES);
     if (is_bsd)
-        image_append_segments(context, archive, whole(context, name, (size_t)length).segments, name_bytes);
+        image_append_segments(context, archive, whole(context, name, (size_t)length).segments,
+                              name_bytes);
     image_append_segments(context, archive, contents.segments, contents.bytes);
     if (archive->bytes % 2)
         image_append(context, archive, "\n", 1);
@@ -90,10 +92,11 @@ static Image front_matter(const Library *library, const int64_t *offsets, int64_
     Context *context = library->context;
     Image front = whole(context, magic, strlen(magic));
     Text index = symbol_index(library, offsets, start, is_bsd);
-    append_member(context, &front, is_bsd ? "__.SYMDEF" : "/", whole(context, index.data, index.length),
-                  is_bsd);
+    append_member(context, &front, is_bsd ? "__.SYMDEF" : "/",
+                  whole(context, index.data, index.length), is_bsd);
     if (!is_bsd)
-        append_member(context, &front, "//", whole(context, long_names->data, long_names->length), false);
+        append_member(context, &front, "//", whole(context, long_names->data, long_names->length),
+                      false);
     return front;
 }
 
@@ -106,7 +109,8 @@ Image archive_image(const Library *library)
     Image members = {0};
     for (int i = 0; i < library->members.count; i++) {
         const Member *member = &library->members.items[i];
-        const char *name = is_bsd ? member->name : format_string(context, "/%zu", long_names.length);
+        const char *name =
+            is_bsd ? member->name : format_string(context, "/%zu", long_names.length);
         text_print(&long_names, "%s/\n%s", member->name, strlen(member->name) % 2 ? "\n" : "");
         offsets[i] = members.bytes;
         append_member(context, &members, name, member_contents(library, member), is_bsd);

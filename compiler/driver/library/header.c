@@ -217,10 +217,13 @@ static void put_custom_operators(Header *h)
         put(h, "\n/* A custom operator, which you define. One of its calls has:\n");
         for (int k = 0; k < call->operand_count + call->result_count; k++) {
             bool is_input = k < call->operand_count;
-            const Value *value = is_input ? call->operands[k] : call->results[k - call->operand_count];
-            const char *name = k < call->attributes.argument_count ? call->attributes.arguments[k].name : NULL;
-            put(h, " *   %-4s %s%s%s\n", is_input ? "in" : "out", comment_text(h->context, name ? name : ""),
-                name ? ": " : "", port_type_text(h->context, (Port){0}, value));
+            const Value *value =
+                is_input ? call->operands[k] : call->results[k - call->operand_count];
+            const char *name =
+                k < call->attributes.argument_count ? call->attributes.arguments[k].name : NULL;
+            put(h, " *   %-4s %s%s%s\n", is_input ? "in" : "out",
+                comment_text(h->context, name ? name : ""), name ? ": " : "",
+                port_type_text(h->context, (Port){0}, value));
         }
         put(h, " */\nIngotCustomOperator %s;\n", call->attributes.name);
     }

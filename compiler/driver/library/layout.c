@@ -21,14 +21,15 @@ static uint64_t hash_segments(uint64_t hash, SegmentList segments)
 {
     for (int i = 0; i < segments.count; i++) {
         const Segment *segment = &segments.items[i];
-        hash = hash_int(hash_int(hash_string(hash, segment->name), segment->offset), segment->bytes);
+        hash =
+            hash_int(hash_int(hash_string(hash, segment->name), segment->offset), segment->bytes);
     }
     return hash;
 }
 
 static uint64_t hash_state_types(Context *context, uint64_t hash, const Region *region)
 {
-    FOR_EACH_NODE(node, region) {
+    FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             hash = hash_state_types(context, hash, node->regions[i]);
         if (node->op != OP_CONSTANT || !node->attributes.constant->is_state)

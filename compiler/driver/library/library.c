@@ -16,10 +16,13 @@ typedef struct {
     Variant *variant;
 } Job;
 
+/* Orders the CPUs of one architecture: by vector width, dot products, and number of features. */
 static int64_t demands(const Target *target)
 {
-    return ((int64_t)target->vector_bytes * 16 + target->dot.group) * 65536 +
-           (int64_t)strlen(target->features);
+    int64_t features = 0;
+    for (const char *at = target->features; *at; at++)
+        features += *at == '+';
+    return ((int64_t)target->vector_bytes * 16 + target->dot.group) * 65536 + features;
 }
 
 static TargetList parse_targets(Context *context, const Options *options)

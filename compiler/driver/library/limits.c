@@ -68,7 +68,8 @@ static CulpritList ram_culprits(Context *context, const Schedule *schedule)
         if (s->scratch_bytes + BUFFER_ALIGNMENT <= schedule->scratch_bytes)
             continue;
         const char *what = format_string(context, "scratch of kernel %s", s->name);
-        PUSH(context, culprits, (Culprit){s->scratch_bytes, described(context, what, step_source(s))});
+        PUSH(context, culprits,
+             (Culprit){s->scratch_bytes, described(context, what, step_source(s))});
         break;
     }
     for (int i = 0; i < schedule->state.count; i++) {
@@ -92,11 +93,13 @@ void check_ram(const Library *library)
     int64_t limit = min_int(asked ? asked : INT64_MAX, address_space(library));
     if (f->arena + f->state <= limit)
         return;
-    const Schedule *schedule = &library->variants.items[library->variants.count - 1].compilation->schedule;
+    const Schedule *schedule =
+        &library->variants.items[library->variants.count - 1].compilation->schedule;
     fail(context,
          "the model needs %lld bytes of RAM (arena %s, state %s), but %s is %lld. At its fullest "
          "the RAM holds:%s\nSmaller inputs, --max or --quantize need less.",
-         (long long)f->arena + f->state, bytes_text(context, f->arena), bytes_text(context, f->state),
+         (long long)f->arena + f->state, bytes_text(context, f->arena),
+         bytes_text(context, f->state),
          limit == asked ? "--ram-limit" : "the limit on a 32-bit target", (long long)limit,
          culprits_text(context, ram_culprits(context, schedule)));
 }
@@ -124,7 +127,8 @@ void check_flash(const Library *library)
     for (int i = 0; i < c->schedule.steps.count && f->flash != f->code; i++) {
         const Step *step = &c->schedule.steps.items[i];
         const char *what = format_string(context, "weights of kernel %s", step->name);
-        PUSH(context, culprits, (Culprit){step->weight_bytes, described(context, what, step_source(step))});
+        PUSH(context, culprits,
+             (Culprit){step->weight_bytes, described(context, what, step_source(step))});
     }
     for (int i = 0; i < library->members.count && target_uses_elf(&c->target); i++)
         add_kernel_code(context, &library->members.items[i], &culprits);
@@ -135,4 +139,3 @@ void check_flash(const Library *library)
          limit == asked ? "--flash-limit" : "the limit on a 32-bit target", (long long)limit,
          culprits_text(context, culprits));
 }
-

@@ -10,17 +10,22 @@
 
 enum { MAX_NAME_BYTES = 48 };
 
-/* Of C and C++, lower-case macros of their libraries and compilers, and the API's own parameters. */
+/* Of C and C++, lower-case macros of their libraries and compilers, and the API's own parameters.
+ */
 static const char reserved[] =
     " alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class "
     "co_await co_return co_yield compl complex concept const const_cast consteval constexpr "
-    "constinit context continue contract_assert decltype default delete do double dynamic_cast else "
-    "enum errno explicit export extern false far float for friend goto i386 if imaginary inline int "
+    "constinit context continue contract_assert decltype default delete do double dynamic_cast "
+    "else "
+    "enum errno explicit export extern false far float for friend goto i386 if imaginary inline "
+    "int "
     "interface linux long math_errhandling mips mutable namespace near new noexcept noreturn not "
     "not_eq nullptr operator or or_eq pascal private protected public register reinterpret_cast "
     "requires restrict return short signed sizeof small sparc static static_assert static_cast "
-    "stderr stdin stdout struct sun switch template this thread_local throw true try typedef typeid "
-    "typename typeof typeof_unqual union unix unsigned using virtual void volatile while workers xor "
+    "stderr stdin stdout struct sun switch template this thread_local throw true try typedef "
+    "typeid "
+    "typename typeof typeof_unqual union unix unsigned using virtual void volatile while workers "
+    "xor "
     "xor_eq ";
 
 char *identifier(Context *context, const char *name, const char *fallback)
@@ -58,7 +63,8 @@ const char *library_name(Context *context, const Options *options)
         const char *slash = strrchr(options->model_path, '/');
         name = slash ? slash + 1 : options->model_path;
         const char *dot = strrchr(name, '.');
-        name = format_string(context, "%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
+        name =
+            format_string(context, "%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
     }
     return identifier(context, name, "model");
 }

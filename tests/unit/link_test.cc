@@ -1,0 +1,44 @@
+// The linker behind in-process runs, for an AArch64 host: the system's loader, under QEMU, must
+// take its shared object, and the C API's test program must pass against it.
+#include "scoped_context.h"
+
+#include <gtest/gtest.h>
+
+extern "C" {
+#include "driver/execute/link.h"
+}
+
+namespace
+{
+
+bool succeeds(const std::string &command)
+{
+    return std::system(command.c_str()) == 0; // NOLINT(cert-env33-c)
+}
+
+} // namespace
+
+TEST(Link, SharedObjectLoadsOnAArch64)
+{
+    if (!succeeds("(command -v aarch64-linux-gnu-gcc && command -v qemu-aarch64) > /dev/null"))
+        GTEST_SKIP() << "needs aarch64-linux-gnu-gcc and qemu-aarch64; run tools/setup";
+    ScopedContext context;
+    Options options{};
+    options.model_path = INGOT_SOURCE_DIR "/tests/programs/stream.ir";
+    options.targets = "cortex-a53,cortex-a76";
+    const char *folder = nullptr;
+    ASSERT_TRUE(context.attempt([&] {
+        const Library *library = library_build(context, &options);
+        Image image = link_shared(context, library->members.count, library->members.items);
+        Outputs *outputs = outputs_new(context);
+        folder = scratch_folder(context);
+        library_write(library, outputs, folder);
+        image_write(&image, outputs_open(outputs, path_join(context, folder, "stream.so")));
+        outputs_commit(outputs);
+    })) << context.error();
+
+    std::string there = std::string("cd '") + folder + "' && ";
+    ASSERT_TRUE(succeeds(there + "aarch64-linux-gnu-gcc -I. '" INGOT_SOURCE_DIR
+                                 "/tests/programs/api_v1.c' ./stream.so -o program"));
+    EXPECT_TRUE(succeeds(there + "qemu-aarch64 -L /usr/aarch64-linux-gnu ./program > /dev/null"));
+}
