@@ -120,6 +120,12 @@ def test_a_number_that_differs_between_examples_is_an_input(target):
     check_captured(lambda x, k, gain: x[:k] * gain, *sets, examples=2, target=target)
 
 
+@pytest.mark.parametrize("dynamic", [LENGTH * 2, (LENGTH * 2,), {"inputs": LENGTH * 2}])
+def test_spellings_for_variadic_arguments(dynamic):
+    graph = ingot.capture(lambda *inputs: sum(inputs), [(randn(3), randn(3))], dynamic)
+    assert graph.text.count("tensor f32[n]") == 2
+
+
 def test_derived_size(target):
     n = Dim("n", min=1, max=8)
     sets = [(randn(k), randn(2 * k + 1)) for k in (3, 1, 8)]
@@ -345,5 +351,5 @@ def test_the_models_own_check_runs_in_the_library(target):
         return x * 2
 
     library = check_captured(model, (randn(2), tensor(1)), (randn(2), tensor(2)), target=target)
-    with pytest.raises(ingot.RunError, match=r"torch._check\(k.item\(\) < 3\)"):
+    with pytest.raises(ingot.RunError, match=r"test_capture.py:\d+"):
         library(randn(2), tensor(3))

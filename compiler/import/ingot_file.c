@@ -87,6 +87,8 @@ Model import_ingot_file(Context *context, ZipFile *archive)
     const char *text = read_member(&reader, "graph.txt", MAX_TEXT_BYTES, &length);
     Safetensors *weights = read_tensors(&reader, "weights.safetensors");
     Model model = {.program = program_parse(context, text, length, load_weight, weights)};
+    if (model.program->stage != STAGE_CALLS)
+        fail_damaged(context, "its graph is not at the stage of calls");
 
     const Safetensors *arrays = read_tensors(&reader, "examples.safetensors");
     const json_t *calls = field_array(context, manifest, "examples");

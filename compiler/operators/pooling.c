@@ -19,12 +19,27 @@ typedef struct {
     WindowAxis axes[MAX_SPATIAL];
 } Windows;
 
+/* These may vary: a global pool is often written with the input's own size as its kernel. */
+static void read_extents(Builder *b, Call *call, const char *name, int count, Size *extents)
+{
+    Shape given = arg_sizes(call, name);
+    if (given.rank != 1 && given.rank != count)
+        fail(b->context, "`%s` has %d sizes, but needs %d", name, given.rank, count);
+    for (int i = 0; i < count; i++) {
+        Size extent = given.dims[given.rank == 1 ? 0 : i];
+        ir_check(b, size_less(ir_size(b, 0), extent), CHECK_ASSERTION,
+                 "`%s` must be at least 1, but is %s", name, size_text(extent));
+        extents[i] = size_max_int(extent, 1);
+    }
+}
+
 static void read_sliding(Builder *b, Call *call, Windows *w)
 {
-    int64_t taps[MAX_SPATIAL], stride[MAX_SPATIAL], padding[MAX_SPATIAL], dilation[MAX_SPATIAL];
+    Size taps[MAX_SPATIAL], stride[MAX_SPATIAL];
+    int64_t padding[MAX_SPATIAL], dilation[MAX_SPATIAL];
     bool has_stride = arg_sizes(call, "stride").rank > 0;
-    arg_ints_from(call, "kernel_size", w->spatial, 0, 1, taps);
-    arg_ints_from(call, has_stride ? "stride" : "kernel_size", w->spatial, 0, 1, stride);
+    read_extents(b, call, "kernel_size", w->spatial, taps);
+    read_extents(b, call, has_stride ? "stride" : "kernel_size", w->spatial, stride);
     arg_ints_from(call, "padding", w->spatial, 0, 0, padding);
     arg_ints_from(call, "dilation", w->spatial, 1, 1, dilation);
     bool rounds_up = arg_bool_or(call, "ceil_mode", false);
@@ -32,21 +47,21 @@ static void read_sliding(Builder *b, Call *call, Windows *w)
     for (int i = 0; i < w->spatial; i++) {
         WindowAxis *axis = &w->axes[i];
         Size length = w->x->shape.dims[w->first + i];
-        int64_t span = (taps[i] - 1) * dilation[i] + 1;
+        Size span = size_add_int(size_mul_int(size_add_int(taps[i], -1), dilation[i]), 1);
         /* Rounding up adds a window, unless that would start in the padding after the input. */
-        int64_t slack = 2 * padding[i] - span;
+        Size slack = size_sub(size_mul_int(ir_size(b, padding[i]), 2), span);
         if (rounds_up)
-            slack = min_int(slack + stride[i] - 1, padding[i] - 1);
-        Size last = size_div_int(size_add_int(length, slack), stride[i]);
+            slack = size_add_int(size_min_int(size_add(slack, stride[i]), padding[i]), -1);
+        Size last = size_div(size_add(length, slack), stride[i]);
         ir_check(b, size_nonnegative(last), CHECK_SIZE_MISMATCH,
-                 "an input of length %s is too short for a window of %lld", size_text(length),
-                 (long long)span);
+                 "an input of length %s is too short for a window of %s", size_text(length),
+                 size_text(span));
         axis->count = size_add_int(last, 1);
-        axis->taps = ir_size(b, taps[i]);
+        axis->taps = taps[i];
         axis->dilation = dilation[i];
         Size window = size_index(w->first + i, axis->count);
-        axis->start = size_add_int(size_mul_int(window, stride[i]), -padding[i]);
-        Size end = size_add_int(axis->start, span);
+        axis->start = size_add_int(size_mul(window, stride[i]), -padding[i]);
+        Size end = size_add(axis->start, span);
         axis->padded_end = rounds_up ? size_min(end, size_add_int(length, padding[i])) : end;
         axis->end = length;
     }

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import control, indexing
+from . import control, custom, indexing
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
 from .recorder import unobserved
@@ -82,6 +82,8 @@ class FunctionMode(TorchFunctionMode):
             return func(*args, **kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
             return control.record(self, name, args, kwargs)
+        if operator := custom.custom_operator(func):
+            return self._call_custom(operator, args, kwargs)
         if isinstance(func, torch._ops.OpOverloadPacket):
             name = ""
         if name in _REWRITES:
@@ -124,6 +126,18 @@ class FunctionMode(TorchFunctionMode):
             operators.is_expected = expected
             _pinned(list(operators.withheld.values()))  # No operator took them.
             operators.withheld = {}
+
+    def _call_custom(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        with self:  # type: ignore[no-untyped-call]
+            shapes = custom.promised_shapes(operator, args, kwargs)
+        result = self._pass_on(operator, args, kwargs)
+        node = self.recorder.block.nodes[-1] if self.recorder.block.nodes else None
+        if node and node.target is operator and node.results:
+            shapes = shapes or custom.pinned_shapes(
+                self.recorder, [args, [*kwargs.values()]], result
+            )
+            custom.make_external(self.recorder, node, result, shapes)
+        return result
 
     def _read_size(self, tensor: torch.Tensor, dim: Any = None) -> Any:
         if dim is not None:

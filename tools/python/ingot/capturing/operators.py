@@ -44,7 +44,7 @@ def below_autograd() -> Iterator[None]:
 
 
 @functools.cache
-def _is_composite(operator: Any) -> bool:
+def is_composite(operator: Any) -> bool:
     """Whether eager runs it as other operators, in C++."""
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
     return (
@@ -72,7 +72,7 @@ class _Watcher(_Mode):
     found = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _is_composite(func):
+        if is_composite(func):
             return _run_constituents(self, func, args, kwargs or {})
         self.found |= _sized_by_data(func, args)
         return func(*args, **(kwargs or {}))
@@ -170,6 +170,7 @@ class OperatorMode(_Mode):
         if not self.is_expected:
             pin_sizes(recorder, list(named.values()))
         if self._needs_constituents(operator, named):
+            pin_sizes(recorder, list(named.values()))
             expected, self.is_expected = self.is_expected, False
             try:
                 return _run_constituents(self, operator, *_split(operator, named))
@@ -256,8 +257,10 @@ class OperatorMode(_Mode):
 
     def _needs_constituents(self, operator: Any, named: dict[str, Any]) -> bool:
         """A composite reads sizes, and the data of integer tensors, without the dispatcher."""
-        if not _is_composite(operator) or self.recorder.knowledge.compiler_has(operator):
+        if not is_composite(operator) or self.recorder.knowledge.compiler_has(operator):
             return False
+        if operator.namespace != "aten":
+            return True
         for item in leaves(list(named.values())):
             if isinstance(item, torch.Tensor):
                 is_index = not item.is_floating_point() and not item.is_complex()
@@ -267,7 +270,7 @@ class OperatorMode(_Mode):
                     return False
             elif is_traced(item):
                 return False
-        return operator.namespace == "aten"
+        return True
 
     def _squeeze(self, tensor: torch.Tensor, dim: Any) -> Any:
         """The result's rank depends on sizes, which is a guard."""
@@ -311,7 +314,7 @@ def call(operator: Any, named: dict[str, Any]) -> Any:
 def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) -> tuple[Any, bool]:
     """The result, and whether data decided its shape."""
     args, kwargs = _split(operator, named)
-    if not contents or not _is_composite(operator):
+    if not contents or not is_composite(operator):
         from_data = bool(contents) and _sized_by_data(operator, args)
         if operator is aten._pack_padded_sequence.default:
             from_data = True

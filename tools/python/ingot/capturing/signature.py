@@ -52,20 +52,20 @@ class Signature:
         if not isinstance(examples, (list, tuple)) or not examples:
             raise CaptureError("examples must be a list of argument tuples, such as [(x,)]")
         self.symbols = symbols
-        parameters = _parameter_names(function)
+        parameters = _parameters(function)
         calls = [_as_call(example, function) for example in examples]
         args, kwargs = calls[0]
-        self.argument_names = [
-            *(parameters[k] if k < len(parameters) else f"input_{k}" for k in range(len(args))),
-            *kwargs,
-        ]
-        self.structure = pytree.tree_structure(calls[0])
+        order = {parameter.name: k for k, parameter in enumerate(parameters)}
+        kwargs = dict(sorted(kwargs.items(), key=lambda item: order.get(item[0], len(order))))
+        self.argument_names = [*_positional_names(parameters, len(args)), *kwargs]
+        self.structure = pytree.tree_structure((args, kwargs))
         self.examples = [self._flatten(call, kwargs, k) for k, call in enumerate(calls)]
         self.inputs: list[Input] = []
         self._sizes: list[dict[str, int]] = [{} for _ in calls]
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection
             dynamic_shapes = dynamic_shapes.dynamic_shapes(function, args, kwargs)
         by_name = dict(zip(self.argument_names, [*args, *kwargs.values()], strict=True))
+        dynamic_shapes = _spread(dynamic_shapes, parameters, self.argument_names, len(args))
         if isinstance(dynamic_shapes, Mapping):
             dynamic_shapes = {k: v for k, v in dynamic_shapes.items() if k in by_name or v}
         for leaf, (name, spec) in enumerate(_leaf_specs("", by_name, dynamic_shapes)):
@@ -154,16 +154,40 @@ def _is_dynamic(dim: Any) -> bool:
     return getattr(getattr(dim, "type", None), "name", "") != "STATIC"
 
 
-def _parameter_names(function: Any) -> list[str]:
-    """Of the positional parameters."""
+def _parameters(function: Any) -> list[inspect.Parameter]:
     function = getattr(function, "forward", function)
     if schema := getattr(function, "schema", None):
-        return [parameter.name for parameter in schema.arguments if parameter.name != "self"]
+        names = [parameter.name for parameter in schema.arguments if parameter.name != "self"]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [inspect.Parameter(re.sub(r"\W", "_", name), kind) for name in names]
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _positional_names(parameters: list[inspect.Parameter], count: int) -> list[str]:
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[k] if k < len(names) else f"input_{k}" for k in range(count)]
+
+
+def _spread(spec: Any, parameters: list[inspect.Parameter], names: list[str], count: int) -> Any:
+    """torch.export has one entry for all of *args, and one for all of **kwargs."""
+    for position, parameter in enumerate(parameters):
+        is_args = parameter.kind == parameter.VAR_POSITIONAL
+        if isinstance(spec, Mapping) and parameter.name in spec and parameter.name not in names:
+            group = spec[parameter.name]
+            if is_args and isinstance(group, (list, tuple)):
+                group = dict(zip(names[position:count], group, strict=False))
+            if is_args or parameter.kind == parameter.VAR_KEYWORD:
+                spec = {k: v for k, v in spec.items() if k != parameter.name} | dict(group or {})
+        elif is_args and isinstance(spec, (list, tuple)) and position < min(len(spec), count):
+            group = spec[position]
+            if isinstance(group, (list, tuple)) and len(group) == count - position:
+                has_specs = any(isinstance(item, (Mapping, list, tuple)) for item in group)
+                if len(group) > 1 if len(spec) < len(names) else len(group) == 1 and has_specs:
+                    spec = [*spec[:position], *group, *spec[position + 1 :]]
+    return spec
 
 
 def _accepts(function: Any, args: Any, kwargs: Any) -> bool:

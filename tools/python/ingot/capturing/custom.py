@@ -1,0 +1,48 @@
+"""An operator from torch.library becomes a call of a C function that the user supplies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .ir import Node, leaves
+from .operators import call, is_composite, pin_sizes
+from .recorder import Recorder
+
+_BUILT_IN = ("aten", "prim", "prims", "profiler", "torchvision")
+
+
+def custom_operator(function: Any) -> Any:
+    """The overload that a call reaches if that is a custom one, else None."""
+    if isinstance(function, torch._ops.OpOverloadPacket) and len(function.overloads()) == 1:
+        function = getattr(function, function.overloads()[0])
+    if not isinstance(function, torch._ops.OpOverload) or function.namespace in _BUILT_IN:
+        return None
+    return None if is_composite(function) or function._schema.is_mutable else function
+
+
+def promised_shapes(operator: Any, args: Any, kwargs: Any) -> list[Any] | None:
+    """The results' sizes, from the operator's fake kernel. Must be called under the modes."""
+    kernel = torch._library.simple_registry.singleton.find(operator.name()).fake_impl.kernel
+    try:
+        return [tensor.shape for tensor in leaves(kernel(*args, **kwargs))] if kernel else None
+    except RuntimeError:  # It has none after all, or it asks for a size that comes from data.
+        return None
+
+
+def make_external(recorder: Recorder, node: Node, result: Any, shapes: list[Any]) -> None:
+    """Rewrites the recorded call."""
+    operator, names = node.target, list(node.arguments)
+    types = [
+        [tensor.dtype, list(shape)] for tensor, shape in zip(leaves(result), shapes, strict=True)
+    ]
+    node.arguments = {"_name": node.name, "_results": recorder.argument(types), **node.arguments}
+    node.name, node.observed = "ingot.external", None
+    node.target = lambda _, __, *items: call(operator, dict(zip(names, items, strict=True)))
+
+
+def pinned_shapes(recorder: Recorder, arguments: Any, result: Any) -> list[Any]:
+    """Without a fake kernel, the results' sizes are known only for the example's inputs."""
+    pin_sizes(recorder, arguments)
+    return [tensor.shape for tensor in leaves(result)]
