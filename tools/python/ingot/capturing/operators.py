@@ -289,11 +289,11 @@ class OperatorMode(_Mode):
         size = size_of(self.recorder, named["self"], named.get("dim", 0))
         piece = named.get("split_size", 1)
         if "chunks" in named:
-            piece = (size + named["chunks"] - 1) // named["chunks"]
+            piece = (size + (named["chunks"] - 1)) // named["chunks"]
         elif origin := origin_of(piece):
             piece = wrap(origin)
         if not isinstance(piece, (list, tuple)) and real(piece) > 0:
-            forced((size + piece - 1) // piece)
+            forced(size if name == "unbind" else (size + (piece - 1)) // piece)
 
 
 def _split(operator: Any, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

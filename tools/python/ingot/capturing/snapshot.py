@@ -18,7 +18,13 @@ import torch
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_INTERNALS = frozenset(torch.nn.Module().__dict__) - {"training"}
 _DEEPEST = 6  # levels of containers and plain objects below a module
-_OPAQUE = (type, types.ModuleType, logging.Logger, types.BuiltinFunctionType)
+_OPAQUE = (
+    type,
+    types.ModuleType,
+    logging.Logger,
+    torch._ops.OperatorBase,
+    torch._ops.OpOverloadPacket,
+)
 PLAIN = (bool, int, float, str, type(None))
 
 
