@@ -27,14 +27,27 @@ static const Node *measured_call(const Node *comparison)
     return producer(size->attributes.arguments[0]);
 }
 
-/* The number of elements that the file records for a tensor, or 0 if it is not a constant. */
-static int64_t recorded_count(const Reader *reader, const Value *tensor)
+static json_t *recorded_sizes(const Reader *reader, Argument tensor)
 {
-    uint64_t count = 1;
-    json_t *sizes = json_object_get(table_get_pointer(reader->metas, tensor), "sizes");
-    for (size_t k = 0; k < json_array_size(sizes); k++)
-        count *= (uint64_t)json_integer_value(json_object_get(json_array_get(sizes, k), "as_int"));
-    return (int64_t)count;
+    return json_object_get(table_get_pointer(reader->metas, tensor.value), "sizes");
+}
+
+static bool is_one(const json_t *size)
+{
+    return json_integer_value(json_object_get(size, "as_int")) == 1;
+}
+
+/* Whether broadcasting against `other` makes a tensor larger. */
+static bool is_stretched(const Reader *reader, Argument tensor, Argument other)
+{
+    json_t *own = recorded_sizes(reader, tensor);
+    json_t *others = recorded_sizes(reader, other);
+    for (size_t back = 1; back <= json_array_size(others); back++)
+        if ((back > json_array_size(own) ||
+             is_one(json_array_get(own, json_array_size(own) - back))) &&
+            !is_one(json_array_get(others, json_array_size(others) - back)))
+            return true;
+    return false;
 }
 
 bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t *node)
@@ -56,8 +69,8 @@ bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t 
     if (is_call(comparison, "_operator.le", 2)) {
         const Node *source = measured_call(comparison);
         return is_call(source, "aten.masked_select.default", 2) &&
-               size_is(comparison->attributes.arguments[1].size,
-                       recorded_count(reader, source->attributes.arguments[0].value));
+               is_stretched(reader, source->attributes.arguments[0],
+                            source->attributes.arguments[1]);
     }
     return false;
 }
