@@ -361,10 +361,14 @@ static Value *decompose_view_as_real(Builder *b, Call *call)
 static Argument decompose_view_as_complex(Builder *b, Call *call)
 {
     Value *pairs = arg_of_rank(call, "self", 1, MAX_RANK);
-    if (!dtype_is_float(pairs->dtype) || !size_is(last_size(pairs), 2))
+    if (!dtype_is_float(pairs->dtype) || size_is_equal(last_size(pairs), ir_size(b, 2)) == REFUTED)
         fail(b->context, "needs floats with a last dimension of 2, but got %s %s",
              dtype_user_name(pairs->dtype), shape_text(b->context, &pairs->shape));
-    return argument_complex(pairs);
+    Shape shape = pairs->shape;
+    shape.dims[shape.rank - 1] = ir_size(b, 2);
+    ir_require_equal(b, last_size(pairs), ir_size(b, 2), "the last size and the parts of a number");
+    Map map = map_identity(&shape);
+    return argument_complex(ir_view(b, pairs, shape, &map));
 }
 
 static Value *decompose_part(Builder *b, Call *call)
