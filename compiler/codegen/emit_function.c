@@ -219,8 +219,11 @@ static LLVMValueRef emit_instruction(Emitter *e, const Instruction *x, LLVMValue
 static void emit_block(Emitter *e, const Block *block)
 {
     int outer_bindings = e->bindings.count;
+    const Reload *reloads = find_reloads(e, block);
     for (int i = 0; i < block->count; i++) {
         const Instruction *x = block->items[i];
+        if (reloads && reloads[i] != KEEP)
+            emit_reload(e, x, reloads[i]);
         LLVMValueRef *operands = NEW_ARRAY(e->context, LLVMValueRef, x->operand_count);
         for (int k = 0; k < x->operand_count; k++) {
             operands[k] = e->values[x->operands[k]->id];

@@ -122,6 +122,11 @@ LLVMValueRef emit_math(Emitter *e, const char *name, DType dtype, const LLVMValu
 LLVMModuleRef load_math(Emitter *e);
 void link_routines(Emitter *e); /* defines what the module declares from kernels/ and runtime/ */
 
+/* pressure.c: what to do before each instruction of a block, or NULL for nothing at all. */
+typedef enum { KEEP, RELOAD, RELOAD_AFTER_BARRIER } Reload;
+const Reload *find_reloads(Emitter *e, const Block *block);
+void emit_reload(Emitter *e, const Instruction *splat, Reload reload);
+
 /* stack.c */
 void record_frame(Emitter *e, const char *diagnostic);
 int64_t deepest_stack_bytes(Emitter *e);
