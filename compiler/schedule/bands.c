@@ -114,7 +114,7 @@ static double cycles_per_byte(const Schedule *schedule, double working_bytes)
     if (limit && 2.5 * working_bytes > (double)limit)
         return 1e3 * working_bytes / (double)limit;
     if (!target->l2_bytes) /* no cache to gain from, but RAM is scarce */
-        return working_bytes > 64 << 10 ? 0.2 : 0;
+        return working_bytes / (64 << 10);
     if (working_bytes <= 0.6 * target->l1_bytes)
         return 1 / 200.0;
     double overflow = working_bytes / target->l2_bytes;

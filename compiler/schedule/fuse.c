@@ -57,6 +57,10 @@ static void measure(Fusion *f, const Node *node)
                       (f->uses[x->id] == 1 || operand->cost == 0) &&
                       !(node->op == OP_MAP && operand->cost > 0 &&
                         shape_typical_count(&x->shape) < shape_typical_count(&value->shape));
+        /* A tail that is narrowed and then widened again is best stored in between. */
+        if (operand->cost == INFINITY && value_is_element(value, ELEMENT_CAST) &&
+            dtype_bytes(x->dtype) < dtype_bytes(value->dtype))
+            is_own = false;
         facts->cost += is_own ? operand->cost : 0;
         facts->memory_read += is_own ? operand->memory_read : shape_typical_count(&x->shape);
         facts->is_constant &= operand->is_constant || value_array(x);

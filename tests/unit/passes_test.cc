@@ -14,6 +14,7 @@ extern "C" {
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "schedule/schedule.h"
 }
 
 namespace fs = std::filesystem;
@@ -23,12 +24,31 @@ namespace
 
 using Pass = void (*)(Program *);
 
+// The first `Count` of the schedule's passes, on a pure program.
+template <int Count> void schedule_for_avx2(Program *program)
+{
+    void (*const passes[])(Schedule *) = {restructure, choose_layouts, fuse, insert_clones,
+                                          plan_memory};
+    Target target = target_find(program->context, "x86-64-v3");
+    Schedule schedule = {.program = program, .target = &target};
+    for (int i = 0; i < Count; i++)
+        passes[i](&schedule);
+}
+
 Pass find_pass(const std::string &folder)
 {
     const std::map<std::string, Pass> passes = {
-        {"text", [](Program *) {}},       {"prune", prune},
-        {"decompose", decompose},         {"propagate-strides", propagate_strides},
-        {"functionalize", functionalize}, {"simplify", simplify},
+        {"text", [](Program *) {}},
+        {"prune", prune},
+        {"decompose", decompose},
+        {"propagate-strides", propagate_strides},
+        {"functionalize", functionalize},
+        {"simplify", simplify},
+        {"restructure", schedule_for_avx2<1>},
+        {"choose-layouts", schedule_for_avx2<2>},
+        {"fuse", schedule_for_avx2<3>},
+        {"insert-clones", schedule_for_avx2<4>},
+        {"plan-memory", schedule_for_avx2<5>},
     };
     return passes.at(folder);
 }
