@@ -5,6 +5,7 @@ import json
 import zipfile
 
 import torch
+
 from support import export
 
 

@@ -8,10 +8,11 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
-from pt2_files import edit_member, find_member, rewrite, save
-from support import run_ingot
 from torch import nn
 from torch.export import Dim
+
+from pt2_files import edit_member, find_member, rewrite, save
+from support import run_ingot
 
 
 class Sample(nn.Module):
@@ -145,7 +146,9 @@ def test_one_changed_number_never_crashes(sample, tmp_path, full):
     values = [0, 1, 2, 3, 5, 17, -1, -2, -9, 2**20, 2**31, 2**40, 2**62, 2**63 - 1, -(2**63)]
     number = rb'(?:"as_int": |"dtype": |_val": |Integer\(|\[|\d, )(-?\d+)'
     names = [find_member(sample, ending) for ending in (GRAPH, WEIGHTS)]
-    places = [(name, found.span(1)) for name in names for found in re.finditer(number, sample[name])]
+    places = [
+        (name, found.span(1)) for name in names for found in re.finditer(number, sample[name])
+    ]
     statuses = set()
     for _ in range(3000 if full else 300):
         name, (start, end) = chance.choice(places)

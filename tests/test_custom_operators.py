@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import export, run, run_ingot
 from torch.export import Dim
+
+from support import export, run, run_ingot
 
 
 @torch.library.custom_op("lab::spread", mutates_args=())

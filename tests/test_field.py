@@ -9,9 +9,10 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, compile_model
 from torch import nn
 from torch.export import Dim
+
+from support import assert_same, compile_model
 
 NAN, INF = float("nan"), float("inf")
 T, R = torch.tensor, torch.randn

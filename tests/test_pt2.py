@@ -6,12 +6,12 @@ from collections import namedtuple
 
 import pytest
 import torch
-from pt2_files import edit_member, rewrite, save
-from support import assert_matches_eager, assert_same, check, compile_model, export
 from torch import nn
 from torch.export import Dim
 
 import ingot
+from pt2_files import edit_member, rewrite, save
+from support import assert_matches_eager, assert_same, check, compile_model, export
 
 T, R = torch.tensor, torch.randn
 Pair = namedtuple("Pair", "first second")

@@ -8,10 +8,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_eager, check, compile_model
 from torch._higher_order_ops import map as map_steps
 from torch._higher_order_ops import scan
 from torch.export import Dim
+
+from support import assert_matches_eager, check, compile_model
 
 T, R = torch.tensor, torch.randn
 CASES = {}

@@ -13,7 +13,7 @@ Value *call_add_result(Builder *b, Node *node);
 void call_append_assertion(Builder *b, Argument condition, const char *message);
 
 /* A call with one result. */
-#define CALL_VALUE(b, name, ...)                                                         \
+#define CALL_VALUE(b, name, ...)                                                        \
     call_add_result(b, call_append(b, name, (int)COUNT_OF(((Argument[]){__VA_ARGS__})), \
                                    (Argument[]){__VA_ARGS__}))
 

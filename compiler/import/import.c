@@ -13,7 +13,7 @@
 
 enum { HEAD_BYTES = 4096, MAX_TEXT_BYTES = 1 << 30 };
 
-#define HOW_TO_EXPORT                                                                      \
+#define HOW_TO_EXPORT                                                                    \
     "Load the weights into the model in Python, then save it with torch.export.save or " \
     "ingot.capture"
 
@@ -39,7 +39,8 @@ static Text read_start(Context *context, const char *path, size_t limit_bytes)
 
 static const char *shell_quoted(Context *context, const char *word)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
     if (!word[strspn(word, plain)])
         return word;
     Text text = text_new(context);

@@ -24,7 +24,8 @@ static Instruction *describe(EntryBuilder *e, LoopBuilder *b, int count, Value *
         const Shape *shape = &values[i]->shape;
         Instruction *dims = loop_local(b, max_int(shape->rank, 1) * dtype_bytes(DTYPE_I64));
         for (int k = 0; k < shape->rank; k++)
-            loop_store(b, dims, size_constant(e->context, k), loop_size(b, DTYPE_I64, shape->dims[k]));
+            loop_store(b, dims, size_constant(e->context, k),
+                       loop_size(b, DTYPE_I64, shape->dims[k]));
         const char *name = names && names[i].name ? names[i].name : "";
         int64_t offset = weights_add(e->lowering, NULL, name, (int64_t)strlen(name) + 1);
         Instruction *fields[OPERAND_WORDS] = {0};
@@ -44,13 +45,14 @@ void entry_lower_external(EntryBuilder *e, LoopBuilder *b, const Node *node)
     const Attributes *attributes = &node->attributes;
     bool has_names = attributes->argument_count == node->operand_count;
     Instruction *user = loop_call_named(b, loop_pointer_type(), "ingot_user_of", 1, &e->run);
-    Instruction *inputs =
-        describe(e, b, node->operand_count, node->operands, has_names ? attributes->arguments : NULL);
+    Instruction *inputs = describe(e, b, node->operand_count, node->operands,
+                                   has_names ? attributes->arguments : NULL);
     Instruction *outputs = describe(e, b, node->result_count, node->results, NULL);
     Instruction *input_count = word(b, node->operand_count);
     Instruction *arguments[] = {user, inputs, input_count, outputs, word(b, node->result_count)};
     LoopType int32 = loop_type(DTYPE_I32, 1);
-    Instruction *status = loop_call_named(b, int32, attributes->name, COUNT_OF(arguments), arguments);
+    Instruction *status =
+        loop_call_named(b, int32, attributes->name, COUNT_OF(arguments), arguments);
     Instruction *succeeded = loop_binary(b, ELEMENT_EQ, status, loop_integer(b, int32, 0));
     entry_require(e, b, loop_bind(b, succeeded, (Range){0, 1}), CHECK_EXTERNAL,
                   format_string(e->context, "the custom operator %s failed", attributes->name));

@@ -50,7 +50,8 @@ static void add_input(Builder *b, Inputs *inputs, const char *name, Argument arg
     Value *value;
     if (argument.kind == ARGUMENT_NONE)
         return;
-    if (argument.kind == ARGUMENT_LIST && !(argument.count && argument_is_number(argument.items[0]))) {
+    if (argument.kind == ARGUMENT_LIST &&
+        !(argument.count && argument_is_number(argument.items[0]))) {
         for (int i = 0; i < argument.count; i++)
             add_input(b, inputs, name, argument.items[i]);
         return;

@@ -66,8 +66,9 @@ static Selection select_by(Call *call, const Value *x, ValueList given)
         covered[n] = shape_of(axes_covered(index), x->shape.dims + axis);
         indexed |= ((1U << covered[n].rank) - 1) << axis;
         selection.extents[n] = shape_count(b->context, &covered[n]);
-        selection.indices[n] = is_mask(index) ? true_positions(call, fitted_mask(b, x, axis, index))
-                                              : checked_indices(b, index, selection.extents[n], true);
+        selection.indices[n] = is_mask(index)
+                                   ? true_positions(call, fitted_mask(b, x, axis, index))
+                                   : checked_indices(b, index, selection.extents[n], true);
         common = ir_broadcast_shapes(b, &common, &selection.indices[n]->shape);
     }
 
@@ -134,8 +135,8 @@ static Value *index_put(Builder *b, Call *call)
     bool accumulates = arg_bool_or(call, "accumulate", false);
     arg_ignore(call, "unsafe");
     DType dtype = target->dtype;
-    Value *x = ir_cast(b, target,
-                       accumulates && dtype_is_float(dtype) ? promote_types(dtype, DTYPE_F32) : dtype);
+    Value *x = ir_cast(
+        b, target, accumulates && dtype_is_float(dtype) ? promote_types(dtype, DTYPE_F32) : dtype);
     Value *values = argument_as(b, arg(call, "values"), x->dtype);
     while (values->shape.rank && size_is(values->shape.dims[0], 1))
         values = ir_drop_axes(b, values, 1);
@@ -143,7 +144,8 @@ static Value *index_put(Builder *b, Call *call)
     Value *mask = mask_for_select(b, x, indices, values);
     if (mask) {
         values = ir_broadcast(b, values, x->shape);
-        return ir_cast(b, ir_select(b, mask, accumulates ? ir_add(b, x, values) : values, x), dtype);
+        return ir_cast(b, ir_select(b, mask, accumulates ? ir_add(b, x, values) : values, x),
+                       dtype);
     }
     Selection at = select_by(call, x, indices);
     x = ir_scatter(b, x, ir_broadcast(b, values, at.shape), &at.map,

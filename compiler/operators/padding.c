@@ -88,7 +88,8 @@ static Blocks arg_blocks(Call *call, const Shape *image)
     arg_ints(call, "dilation", 2, 1, dilation);
     arg_ints(call, "padding", 2, 0, padding);
     arg_ints(call, "stride", 2, 1, stride);
-    Blocks result = {.blocks = {6, {image->dims[0], image->dims[1]}}, .to_image = map_identity(image)};
+    Blocks result = {.blocks = {6, {image->dims[0], image->dims[1]}},
+                     .to_image = map_identity(image)};
     Size *dims = result.blocks.dims;
     for (int k = 0; k < 2; k++) {
         if (kernel[k] < 1 || dilation[k] < 1 || stride[k] < 1 || padding[k] < 0)
@@ -133,9 +134,9 @@ static Value *columns_to_image(Builder *b, Call *call)
     Size channels = size_div(x->shape.dims[1], size_max_int(shape_count(b->context, &kernel), 1));
     Shape image = {4, {x->shape.dims[0], channels, plane.dims[0], plane.dims[1]}};
     Blocks blocks = arg_blocks(call, &image);
-    Value *sum = ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}),
-                            ir_reshape(b, x, blocks.blocks), &blocks.to_image, ELEMENT_ADD, 0, NULL,
-                            NULL);
+    Value *sum =
+        ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), ir_reshape(b, x, blocks.blocks),
+                   &blocks.to_image, ELEMENT_ADD, 0, NULL, NULL);
     return ir_drop_axes(b, sum, lacks_batch);
 }
 

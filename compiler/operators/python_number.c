@@ -1,6 +1,6 @@
 /* Models compute sizes through floats, as in math.ceil(n / 160) or int(n * 0.3). Where the float
- * arithmetic is exact, this gives the same size as an integer expression. Otherwise the size is read
- * at run time, with the range and the example that follow from its operands'. */
+ * arithmetic is exact, this gives the same size as an integer expression. Otherwise the size is
+ * read at run time, with the range and the example that follow from its operands'. */
 #include "operators/python_number.h"
 
 #include <math.h>

@@ -72,8 +72,10 @@ static Value *bernoulli(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "self");
     bool is_own_chance = !arg_given(call, "p") && !strstr(call->name, "bernoulli_");
-    Value *chance = is_own_chance ? ir_cast(b, x, DTYPE_F32) : arg_parameter(call, "p", DTYPE_F32, 0.5);
-    return ir_cast(b, ir_binary(b, ELEMENT_LT, ir_random(b, DTYPE_F32, x->shape), chance), x->dtype);
+    Value *chance =
+        is_own_chance ? ir_cast(b, x, DTYPE_F32) : arg_parameter(call, "p", DTYPE_F32, 0.5);
+    return ir_cast(b, ir_binary(b, ELEMENT_LT, ir_random(b, DTYPE_F32, x->shape), chance),
+                   x->dtype);
 }
 
 static Value *random_integers(Builder *b, Call *call)
@@ -122,7 +124,8 @@ static bool arg_drops(Call *call, double *chance)
 
 static Value *draw_keep(Builder *b, Shape shape, double chance)
 {
-    return ir_binary(b, ELEMENT_LE, ir_number(b, DTYPE_F32, chance), ir_random(b, DTYPE_F32, shape));
+    return ir_binary(b, ELEMENT_LE, ir_number(b, DTYPE_F32, chance),
+                     ir_random(b, DTYPE_F32, shape));
 }
 
 static Value *rescale_kept(Builder *b, Value *x, Value *keep, double chance)

@@ -15,8 +15,8 @@ static Value *flip(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "self");
     bool has_axes = arg_list(call, "dims").count;
-    return flip_axes(b, x,
-                     has_axes ? arg_axes(call, "dims", x->shape.rank) : (uint32_t)call->row->variant);
+    return flip_axes(
+        b, x, has_axes ? arg_axes(call, "dims", x->shape.rank) : (uint32_t)call->row->variant);
 }
 
 static Value *rotate(Builder *b, Call *call)
@@ -184,7 +184,8 @@ static Value *embed_diagonal(Builder *b, Value *x, Size offset, int first, int s
     Shape shape = shape_without_axis(x->shape, last);
     shape = shape_with_axis(shape, (int)min_int(first, second), side);
     shape = shape_with_axis(shape, (int)max_int(first, second), side);
-    Value *whole = ir_fresh(b, ir_fill(b, x->dtype, shape, (Scalar){0}), FORMAT_CONTIGUOUS, 0, NULL);
+    Value *whole =
+        ir_fresh(b, ir_fill(b, x->dtype, shape, (Scalar){0}), FORMAT_CONTIGUOUS, 0, NULL);
     ir_write(b, view_diagonal(b, whole, offset, first, second), x);
     return whole;
 }

@@ -33,9 +33,9 @@ static Value *reduce_into(Call *call, Value *x, const Destination *to, Value *up
         const char *name;
         ElementOp op;
     } reductions[] = {
-        {"", SCATTER_REPLACE},     {"add", ELEMENT_ADD},  {"sum", ELEMENT_ADD},
-        {"mean", ELEMENT_ADD},     {"prod", ELEMENT_MUL}, {"multiply", ELEMENT_MUL},
-        {"amax", ELEMENT_MAX},     {"amin", ELEMENT_MIN},
+        {"", SCATTER_REPLACE}, {"add", ELEMENT_ADD},  {"sum", ELEMENT_ADD},
+        {"mean", ELEMENT_ADD}, {"prod", ELEMENT_MUL}, {"multiply", ELEMENT_MUL},
+        {"amax", ELEMENT_MAX}, {"amin", ELEMENT_MIN},
     };
     Builder *b = call->builder;
     const char *name = arg_string_or(call, "reduce", call->row->variant ? "add" : "");

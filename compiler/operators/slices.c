@@ -115,7 +115,8 @@ static Argument pieces_of_length(Call *call, Value *x, int axis, Size length, in
     Size fits = size_and(size_less(ir_size(b, 0), last), size_less_equal(last, length));
     if (count == count_if_empty)
         fits = size_or(fits, is_empty);
-    ir_check(b, fits, CHECK_PATH, "a size of %s must split into %d pieces", size_text(extent), count);
+    ir_check(b, fits, CHECK_PATH, "a size of %s must split into %d pieces", size_text(extent),
+             count);
     Size *lengths = NEW_ARRAY(b->context, Size, count);
     for (int i = 0; i < count; i++)
         lengths[i] = i < count - 1 ? length : size_max_int(last, 0);
@@ -138,7 +139,8 @@ static Argument split(Builder *b, Call *call)
         lengths[i] = checked_extent(b, argument_size(b, sizes.items[i], "split_sizes"));
         if (size_range(lengths[i]).high > size_range(x->shape.dims[axis]).high &&
             !size_is_constant(lengths[i]))
-            ir_check(b, size_less_equal(lengths[i], ir_size(b, size_range(x->shape.dims[axis]).high)),
+            ir_check(b,
+                     size_less_equal(lengths[i], ir_size(b, size_range(x->shape.dims[axis]).high)),
                      CHECK_ASSERTION, "a piece is longer than the tensor that is split");
     }
     return pieces(b, x, axis, sizes.count, lengths);
@@ -175,7 +177,8 @@ static Argument split_at(Builder *b, Value *x, int axis, Argument cuts)
     Argument *results = NEW_ARRAY(b->context, Argument, cuts.count + 1);
     Size start = ir_size(b, 0);
     for (int i = 0; i <= cuts.count; i++) {
-        Size end = i < cuts.count ? argument_size(b, cuts.items[i], "indices") : x->shape.dims[axis];
+        Size end =
+            i < cuts.count ? argument_size(b, cuts.items[i], "indices") : x->shape.dims[axis];
         results[i] = argument_tensor(python_slice(b, x, axis, start, end, ir_size(b, 1)));
         start = end;
     }

@@ -204,7 +204,8 @@ static void decompose_function(Decomposer *decomposer, Program *program, Functio
 void decompose(Program *program)
 {
     refuse_unsupported(program);
-    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count), table_new(program->context)};
+    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count),
+                             table_new(program->context)};
     for (int i = 0; i < program->functions.count; i++)
         decompose_function(&decomposer, program, program->functions.items[i]);
     program->stage = STAGE_PRIMITIVE;

@@ -20,13 +20,27 @@ static const char *enumerator(Reader *reader, const char *const *names, size_t c
 static const char *scalar_type_name(Reader *reader, const json_t *value)
 {
     static const char *const names[] = {
-        [1] = "uint8",          [2] = "int8",           [3] = "int16",
-        [4] = "int32",          [5] = "int64",          [6] = "float16",
-        [7] = "float32",        [8] = "float64",        [9] = "complex32",
-        [10] = "complex64",     [11] = "complex128",    [12] = "bool",
-        [13] = "bfloat16",      [28] = "uint16",        [29] = "float8_e4m3fn",
-        [30] = "float8_e5m2",   [31] = "float8_e4m3fnuz", [32] = "float8_e5m2fnuz",
-        [33] = "float8_e8m0fnu", [34] = "uint32",       [35] = "uint64",
+        [1] = "uint8",
+        [2] = "int8",
+        [3] = "int16",
+        [4] = "int32",
+        [5] = "int64",
+        [6] = "float16",
+        [7] = "float32",
+        [8] = "float64",
+        [9] = "complex32",
+        [10] = "complex64",
+        [11] = "complex128",
+        [12] = "bool",
+        [13] = "bfloat16",
+        [28] = "uint16",
+        [29] = "float8_e4m3fn",
+        [30] = "float8_e5m2",
+        [31] = "float8_e4m3fnuz",
+        [32] = "float8_e5m2fnuz",
+        [33] = "float8_e8m0fnu",
+        [34] = "uint32",
+        [35] = "uint64",
     };
     return enumerator(reader, names, COUNT_OF(names), value, "element type");
 }
@@ -141,12 +155,18 @@ static Argument read_region(Reader *reader, const Scope *outer, json_t *graph)
 static const char *item_tag(const char *tag)
 {
     static const char *const tags[][2] = {
-        {"as_tensors", "as_tensor"},         {"as_ints", "as_int"},
-        {"as_floats", "as_float"},           {"as_strings", "as_string"},
-        {"as_bools", "as_bool"},             {"as_sym_ints", "as_sym_int"},
-        {"as_sym_bools", "as_sym_bool"},     {"as_sym_floats", "as_sym_float"},
-        {"as_int_lists", "as_ints"},         {"as_float_lists", "as_floats"},
-        {"as_nested_tensors", "as_tensors"}, {"as_optional_tensors", "as_optional_tensor"},
+        {"as_tensors", "as_tensor"},
+        {"as_ints", "as_int"},
+        {"as_floats", "as_float"},
+        {"as_strings", "as_string"},
+        {"as_bools", "as_bool"},
+        {"as_sym_ints", "as_sym_int"},
+        {"as_sym_bools", "as_sym_bool"},
+        {"as_sym_floats", "as_sym_float"},
+        {"as_int_lists", "as_ints"},
+        {"as_float_lists", "as_floats"},
+        {"as_nested_tensors", "as_tensors"},
+        {"as_optional_tensors", "as_optional_tensor"},
     };
     for (size_t i = 0; i < COUNT_OF(tags); i++)
         if (!strcmp(tag, tags[i][0]))

@@ -39,16 +39,16 @@ static const struct {
     const char *token, *name;
     Level level;
 } infixes[] = {
-    {"or ", "or_", LEVEL_OR},          {"and ", "and_", LEVEL_AND},
-    {"**", "pow", LEVEL_POWER},        {"//", "floordiv", LEVEL_PRODUCT},
-    {"<<", "lshift", LEVEL_SHIFT},     {">>", "rshift", LEVEL_SHIFT},
-    {"==", "eq", LEVEL_COMPARISON},    {"!=", "ne", LEVEL_COMPARISON},
-    {"<=", "le", LEVEL_COMPARISON},    {">=", "ge", LEVEL_COMPARISON},
-    {"<", "lt", LEVEL_COMPARISON},     {">", "gt", LEVEL_COMPARISON},
-    {"|", "or_", LEVEL_BIT_OR},        {"^", "xor", LEVEL_BIT_XOR},
-    {"&", "and_", LEVEL_BIT_AND},      {"+", "add", LEVEL_SUM},
-    {"-", "sub", LEVEL_SUM},           {"*", "mul", LEVEL_PRODUCT},
-    {"/", "truediv", LEVEL_PRODUCT},   {"%", "mod", LEVEL_PRODUCT},
+    {"or ", "or_", LEVEL_OR},        {"and ", "and_", LEVEL_AND},
+    {"**", "pow", LEVEL_POWER},      {"//", "floordiv", LEVEL_PRODUCT},
+    {"<<", "lshift", LEVEL_SHIFT},   {">>", "rshift", LEVEL_SHIFT},
+    {"==", "eq", LEVEL_COMPARISON},  {"!=", "ne", LEVEL_COMPARISON},
+    {"<=", "le", LEVEL_COMPARISON},  {">=", "ge", LEVEL_COMPARISON},
+    {"<", "lt", LEVEL_COMPARISON},   {">", "gt", LEVEL_COMPARISON},
+    {"|", "or_", LEVEL_BIT_OR},      {"^", "xor", LEVEL_BIT_XOR},
+    {"&", "and_", LEVEL_BIT_AND},    {"+", "add", LEVEL_SUM},
+    {"-", "sub", LEVEL_SUM},         {"*", "mul", LEVEL_PRODUCT},
+    {"/", "truediv", LEVEL_PRODUCT}, {"%", "mod", LEVEL_PRODUCT},
 };
 
 static NORETURN void refuse(const Parser *parser)
@@ -163,7 +163,8 @@ static Argument parse_call(Parser *parser, const char *name)
     if (accept(parser, ")"))
         return apply(parser, name, 1, &result);
     while (accept(parser, ","))
-        result = apply(parser, name, 2, (Argument[]){result, parse_expression(parser, LEVEL_CHOICE)});
+        result =
+            apply(parser, name, 2, (Argument[]){result, parse_expression(parser, LEVEL_CHOICE)});
     expect(parser, ")");
     return result;
 }
@@ -176,7 +177,8 @@ static Argument parse_operand(Parser *parser)
         return inner;
     }
     if (accept(parser, "-"))
-        return apply(parser, "_operator.neg", 1, (Argument[]){parse_expression(parser, LEVEL_SIGN)});
+        return apply(parser, "_operator.neg", 1,
+                     (Argument[]){parse_expression(parser, LEVEL_SIGN)});
     if (accept(parser, "not "))
         return apply(parser, "torch.sym_not", 1, (Argument[]){parse_expression(parser, LEVEL_NOT)});
     if (*parser->at >= '0' && *parser->at <= '9')
@@ -246,8 +248,9 @@ static void name_leaves(Namer *namer, const json_t *tree, const char *path)
         json_t *key = json_array_get(keys, i);
         long long number = json_is_integer(key) ? json_integer_value(key) : (long long)i;
         name_leaves(namer, json_array_get(children, i),
-                    json_is_string(key) ? format_string(context, "%s_%s", path, json_string_value(key))
-                                        : format_string(context, "%s_%lld", path, number));
+                    json_is_string(key)
+                        ? format_string(context, "%s_%s", path, json_string_value(key))
+                        : format_string(context, "%s_%lld", path, number));
     }
 }
 

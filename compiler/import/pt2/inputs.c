@@ -20,13 +20,15 @@ json_t *pt2_constant_leaf(Reader *reader, json_t *argument)
     if (json_is_object(value) || json_is_array(value))
         fail(reader->context, "an input or output of the kind `%s` is not supported", tag);
     bool is_non_finite = !strcmp(tag, "as_float") && json_is_string(value);
-    return keep_json(reader->context, json_pack("{sO}", is_non_finite ? "constant_float" : "constant",
-                                                strcmp(tag, "as_none") ? value : json_null()));
+    return keep_json(reader->context,
+                     json_pack("{sO}", is_non_finite ? "constant_float" : "constant",
+                               strcmp(tag, "as_none") ? value : json_null()));
 }
 
 static Range recorded_range(Reader *reader, const char *symbol)
 {
-    json_t *constraint = json_object_get(json_object_get(reader->root, "range_constraints"), symbol);
+    json_t *constraint =
+        json_object_get(json_object_get(reader->root, "range_constraints"), symbol);
     json_t *low = json_object_get(constraint, "min_val");
     json_t *high = json_object_get(constraint, "max_val");
     Range range = {json_is_integer(low) ? json_integer_value(low) : INT64_MIN,
@@ -58,8 +60,8 @@ static Size define_root(Reader *reader, const char *name, void *data)
 
 static void assert_equal(Builder *b, Argument x, Size y, const char *message)
 {
-    Value *holds = CALL_VALUE(b, "_operator.eq", argument_named("a", x),
-                              argument_named("b", argument_int(y)));
+    Value *holds =
+        CALL_VALUE(b, "_operator.eq", argument_named("a", x), argument_named("b", argument_int(y)));
     call_append_assertion(b, argument_value(holds), message);
 }
 
@@ -146,7 +148,8 @@ static void constrain_integer(Reader *reader, Scope *scope, const char *name, Va
 {
     Context *context = reader->context;
     Builder *b = &scope->builder;
-    json_t *size = field_object(context, field_object(context, scope->graph, "sym_int_values"), name);
+    json_t *size =
+        field_object(context, field_object(context, scope->graph, "sym_int_values"), name);
     Root root = {0};
     Size expression = pt2_read_size(reader, size, define_root, &root);
     if (!expression)
@@ -184,9 +187,9 @@ json_t *pt2_read_inputs(Reader *reader, Scope *scope, Function *function, json_t
         }
         json_array_append(leaves, pt2_port_leaf(reader, function->inputs.count));
         pt2_define(reader, scope, name,
-                         json_object_get(argument, "as_tensor")
-                             ? read_tensor_input(reader, scope, function, name)
-                             : read_scalar_input(reader, function, name, argument));
+                   json_object_get(argument, "as_tensor")
+                       ? read_tensor_input(reader, scope, function, name)
+                       : read_scalar_input(reader, function, name, argument));
     }
     for (int i = 0; i < function->inputs.count; i++)
         if (function->inputs.items[i].kind == PORT_INT)

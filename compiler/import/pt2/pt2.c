@@ -178,7 +178,7 @@ Model import_pt2(Context *context, ZipFile *archive, const char *folder, const c
                      .path = path,
                      .symbols = table_new(context),
                      .metas = table_new(context),
-.locations = table_new(context)};
+                     .locations = table_new(context)};
     reader.root = pt2_read_json(&reader, "models/model.json");
     require_readable_version(&reader);
 

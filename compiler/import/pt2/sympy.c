@@ -87,10 +87,12 @@ static Size parse_expression(Parser *parser, int depth)
         Size (*apply)(Size, Size);
         Size (*apply_within_limits)(const Parser *, Size, Size);
     } functions[] = {
-        {"Add(", size_add, NULL},       {"Mul(", NULL, multiply},      {"Pow(", NULL, power},
-        {"PowByNatural(", NULL, power}, {"FloorDiv(", size_div, NULL}, {"CleanDiv(", size_div, NULL},
-        {"CeilDiv(", size_div_up, NULL}, {"Mod(", size_mod, NULL},     {"PythonMod(", size_mod, NULL},
-        {"Min(", size_min, NULL},       {"Max(", size_max, NULL},
+        {"Add(", size_add, NULL},        {"Mul(", NULL, multiply},
+        {"Pow(", NULL, power},           {"PowByNatural(", NULL, power},
+        {"FloorDiv(", size_div, NULL},   {"CleanDiv(", size_div, NULL},
+        {"CeilDiv(", size_div_up, NULL}, {"Mod(", size_mod, NULL},
+        {"PythonMod(", size_mod, NULL},  {"Min(", size_min, NULL},
+        {"Max(", size_max, NULL},
     };
     if (accept(parser, "Integer("))
         return parse_integer(parser);

@@ -264,7 +264,8 @@ Table *pt2_read_weights(Reader *reader, Scope *scope, json_t *input_specs)
             fail(context, "the graph uses %s, which is not supported",
                  *kind == 't' ? "an operator with side effects" : "a TorchScript object");
         Use use = {.name = field_string(context, spec, format_string(context, "%s_name", kind)),
-                   .placeholder = field_string(context, field_object(context, spec, "arg"), "name")};
+                   .placeholder =
+                       field_string(context, field_object(context, spec, "arg"), "name")};
         context->subject = use.name;
         use.weight = read_weight(&loader, use.name);
         context->subject = NULL;
