@@ -191,4 +191,5 @@ def test_piper_voice_without_noise(target):
     hello = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
     no_noise = np.float32([0, 1, 0])
     inputs = [(np.int64([ids]), np.int64([len(ids)]), no_noise) for ids in (hello, hello * 2)]
-    assert_matches_runtime(path, inputs, target, bounds={"batch_size": 1, "phonemes": 64})
+    bounds = {"batch_size": 1, "phonemes": 64, "Range": 400, "Range_1": 400}  # frames
+    assert_matches_runtime(path, inputs, target, bounds=bounds)

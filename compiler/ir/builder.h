@@ -89,6 +89,7 @@ Value *ir_clone(Builder *b, Value *x);
 /* Run-time sizes and checks. */
 /* The one element of an integer or bool tensor. The run fails if it is outside `range`. */
 Size ir_read(Builder *b, Value *x, Range range);
+Size ir_read_named(Builder *b, Value *x, Range range, const char *name);
 /* Products of sums grow fast, so a sum of many terms is better known by a symbol of its own. */
 bool ir_size_needs_name(Size size);
 Size ir_name_size(Builder *b, Size size); /* `size` itself if it needs none */

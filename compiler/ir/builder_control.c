@@ -3,10 +3,15 @@
 
 Size ir_read(Builder *b, Value *x, Range range)
 {
+    return ir_read_named(b, x, range, "item");
+}
+
+Size ir_read_named(Builder *b, Value *x, Range range, const char *name)
+{
     if (x->dtype == DTYPE_BOOL)
         range = (Range){max_int(range.low, 0), min_int(range.high, 1)};
     x = ir_cast(b, ir_reshape(b, x, (Shape){0}), DTYPE_I64);
-    Size symbol = size_symbol(b->context, "item", range);
+    Size symbol = size_symbol(b->context, name, range);
     symbol->symbol->location = b->context->location;
     node_add_symbol(b->program, ir_node(b, OP_READ, 1, &x, (Attributes){0}), symbol);
     return symbol;

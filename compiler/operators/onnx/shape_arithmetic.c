@@ -4,6 +4,8 @@
 #include "ir/evaluate.h"
 #include "operators/onnx/onnx.h"
 
+#include <string.h>
+
 enum { MAX_ELEMENTS = 4096, MAX_STEPS = 4096 };
 
 typedef struct {
@@ -202,6 +204,15 @@ static Size traced_size(Walk *walk, const Value *x, const Size *index)
     return from_array(walk->b, evaluate_constant(walk->b->program, x), index);
 }
 
+/* The size takes its node's name, which is how --max finds it. */
+static Size read_size(Builder *b, Value *x)
+{
+    const Location *location = b->context->location;
+    const char *name = location && location->module ? location->module : "";
+    name += strspn(name, "/");
+    return ir_read_named(b, x, RANGE_ANY, *name ? name : "item");
+}
+
 SizeList onnx_elements(Builder *b, Value *x)
 {
     int64_t count = small_count(b, &x->shape);
@@ -214,7 +225,7 @@ SizeList onnx_elements(Builder *b, Value *x)
         unravel(b, &x->shape, position, source.index);
         Size size = traced_size(&(Walk){b, 0}, x, source.index);
         PUSH(b->context, sizes,
-             size ? size : ir_read(b, ir_map(b, x, (Shape){0}, &source), RANGE_ANY));
+             size ? size : read_size(b, ir_map(b, x, (Shape){0}, &source)));
     }
     return sizes;
 }

@@ -1,0 +1,206 @@
+"""Builds the spoken-word example as a user would: from an installed Ingot, with CMake and make."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, require, run, run_ingot
+
+EXAMPLE = ROOT / "examples" / "spoken_word"
+CLIPS = sorted((EXAMPLE / "clips").glob("*.wav"))
+BUILD = Path(os.environ["INGOT"]).parent.parent
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed ingot")
+    run("cmake", "--install", BUILD, "--prefix", folder, "--strip")
+    return folder
+
+
+def configure(source, folder, prefix, *options, toolchain=None, status=0):
+    if toolchain:
+        options += ("--toolchain", prefix / "share" / "ingot" / "toolchains" / f"{toolchain}.cmake")
+    options += (f"-DCMAKE_PREFIX_PATH={prefix}",)
+    return run("cmake", "-S", source, "-B", folder, *options, status=status)
+
+
+def build(folder, *options):
+    return run("cmake", "--build", folder, *options).stdout
+
+
+def assert_hears_every_clip(*program):
+    heard = [line.split()[0] for line in run(*program, *CLIPS).stdout.splitlines()]
+    assert CLIPS and heard == [clip.stem for clip in CLIPS]
+
+
+def make_example(folder, ingot):
+    run("make", "-C", EXAMPLE, f"INGOT={ingot}", f"OUT={folder}", "CFLAGS=-Wall -Wextra -Werror")
+    return folder / "listen"
+
+
+@pytest.fixture(scope="module")
+def listen(tmp_path_factory):
+    return make_example(tmp_path_factory.mktemp("made"), os.environ["INGOT"])
+
+
+def test_makefile(listen):
+    assert_hears_every_clip(listen)
+
+
+def test_a_short_clean_clip_in_another_voice(listen, tmp_path):
+    require("espeak-ng", "sox")
+    run("espeak-ng", "-w", tmp_path / "spoken.wav", "down")
+    assert "convert it with sox" in run(listen, tmp_path / "spoken.wav", status=1).stderr
+    run("sox", "-D", tmp_path / "spoken.wav", "-r", 16000, tmp_path / "down.wav")
+    assert run(listen, tmp_path / "down.wav").stdout.startswith("down ")
+
+
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (lambda clip: b"", "not a WAV file"),
+        (lambda clip: clip[:30], "no samples"),
+        (lambda clip: clip[:40] + b"\xff" * 4 + clip[44:] * 2, "longer than"),
+    ],
+)
+def test_bad_clips_get_a_message(listen, tmp_path, damage, message):
+    (tmp_path / "bad.wav").write_bytes(damage(CLIPS[0].read_bytes()))
+    assert message in run(listen, tmp_path / "bad.wav", status=1).stderr
+
+
+def test_cmake_rebuilds_when_the_model_or_the_compiler_changes(prefix, tmp_path):
+    source, folder = shutil.copytree(EXAMPLE, tmp_path / "my modèle"), tmp_path / "build"
+    configure(source, folder, prefix)
+    assert "Compiling model words" in build(folder)
+    assert_hears_every_clip(folder / "listen")
+    assert "Compiling model" not in build(folder)
+    for changed in source / "words.pt2", prefix / "bin" / "ingot":
+        changed.touch()
+        assert "Compiling model words" in build(folder)
+
+
+@pytest.mark.parametrize(
+    "core",
+    ["cortex-m4", "cortex-m55"]
+    + [pytest.param(f"cortex-{core}", marks=pytest.mark.full) for core in ("m3", "m7", "m33")],
+)
+def test_firmware_names_the_word_without_a_heap(prefix, tmp_path, core):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    configure(EXAMPLE / "firmware", tmp_path, prefix, toolchain=core)
+    built = run("cmake", "--build", tmp_path)
+    assert "warning" not in built.stderr
+    booted = run("cmake", "--build", tmp_path, "--target", "run", input="")
+    assert "stop" in (booted.stdout + booted.stderr).splitlines()
+    symbols = run("arm-none-eabi-nm", tmp_path / "firmware").stdout
+    assert "words_run" in symbols and "malloc" not in symbols and "sbrk" not in symbols
+
+
+M4, ARM, ARM64 = "arm-none-eabi-gcc", "arm-linux-gnueabihf-gcc", "aarch64-linux-gnu-gcc"
+CLANG = "clang-19"
+
+
+@pytest.mark.parametrize(
+    "compiler, flags, expected",
+    [
+        (CLANG, "--target=x86_64-linux-gnu", "x86-64"),
+        (CLANG, "--target=x86_64-linux-gnu -march=haswell", "x86-64-v3"),
+        (CLANG, "--target=x86_64-linux-gnu -march=x86-64-v4", "x86-64-v4"),
+        (CLANG, "--target=arm64-apple-macos11", "cortex-a76 --triple arm64-apple-macos11"),
+        (ARM64, "", "cortex-a53"),
+        (ARM64, "-mcpu=cortex-a55", "cortex-a55"),
+        (ARM64, "-march=armv8.2-a+dotprod", "cortex-a76"),
+        (ARM, "-mcpu=cortex-a9 -mfpu=neon", "cortex-a9 --float-abi hard"),
+        (ARM, "-mcpu=cortex-a7 -mfpu=neon-vfpv4", "cortex-a7 --float-abi hard"),
+        (M4, "-mcpu=cortex-m4", "cortex-m4 --float-abi soft"),
+        (M4, "-mcpu=cortex-m4 -mfloat-abi=softfp", "cortex-m4 --float-abi softfp"),
+        (
+            M4,
+            "-mcpu=cortex-m7 -mfloat-abi=hard -mfpu=fpv5-sp-d16",
+            "cortex-m7 --features=-fp64 --float-abi hard",
+        ),
+        (M4, "-mcpu=cortex-m0", None),
+    ],
+)
+def test_the_target_follows_the_c_compiler(prefix, tmp_path, compiler, flags, expected):
+    require(compiler)
+    (tmp_path / "probe.cmake").write_text(
+        f'set(CMAKE_C_COMPILER {compiler})\nset(CMAKE_C_FLAGS "{flags}")\n'
+        "set(CMAKE_C_COMPILER_LOADED 1)\n"
+        f'include("{prefix}/share/cmake/Ingot/IngotConfig.cmake")\n'
+        '_ingot_target_flags(flags)\nlist(JOIN flags " " line)\nmessage("${line}")\n'
+    )
+    answer = run("cmake", "-P", tmp_path / "probe.cmake", status=0 if expected else 1).stderr
+    assert answer == f"--target {expected}\n" if expected else "no named target fits" in answer
+
+
+def test_an_explicit_target_and_options(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(P NONE)\nfind_package(Ingot 0.1 REQUIRED)\n"
+        f'ingot_add_model(kws MODEL "{EXAMPLE}/words.pt2" TARGET cortex-m4 OPTIONS --optimize size)'
+    )
+    configure(tmp_path, tmp_path / "build", prefix)
+    build(tmp_path / "build", "--target", "kws_compile")
+    options = ["--name", "kws", "--target", "cortex-m4", "--optimize", "size"]
+    run_ingot("compile", EXAMPLE / "words.pt2", "-o", tmp_path, *options)
+    made = tmp_path / "build" / "ingot" / "kws" / "libkws.a"
+    assert made.read_bytes() == (tmp_path / "libkws.a").read_bytes()
+
+
+def code_blocks(page, language):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    assert blocks
+    return "".join(blocks)
+
+
+def test_the_commands_for_getting_started(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    (folder / "app.c").write_text(code_blocks("getting-started.md", "c"))
+    environment = os.environ | {"PATH": f"{BUILD / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    done = run("bash", "-ec", code_blocks("getting-started.md", "sh"), cwd=folder, env=environment)
+    assert 0 <= float(done.stdout.splitlines()[-1]) <= 1
+
+
+def test_the_commands_for_a_raspberry_pi_and_a_cortex_m4(tmp_path):
+    require("aarch64-linux-gnu-gcc", "qemu-aarch64", "arm-none-eabi-gcc", "qemu-system-arm")
+    (tmp_path / "build").mkdir()
+    for folder in "examples", "targets":
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    for folder in "bin", "share":
+        (tmp_path / "build" / folder).symlink_to(BUILD / folder)
+    done = run("bash", "-ec", code_blocks("firmware.md", "sh"), cwd=tmp_path, input="")
+    assert {"left (100%)", "stop"} <= set((done.stdout + done.stderr).splitlines())
+
+
+def test_debian_package(tmp_path):
+    require("dpkg-deb", "dpkg-shlibdeps", "file")
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, cwd=tmp_path)
+    (package,) = tmp_path.glob("ingot_*.deb")
+    assert "libzip" in run("dpkg-deb", "--field", package, "Depends").stdout
+    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    configure(EXAMPLE, tmp_path / "build", tmp_path / "root" / "usr")
+    build(tmp_path / "build")
+    assert_hears_every_clip(tmp_path / "build" / "listen")
+
+
+@pytest.mark.full
+def test_wheel_from_a_git_url(tmp_path):
+    """pip builds the wheel from the last commit, and installs it in an empty environment."""
+    require("git")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, f"git+{ROOT.as_uri()}", timeout=3000)
+    (wheel,) = tmp_path.glob("ingot_aot-*.whl")
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    plain = {name: value for name, value in os.environ.items() if name not in ("INGOT", "PYTHONPATH")}
+    run(programs / "pip", "install", wheel, env=plain)
+
+    assert "LLVM" not in run("ldd", programs / "ingot").stdout
+    script = "import ingot, numpy; print(ingot.compile('words.pt2')(numpy.ones((1, 16000), 'f')).sum())"
+    assert float(run(programs / "python", "-c", script, env=plain, cwd=EXAMPLE).stdout) == pytest.approx(1, 1e-5)
+    configure(EXAMPLE, tmp_path / "build", tmp_path / "env")
+    build(tmp_path / "build")
+    assert_hears_every_clip(tmp_path / "build" / "listen")
