@@ -69,6 +69,11 @@ FILLS = [  # these are defined even where a view overlaps itself
     "{x}.masked_fill_({y} > 0, {k})",
     "{x}.index_fill_({d}, torch.tensor([-1]), 7)",
 ]
+BRANCHES = [
+    "{x} if {y}.sum() > 0 else -{x}",
+    "{x}.add_(1) if {y}.sum() > 0 else {x}",
+    "{x}.clone() if {y}.sum() > 0 else {x}.clone(memory_format=torch.contiguous_format)",
+]
 COMPUTATIONS = [
     "{x} - {y}",
     "{x} * {y}",
@@ -103,8 +108,8 @@ COMPUTATIONS = [
     "F.conv_transpose1d({x}, weight({x}.size(-2), {n}, 4), stride={s})",
     "F.max_pool2d({x}, 2, {s}, padding=1)",
 ]
-ALIASING = VIEWS + 2 * WRITES + 2 * FILLS
-EVERYTHING = VIEWS + WRITES + FILLS + 2 * COMPUTATIONS
+ALIASING = VIEWS + BRANCHES + 2 * WRITES + 2 * FILLS
+EVERYTHING = VIEWS + WRITES + FILLS + BRANCHES + 2 * COMPUTATIONS
 
 
 def weight(*shape):
@@ -162,7 +167,7 @@ def random_line(rng, templates, tensors):
     names = list(tensors)
     x = rng.choice(names[-3:] if rng.random() < 0.6 else names)
     template = rng.choice(templates)
-    if template in WRITES and overlaps_itself(tensors[x]):
+    if template in WRITES + BRANCHES and overlaps_itself(tensors[x]):
         return None
     d, e = (rng.randrange(max(tensors[x].dim(), 1)) for _ in range(2))
     y, z = rng.choices(names, k=2)
@@ -207,26 +212,28 @@ def run_eager(model, inputs):
 def find_failure(program, target):
     """What goes wrong, as a kind and a message, or None."""
     model = program.function()
-    if run_eager(model, program.inputs()) is None:
+    examples = [program.inputs(), tuple(-x for x in program.inputs())]
+    if not all(run_eager(model, inputs) for inputs in examples):
         return None
     try:
         library = compile_model(
-            model, [program.inputs()], via="capture", dynamic=program.dynamic(), target=target
+            model, examples, via="capture", dynamic=program.dynamic(), target=target
         )
     except (ingot.CaptureError, ingot.CompileError) as error:
-        return type(error).__name__, str(error)
+        is_documented = " if " in program.source() and "may share memory" in str(error)
+        return None if is_documented else (type(error).__name__, str(error))
 
-    trials = [(EXAMPLE_SIZE, ()), (EXAMPLE_SIZE, (math.nan, math.inf, -math.inf))]
-    for size, special in trials + [(n, ()) for n in (0, 1, 2, 9) if program.dynamic()]:
-        inputs = program.inputs(size, special)
+    others = [program.inputs(special=(math.nan, math.inf, -math.inf))]
+    others += [program.inputs(size) for size in (0, 1, 2, 9) if program.dynamic()]
+    for trial, inputs in enumerate(examples + others):
         if (want := run_eager(model, inputs)) is None:
             continue
         try:
             assert_same((library(*inputs), inputs), want)
         except AssertionError as error:
-            return "mismatch", f"at size {size} with {special}: {error}"
+            return "mismatch", f"in trial {trial}, on {[x.shape for x in inputs]}: {error}"
         except ingot.RunError as error:
-            if size == EXAMPLE_SIZE:  # another size may take a path that was never traced
+            if trial < len(examples):  # other inputs may take a path that was never traced
                 return "RunError", str(error)
     return None
 

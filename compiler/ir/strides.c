@@ -297,9 +297,10 @@ static int result_index(const Value *value)
 }
 
 /* The values whose strides decide those of `value`. */
-static ValueList deciders(const Value *value)
+static ValueList deciders(Context *context, const Value *value)
 {
     const Node *node = value->node;
+    ValueList pair = {0};
     switch (node ? node->op : OP_COUNT) {
     case OP_FRESH:
         return (ValueList){node->operands + (node->operand_count > 1),
@@ -310,9 +311,13 @@ static ValueList deciders(const Value *value)
     case OP_AS_STRIDED:
         return (ValueList){node->operands, 1, 0};
     case OP_IF:
-        return (ValueList){node->regions[0]->yields.items + result_index(value), 1, 0};
+        PUSH(context, pair, node->regions[0]->yields.items[result_index(value)]);
+        PUSH(context, pair, node->regions[1]->yields.items[result_index(value)]);
+        return pair;
     case OP_LOOP:
-        return (ValueList){node->operands + 1 + result_index(value), 1, 0};
+        PUSH(context, pair, node->operands[1 + result_index(value)]);
+        PUSH(context, pair, node->regions[0]->yields.items[1 + result_index(value)]);
+        return pair;
     default:
         return (ValueList){0};
     }
@@ -348,6 +353,23 @@ static Strides derive(Context *context, const Value *value, const Value *x)
     }
 }
 
+static const Node *source_of_doubt(Context *context, const Value *value, ValueList sources)
+{
+    const Node *node = value->node;
+    if (value_is(value, OP_CONTIGUOUS) ||
+        (value_is(value, OP_FRESH) && node->attributes.format != FORMAT_POINTWISE &&
+         node->attributes.format != FORMAT_PRESERVE && node->attributes.format != FORMAT_SUGGESTED))
+        return NULL;
+    for (int i = 0; i < sources.count; i++) {
+        const Value *source = sources.items[i];
+        if (source->strides->varies_with)
+            return source->strides->varies_with;
+        if (node->region_count && !is_dense_in(context, source, own_order(sources.items[0])))
+            return node;
+    }
+    return NULL;
+}
+
 /* With a stack of its own, since a chain may be very long. */
 const Strides *value_strides(Program *program, Value *value)
 {
@@ -357,7 +379,7 @@ const Strides *value_strides(Program *program, Value *value)
         PUSH(context, stack, value);
     while (stack.count) {
         Value *top = stack.items[stack.count - 1];
-        ValueList needed = deciders(top);
+        ValueList needed = deciders(context, top);
         int waiting = stack.count;
         for (int i = 0; i < needed.count; i++)
             if (!needed.items[i]->strides)
@@ -367,6 +389,7 @@ const Strides *value_strides(Program *program, Value *value)
         stack.count--;
         if (!top->strides) {
             Strides strides = derive(context, top, needed.count ? needed.items[0] : NULL);
+            strides.varies_with = source_of_doubt(context, top, needed);
             top->strides = duplicate(context, &strides, 1, sizeof strides);
         }
     }

@@ -8,6 +8,7 @@
 typedef struct Strides {
     Size strides[MAX_RANK]; /* in elements */
     Size offset;
+    const Node *varies_with; /* an `if` or a `loop` after which they are only a guess, or NULL */
 } Strides;
 
 /* Worked out on first use and kept in the value, so that a decomposition can ask too. Where the

@@ -32,6 +32,14 @@ typedef struct {
     HazardList hazards;
 } Analysis;
 
+const char *control_flow_text(Context *context, const Node *node)
+{
+    const char *kind = node->op == OP_IF ? "branch" : "loop";
+    const Location *at = node->location;
+    return at && at->file ? format_string(context, "the %s at %s:%d", kind, at->file, at->line)
+                          : format_string(context, "an earlier %s", kind);
+}
+
 Value *view_root(Value *value)
 {
     while (value_is(value, OP_VIEW))

@@ -18,6 +18,9 @@ typedef LIST(Hazard) HazardList;
 /* Every `reshape` and `contiguous` that is left counts as undecided. A node may be listed twice. */
 HazardList find_alias_hazards(Program *program, const Function *function);
 
+/* Such as "the branch at model.py:12". */
+const char *control_flow_text(Context *context, const Node *node);
+
 /* The value that owns the storage of a chain of views. */
 Value *view_root(Value *value);
 

@@ -278,16 +278,12 @@ static void refuse_hazards(Program *program, const Function *function)
     if (!hazards.count)
         return;
     const Hazard *hazard = &hazards.items[0];
-    const Location *source = hazard->node->location;
     Context *context = program->context;
     context->location = hazard->write->location;
     fail(context,
-         "this writes in place to a tensor that may share memory with another, depending on the "
-         "%s%s. "
+         "this writes in place to a tensor that may share memory with another, depending on %s. "
          "Call .clone() on what that gives, or write the operation out of place",
-         hazard->node->op == OP_IF ? "branch" : "loop",
-         source && source->file ? format_string(context, " at %s:%d", source->file, source->line)
-                                : " before it");
+         control_flow_text(context, hazard->node));
 }
 
 static void commit(Builder *b, Function *function, const Alias *root)

@@ -56,8 +56,20 @@ static Value *decide_as_alias(Builder *b, Node *node, void *data)
     return NULL;
 }
 
+static void require_known_strides(Builder *b, const Node *node)
+{
+    const Node *source = node->operands[0]->strides->varies_with;
+    if (source)
+        fail(b->context,
+             "what this shares with its argument depends on the argument's strides, which differ "
+             "between the paths of %s. "
+             "Call .contiguous() on what each path gives",
+             control_flow_text(b->context, source));
+}
+
 static void decide_as_strided(Builder *b, Node *node)
 {
+    require_known_strides(b, node);
     const Shape *shape = &node->results[0]->shape;
     const Strides *strides = node->results[0]->strides;
     Value *root = view_root(node->operands[0]);
@@ -78,14 +90,26 @@ static void decide_as_strided(Builder *b, Node *node)
     make_view(b, node, root, &map);
 }
 
+/* A loop's first step sees the strides of what it is given. */
+static void enter_loop(Program *program, const Node *loop)
+{
+    for (int i = 0; i < loop->result_count; i++)
+        loop->regions[0]->parameters.items[i]->strides =
+            value_strides(program, loop->operands[i + 1]);
+}
+
 static Value *decide_if_certain(Builder *b, Node *node, void *data)
 {
     (void)data;
+    if (!node->previous && b->region->owner && b->region->owner->op == OP_LOOP)
+        enter_loop(b->program, b->region->owner);
     if (!is_undecided(node) && node->op != OP_AS_STRIDED)
         return NULL;
     value_strides(b->program, node->results[0]);
     if (node->op == OP_AS_STRIDED)
         decide_as_strided(b, node);
+    else if (node->operands[0]->strides->varies_with)
+        return NULL;
     else if (strides_allow_alias(b->program, node))
         decide(b, node, true);
     else if (shape_is_static(&node->operands[0]->shape) &&
@@ -96,12 +120,14 @@ static Value *decide_if_certain(Builder *b, Node *node, void *data)
 
 static Value *decide_the_rest(Builder *b, Node *node, void *observed)
 {
+    bool is_observed = is_undecided(node) && table_get_pointer(observed, node);
+    if (is_observed)
+        require_known_strides(b, node);
     if (is_undecided(node))
         decide(b, node,
-               table_get_pointer(observed, node) &&
-                   ir_decide(b, strides_alias_condition(b->program, node), false,
-                             "does this result share memory with its argument? "
-                             "One of them is written later, so add .clone()"));
+               is_observed && ir_decide(b, strides_alias_condition(b->program, node), false,
+                                        "does this result share memory with its argument? "
+                                        "One of them is written later, so add .clone()"));
     return NULL;
 }
 

@@ -17,11 +17,18 @@ struct Statistics {
     float counts[2][BIN_COUNT]; /* of positive and of negative numbers */
 };
 
+static bool is_plain_constant(const Value *value)
+{
+    if (value_is(value, OP_MAP) && value->node->operand_count == 1)
+        value = value->node->operands[0];
+    return value_array(value) || value_is(value, OP_FILL);
+}
+
 static void observe(const Value *value, const Array *array, void *data)
 {
     const Quantizer *q = data;
     int64_t count = array_count(array);
-    if (value->dtype != DTYPE_F32 || !count || value_array(value) || value_is(value, OP_FILL))
+    if (value->dtype != DTYPE_F32 || !count || is_plain_constant(value))
         return;
     Note *note = note_of(q, value);
     if (!note->statistics) {
@@ -29,17 +36,21 @@ static void observe(const Value *value, const Array *array, void *data)
         *note->statistics = (Statistics){.low = INFINITY, .high = -INFINITY};
     }
     Statistics *s = note->statistics;
-    int64_t counts[2][BIN_COUNT] = {0};
+    int64_t counts[2][BIN_COUNT + 1] = {0}; /* the last holds what is too small to matter */
+    float low = s->low, high = s->high;
+    bool has_special = s->has_special;
     for (const float *x = array->data, *end = x + count; x < end; x++) {
-        s->has_special |= !isfinite(*x);
-        s->low = *x < s->low ? *x : s->low;
-        s->high = *x > s->high ? *x : s->high;
+        has_special |= !isfinite(*x);
+        low = *x < low ? *x : low;
+        high = *x > high ? *x : high;
         uint32_t bits;
         memcpy(&bits, x, sizeof bits);
         int64_t bin = (int64_t)((bits & INT32_MAX) >> BIN_SHIFT) - FIRST_BIN;
-        if (bin >= 0)
-            counts[*x < 0][min_int(bin, BIN_COUNT - 1)]++;
+        counts[*x < 0][bin < 0 ? BIN_COUNT : min_int(bin, BIN_COUNT - 1)]++;
     }
+    s->low = low;
+    s->high = high;
+    s->has_special = has_special;
     for (int side = 0; side < 2; side++)
         for (int bin = 0; bin < BIN_COUNT; bin++)
             s->counts[side][bin] += (float)counts[side][bin];

@@ -44,17 +44,34 @@ static Scalar dot(DType dtype, const Scalar *x, const Scalar *y, int64_t count)
             sum += (uint64_t)x[k].integer * (uint64_t)y[k].integer;
         return scalar_from_int(dtype, (int64_t)sum);
     }
-    double a = 0, b = 0, c = 0, d = 0; /* four sums, so that none waits for another */
+    /* Eight sums in four vectors, so that none waits for another. */
+    typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+    Pair a = {0}, b = {0}, c = {0}, d = {0};
     int64_t k = 0;
-    for (; k + 4 <= count; k += 4) {
-        a += x[k].real * y[k].real;
-        b += x[k + 1].real * y[k + 1].real;
-        c += x[k + 2].real * y[k + 2].real;
-        d += x[k + 3].real * y[k + 3].real;
+    for (; k + 8 <= count; k += 8) {
+        const Pair *p = (const Pair *)(x + k), *q = (const Pair *)(y + k);
+        a += p[0] * q[0];
+        b += p[1] * q[1];
+        c += p[2] * q[2];
+        d += p[3] * q[3];
     }
+    a += b + c + d;
+    double sum = a[0] + a[1];
     for (; k < count; k++)
-        a += x[k].real * y[k].real;
-    return scalar_from_double(dtype, (a + b) + (c + d));
+        sum += x[k].real * y[k].real;
+    return scalar_from_double(dtype, sum);
+}
+
+static void store_products(const Array *result, Walk *output, const Scalar *row,
+                           const Scalar *matrix, int64_t rows, int64_t depth)
+{
+    for (int64_t start = 0; start < rows; start += WALK_CHUNK) {
+        int count = (int)min_int(WALK_CHUNK, rows - start);
+        const int64_t *offsets = walk_next(output, count);
+        for (int i = 0; i < count; i++)
+            scalar_store(result->dtype, result->data, offsets[i],
+                         dot(result->dtype, row, matrix + (start + i) * depth, depth));
+    }
 }
 
 typedef struct {
@@ -116,9 +133,7 @@ void evaluate_contract(Memory *m, const Node *node)
         read_elements(&sides[held], sides[held].rows * depth, matrix);
         for (int64_t i = 0; i < sides[!held].rows; i++) {
             read_elements(&sides[!held], depth, row);
-            for (int64_t k = 0; k < sides[held].rows; k++)
-                scalar_store(result.dtype, result.data, *walk_next(output, 1),
-                             dot(result.dtype, row, matrix + k * depth, depth));
+            store_products(&result, output, row, matrix, sides[held].rows, depth);
         }
     }
 }

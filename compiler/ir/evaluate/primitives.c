@@ -19,6 +19,11 @@ static bool apply_f32(ElementOp op, float *out, const float *x, const float *y, 
             out[i] = x[i] * y[i];
         else if (op == ELEMENT_DIV)
             out[i] = x[i] / y[i];
+        else if ((op == ELEMENT_MIN || op == ELEMENT_MAX) && islessgreater(x[i], y[i]))
+            out[i] = (x[i] < y[i]) == (op == ELEMENT_MIN) ? x[i] : y[i];
+        else if (op == ELEMENT_MIN || op == ELEMENT_MAX)
+            out[i] =
+                (float)element_apply(op, DTYPE_F32, DTYPE_F32, (Scalar[]){{x[i]}, {y[i]}}).real;
         else
             return false;
     }

@@ -104,11 +104,13 @@ Walk *walk_new(Memory *m, const Map *map, const Array *source, int count, const 
 {
     Walk *w = memory_scratch(m, 1, sizeof *w);
     *w = (Walk){.memory = m, .given = columns, .end = &w->first, .extents = {1}, .order = {-1}};
-    w->count = count ? count : 1;
     for (int k = 0; k < count; k++) {
-        w->order[k] = order[k];
-        w->extents[k] = extents[order[k]];
+        if (extents[order[k]] > 1) {
+            w->order[w->count] = order[k];
+            w->extents[w->count++] = extents[order[k]];
+        }
     }
+    w->count += !w->count;
     if (source)
         w->source = *source;
     w->is_affine = source && !columns && !map->condition;
@@ -141,7 +143,7 @@ static int64_t apply(SizeKind kind, int64_t a, int64_t b)
 {
     if (kind == SIZE_MINIMUM || kind == SIZE_MAXIMUM)
         return kind == SIZE_MINIMUM ? min_int(a, b) : max_int(a, b);
-    if (kind == SIZE_PRODUCT || b == 0 || b == -1)
+    if (b == 0 || b == -1)
         return kind == SIZE_MOD ? 0 : (int64_t)((uint64_t)a * (uint64_t)b);
     bool is_rounded_up = a % b != 0 && (a < 0) != (b < 0);
     return kind == SIZE_DIV ? a / b - is_rounded_up : a % b + (is_rounded_up ? b : 0);
@@ -164,6 +166,9 @@ static void compute_column(const Walk *w, Column *column, int count)
             for (int i = 0; i < count; i++)
                 out[i] =
                     (int64_t)((uint64_t)(k ? out[i] : size->value) + coefficient * (uint64_t)in[i]);
+        } else if (size->kind == SIZE_PRODUCT) {
+            for (int i = 0; i < count; i++)
+                out[i] = k ? (int64_t)((uint64_t)out[i] * (uint64_t)in[i]) : in[i];
         } else if (size->kind == SIZE_NONNEGATIVE) {
             for (int i = 0; i < count; i++)
                 out[i] = in[i] >= 0;
