@@ -96,6 +96,25 @@ def test_outputs_of_any_size(build):
         assert_same(library(x), (x[x > 0], x * 1j))
 
 
+def test_sizes_that_derive_from_each_other(build):
+    n = Dim("n", max=9)
+    examples = (torch.ones(8), torch.ones(4))
+    library = build(export(lambda x, y: x[::2] + y, examples, [{0: 2 * n}, {0: n}]))
+    assert library(torch.arange(6.0), torch.ones(3)).tolist() == [1, 3, 5]
+    for lengths in [(7, 3), (6, 4), (20, 10)]:
+        with pytest.raises(ingot.RunError):
+            library(*map(torch.ones, lengths))
+
+
+def test_numbers_and_unusual_tensors(build):
+    model = lambda half, empty, total, n: (half * n, empty + 1, total.add_(1), n + 1)
+    inputs = lambda n: (torch.ones(3).bfloat16(), torch.zeros(0, 3), torch.tensor(2.0), n)
+    library = build(export(model, inputs(3), [None, None, None, Dim.DYNAMIC]))
+    got = library(*inputs(5))
+    assert_same(got, model(*inputs(5)))
+    assert type(got[3]) is int
+
+
 def test_threads_change_no_bit_and_the_source_may_go(build, tmp_path):
     save_dense(tmp_path / "dense.pt2")
     one, three = (build(tmp_path / "dense.pt2", threads=threads) for threads in (1, 3))

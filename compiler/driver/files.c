@@ -162,9 +162,9 @@ void outputs_commit(Outputs *outputs)
         fail(outputs->context, "cannot write %s: %s", failed->path, strerror(error));
 }
 
-static void remove_folder(void *path)
+void scratch_folder_remove(void *path)
 {
-    DIR *folder = opendir(path);
+    DIR *folder = getenv("INGOT_KEEP_FILES") ? NULL : opendir(path);
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
@@ -173,13 +173,13 @@ static void remove_folder(void *path)
     rmdir(path);
 }
 
-const char *scratch_folder(Context *context)
+char *scratch_folder(Context *context)
 {
     const char *parent = getenv("TMPDIR");
     char *path = format_string(context, "%s/ingot-XXXXXX", parent && *parent ? parent : "/tmp");
     if (!mkdtemp(path))
         fail(context, "cannot make the folder %s: %s", path, strerror(errno));
-    context_defer(context, remove_folder, path);
+    context_defer(context, scratch_folder_remove, path);
     return path;
 }
 

@@ -25,8 +25,10 @@ void outputs_add(Outputs *outputs, const char *path, const void *data, size_t le
 void outputs_add_embedded(Outputs *outputs, const char *path, const char *embedded_path);
 void outputs_commit(Outputs *outputs);
 
-/* An empty folder that goes, with the files in it, when the context does. */
-const char *scratch_folder(Context *context);
+/* An empty folder that goes, with the files in it, when the context does or when it is removed.
+ * Setting INGOT_KEEP_FILES keeps it, for a debugger or a profiler. */
+char *scratch_folder(Context *context);
+void scratch_folder_remove(void *path);
 
 const char *path_join(Context *context, const char *folder, const char *name);
 

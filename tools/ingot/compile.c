@@ -11,17 +11,17 @@ void command_compile(const Request *request)
     if (!request->with_bench && (request->inputs.count || request->sizes.count || request->entry))
         usage_error(request, "--input, --size and --entry are for --with-bench");
     const Library *library = library_build(context, &request->options);
+    const char *bench = request->with_bench ? device_bench_text(request, library) : NULL;
     show_progress(&request->options, "write");
     Outputs *outputs = outputs_new(context);
     library_write(library, outputs, folder);
     if (request->with_pool)
         outputs_add_embedded(outputs, path_join(context, folder, "ingot_pool.h"),
                              "runtime/ingot_pool.h");
-    if (request->with_bench)
-        fputs(
-            device_bench_text(request, library),
-            outputs_open(outputs, path_join(context, folder,
-                                            format_string(context, "%s_bench.c", library->name))));
+    if (bench) {
+        const char *name = format_string(context, "%s_bench.c", library->name);
+        fputs(bench, outputs_open(outputs, path_join(context, folder, name)));
+    }
     outputs_commit(outputs);
     show_progress(&request->options, NULL);
     if (request->is_quiet)

@@ -18,13 +18,15 @@ static void unload(void *handle)
 
 void *load_members(Context *context, int count, const Member *members)
 {
-    const char *path = path_join(context, scratch_folder(context), "model.so");
+    char *folder = scratch_folder(context);
+    const char *path = path_join(context, folder, "model.so");
     Image image = link_shared(context, count, members);
     Outputs *outputs = outputs_new(context);
     image_write(&image, outputs_open(outputs, path));
     outputs_commit(outputs);
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (handle) {
+        scratch_folder_remove(folder); /* now, so that an interrupt leaves nothing behind */
         context_defer(context, unload, handle);
         return handle;
     }

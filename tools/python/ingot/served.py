@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -33,21 +34,29 @@ class Served:
     def __init__(self, command: list[str]) -> None:
         self.log = tempfile.TemporaryFile()
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log)
+        # In a session of its own, so that Ctrl-C between calls does not take the library with it.
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=self.log, start_new_session=True
+        )
         self.requests: Any = self.process.stdin
         self.answers: Any = self.process.stdout
         self.stop = weakref.finalize(self, stop, self.process, self.log)
 
     def first_line(self) -> bytes:
-        """The report. Lines before it come from flags such as --dump-after, and are shown."""
+        """The report. What comes before it, such as warnings or --dump-after's text, is shown."""
         while (line := self.answers.readline()) and not line.startswith(b'{"format"'):
             print(line.decode(errors="replace"), end="")
+        if line:
+            sys.stderr.write(self.log_text())
         return bytes(line)
+
+    def log_text(self) -> str:
+        self.log.seek(0)
+        return self.log.read().decode(errors="replace")
 
     def last_words(self) -> str:
         status = self.process.wait()
-        self.log.seek(0)
-        words = self.log.read().decode(errors="replace").strip()
+        words = self.log_text().strip()
         self.close()
         return words if status > 0 else f"{words}\ningot ended with signal {-status}".strip()
 
