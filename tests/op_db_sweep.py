@@ -22,8 +22,9 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from support import ROOT, assert_same
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from support import ROOT, assert_same
 
 CACHE = ROOT / "build" / "op_db" / torch.__version__
 BATCH_SAMPLES = 16

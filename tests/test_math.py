@@ -6,13 +6,13 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, check, compile_model
 from torch import nn
 from torch.export import Dim
 from torch.nn.utils import rnn
 from torch.utils._pytree import tree_leaves
 
 import ingot
+from support import assert_same, check, compile_model
 
 NAN, INF = float("nan"), float("inf")
 R = torch.randn
@@ -239,7 +239,9 @@ def test_fused_transformer_layer(norm_first, target):
     layer = encoder(norm_first=norm_first).layer.eval().requires_grad_(False)
     attend = layer.self_attn
     projections = attend.in_proj_weight, attend.in_proj_bias, *attend.out_proj.parameters()
-    rest = [p for m in (layer.norm1, layer.norm2, layer.linear1, layer.linear2) for p in m.parameters()]
+    rest = [
+        p for m in (layer.norm1, layer.norm2, layer.linear1, layer.linear2) for p in m.parameters()
+    ]
 
     def fused(x, hidden, *weights):
         return (
@@ -256,7 +258,11 @@ def test_fused_transformer_layer(norm_first, target):
 
 def test_linear_systems(target):
     def systems(a, v):
-        solutions = torch.linalg.inv(a), torch.linalg.solve(a, v), torch.linalg.solve(a, a[0], left=False)
+        solutions = (
+            torch.linalg.inv(a),
+            torch.linalg.solve(a, v),
+            torch.linalg.solve(a, a[0], left=False),
+        )
         factor = torch.linalg.cholesky(a @ a.mT, upper=True)
         back = torch.linalg.solve_triangular(a, a, upper=False, unitriangular=True)
         return solutions, a.det(), tuple(a.slogdet()), factor, back

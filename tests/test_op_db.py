@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from op_db_sweep import CRASHED, MATCHED, NOT_EXPORTED, WRONG, entry_names, judge
 
 pytest.importorskip("expecttest", reason="PyTorch's operator database needs it")

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import check, compile_model
 from torch import fft
 from torch.export import Dim
 
 import ingot
+from support import check, compile_model
 
 C = torch.complex64
 

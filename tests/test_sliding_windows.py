@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+
 from support import check
 
 CASES_IN_A_MODEL = 8

@@ -240,7 +240,8 @@ static Value *common_divisor(Builder *b, Value *x, Value *y)
     enum { STEPS_PER_BYTE = 12 };
     Shape shape = ir_broadcast_shapes(b, &x->shape, &y->shape);
     Value *pair[] = {ir_broadcast(b, x, shape), ir_broadcast(b, y, shape)};
-    Repeat r = repeat_begin(b, ir_size(b, (int64_t)STEPS_PER_BYTE * dtype_bytes(x->dtype)), 2, pair);
+    Repeat r =
+        repeat_begin(b, ir_size(b, (int64_t)STEPS_PER_BYTE * dtype_bytes(x->dtype)), 2, pair);
     Value *rest = ir_binary(&r.body, ELEMENT_REM, pair[0], pair[1]);
     pair[0] = ir_select(&r.body, equals(&r.body, pair[1], 0), pair[0], pair[1]);
     pair[1] = rest;

@@ -119,6 +119,7 @@ static Value *decompose_trapezoid(Builder *b, Call *call)
 static Value *slope_through(Builder *b, Value *x, Value *y, int axis, Size first, Size length,
                             int count, int at)
 {
+    ASSERT(count == 2 || count == 3);
     Value *xs[3];
     Value *slopes[2];
     for (int i = 0; i < count; i++)
@@ -152,7 +153,8 @@ static Value *gradient_along(Builder *b, Value *y, int axis, Argument spacing, i
     Value *parts[3];
     parts[0] = slope_through(b, x, y, axis, zero, one, edge_points, 0);
     parts[1] = slope_through(b, x, y, axis, zero, size_add_int(length, -2), 3, 1);
-    parts[2] = slope_through(b, x, y, axis, size_add_int(length, -edge_points), one, edge_points, 2);
+    parts[2] =
+        slope_through(b, x, y, axis, size_add_int(length, -edge_points), one, edge_points, 2);
     Value *slopes = ir_concat(b, 3, parts, axis);
     if (has_coordinates || spacing.kind == ARGUMENT_NONE)
         return slopes;

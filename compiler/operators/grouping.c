@@ -90,7 +90,8 @@ static Value *lexicographic_order(Builder *b, Value *table)
     Value *order = count_up(b, table->shape.dims[0]);
     Repeat r = repeat_begin(b, columns, 1, &order);
     Value *column = element_at(&r.body, table, 1, size_sub(size_add_int(columns, -1), r.step));
-    order = take_rows(&r.body, order, ir_sort(&r.body, take_rows(&r.body, column, order), 0, false));
+    order =
+        take_rows(&r.body, order, ir_sort(&r.body, take_rows(&r.body, column, order), 0, false));
     repeat_finish(b, &r);
     return order;
 }
@@ -218,7 +219,8 @@ static Value *decompose_embedding_renorm(Builder *b, Call *call)
     Value *table = arg_of_rank(call, "self", 2, 2);
     Value *indices = ir_cast(b, flattened(b, arg_tensor(call, "indices")), DTYPE_I64);
     require_indices(b, indices, table->shape.dims[0], "an index lies outside the embedding table");
-    Value *rows = limit_norm(b, take_rows(b, table, indices), axis_bit(1), arg_float_or(call, "norm_type", 2), arg_float_or(call, "max_norm", 0));
+    Value *rows = limit_norm(b, take_rows(b, table, indices), axis_bit(1),
+                             arg_float_or(call, "norm_type", 2), arg_float_or(call, "max_norm", 0));
     Map map = {2, {size_index(2, table->shape.dims[0]), size_index(1, last_size(table))}, NULL};
     indices = ir_unsqueeze(b, indices, 1);
     return ir_scatter(b, table, rows, &map, SCATTER_REPLACE, 1, &indices, table->shape.dims);

@@ -4,7 +4,15 @@
 #include "operators/formula.h"
 
 /* A row's variant is its number of spatial axes, plus a mode. */
-enum { SPATIAL_MASK = 3, NEAREST = 4, NEAREST_EXACT = 8, LINEAR = 12, CUBIC = 16, LANCZOS = 20, ANTIALIAS = 32 };
+enum {
+    SPATIAL_MASK = 3,
+    NEAREST = 4,
+    NEAREST_EXACT = 8,
+    LINEAR = 12,
+    CUBIC = 16,
+    LANCZOS = 20,
+    ANTIALIAS = 32
+};
 
 typedef struct {
     int axis, mode;

@@ -328,13 +328,8 @@ static Value *decompose_multilabel_margin(Builder *b, Call *call)
     return reduce_loss(b, call, ir_drop_axes(b, losses, axes_between(is_batched, 3)), NULL);
 }
 
-#define LOSS(op, ...)                                                    \
-    {                                                                    \
-        "aten." op, .tensor = decompose_loss, .data = &(const Pointwise) \
-        {                                                                \
-            PROMOTE_TO_FLOAT, __VA_ARGS__                                \
-        }                                                                \
-    }
+#define LOSS(op, ...) \
+    {"aten." op, .tensor = decompose_loss, POINTWISE_DATA(PROMOTE_TO_FLOAT, __VA_ARGS__)}
 #define PAIR_LOSS(op, function) LOSS(op, {"self", "target"}, function)
 
 static const Operator rows[] = {
@@ -362,7 +357,7 @@ static const Operator rows[] = {
     {"aten.cosine_similarity", .tensor = decompose_cosine_similarity},
     {"aten.pairwise_distance", .tensor = decompose_pairwise_distance},
     {"aten.dist", .tensor = decompose_dist,
-     .data = &(const Pointwise){PROMOTE_TO_FLOAT, {"self", "other"}, .binary = ir_sub}},
+     POINTWISE_DATA(PROMOTE_TO_FLOAT, {"self", "other"}, .binary = ir_sub)},
     {"aten.cdist", .tensor = decompose_cdist},
     {"aten._cdist_forward", .tensor = decompose_cdist},
     {"aten.pdist", .tensor = decompose_pdist},

@@ -31,13 +31,9 @@ Argument decompose_complex_pointwise(Builder *b, Call *call, const Argument *ope
 
 #define POINTWISE_FIELDS(function) \
     .general = (function), .format = FORMAT_POINTWISE, .operands = OPERANDS_AS_GIVEN
-#define POINTWISE_ROW(op, ...)                                                        \
-    {                                                                                 \
-        "aten." op, POINTWISE_FIELDS(decompose_pointwise), .data = &(const Pointwise) \
-        {                                                                             \
-            __VA_ARGS__                                                               \
-        }                                                                             \
-    }
+#define POINTWISE_DATA(...) .data = (&(const Pointwise){__VA_ARGS__})
+#define POINTWISE_ROW(op, ...) \
+    {"aten." op, POINTWISE_FIELDS(decompose_pointwise), POINTWISE_DATA(__VA_ARGS__)}
 #define UNARY(op, promotion, function) POINTWISE_ROW(op, promotion, {"self"}, .unary = (function))
 #define FUNCTION(op, function) UNARY(op, PROMOTE_TO_FLOAT, function)
 #define BINARY(op, promotion, function) \

@@ -176,6 +176,8 @@ static State read_state(Builder *b, Call *call, int rank)
         fits = parts.items[i] && parts.items[i]->shape.rank == rank;
     if (!fits)
         fail(b->context, "`hx` must be %d tensors of %d dimensions", count, rank);
+    ir_require_equal(b, parts.items[0]->shape.dims[0], parts.items[count - 1]->shape.dims[0],
+                     "the first sizes of the two parts of `hx`");
     return (State){parts.items[0], count == 2 ? parts.items[1] : NULL};
 }
 
@@ -214,9 +216,8 @@ static Argument decompose_layers(Builder *b, Call *call)
     int count = (int)min_int(layers * directions, INT32_MAX);
     const Cell *cells = read_cells(b, call, count);
     State initial = read_state(b, call, 3);
-    Value *parts[] = {initial.hidden, initial.memory};
-    for (int i = 0; i < 2 && parts[i]; i++)
-        ir_require_equal(b, parts[i]->shape.dims[0], ir_size(b, count), "the states and the cells");
+    ir_require_equal(b, initial.hidden->shape.dims[0], ir_size(b, count),
+                     "the states and the cells");
 
     Packing packing = {0};
     if (is_packed)
@@ -230,7 +231,8 @@ static Argument decompose_layers(Builder *b, Call *call)
             State state = {element_at(b, initial.hidden, 0, ir_size(b, cell)), NULL};
             if (initial.memory)
                 state.memory = element_at(b, initial.memory, 0, ir_size(b, cell));
-            outputs[direction] = run_over_time(b, &cells[cell], x, packing.is_live, &state, direction == 1);
+            outputs[direction] =
+                run_over_time(b, &cells[cell], x, packing.is_live, &state, direction == 1);
             PUSH(b->context, hiddens, ir_unsqueeze(b, state.hidden, 0));
             if (state.memory)
                 PUSH(b->context, memories, ir_unsqueeze(b, state.memory, 0));
