@@ -115,6 +115,11 @@ def test_transformers_output_object(target):
     assert got.last_hidden_state.tolist() == [1, 1]
 
 
+def test_any_other_object_is_returned_as_its_tensors(target):
+    graph = ingot.capture(lambda x: [Unregistered(x + 1)], vectors(1))
+    assert ingot.compile(graph, target=target)(torch.zeros(1)) == [{"x": 1}]
+
+
 def test_a_number_that_differs_between_examples_is_an_input(target):
     sets = [(randn(6), k, gain) for k, gain in [(2, 0.5), (3, 1.5), (5, -2.0)]]
     check_captured(lambda x, k, gain: x[:k] * gain, *sets, examples=2, target=target)
@@ -228,6 +233,18 @@ def test_a_combination_that_raises_is_refused(target):
         library(*only_first)
 
 
+def test_a_python_loop_on_data_serves_nearby_trip_counts(target):
+    def model(x, steps):
+        while steps != 0:
+            x, steps = x * 2, steps - 1
+        return x
+
+    sets = [(randn(2), tensor(steps)) for steps in (3, 1, 2)]
+    library = check_captured(model, *sets, target=target)
+    with pytest.raises(ingot.RunError, match="no example took this path"):
+        library(randn(2), tensor(500))
+
+
 def test_each_trip_count_seen_is_served(target):
     def model(x):
         return sum(row * k for k, row in enumerate(x))
@@ -297,7 +314,7 @@ def test_examples_seed_and_a_failing_module_are_left_alone():
 
 
 def test_entry_points_share_state(target):
-    class Counter(nn.Module):
+    class Memory(nn.Module):
         def __init__(self):
             super().__init__()
             self.layer = nn.Linear(2, 2)
@@ -307,9 +324,9 @@ def test_entry_points_share_state(target):
             return self.layer(self.total)
 
         def add(self, x):
-            self.total = self.total + self.layer(x)
+            self.total = self.layer(x)
 
-    module = Counter().requires_grad_(False)
+    module = Memory().requires_grad_(False)
     entries = {"read": ingot.Entry(module.read, [()]), "add": ingot.Entry(module.add, vectors(2))}
     graph = ingot.capture_entries(entries)
     assert sorted(graph.weights) == ["layer.bias", "layer.weight", "total"]

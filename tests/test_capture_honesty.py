@@ -9,6 +9,7 @@ import ctypes
 import functools
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -98,7 +99,13 @@ def alias_only_at_the_examples_size(x):
     return grid
 
 
+def in_another_thread(x):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(torch.sin, x).result() + 1
+
+
 FOLLOWED = {
+    "float as a dtype": lambda x: torch.ones(int(x.shape[0] / 2), dtype=float),
     "int(x)": lambda x: x * int(x[0]),
     "float(x)": lambda x: x * float(x.sum()),
     "item": lambda x: x * (x.max().item() + 1) ** 2,
@@ -136,6 +143,7 @@ GUARDED = {
     "split": (lambda x: x.split(2)[-1] * 1, NEW_VALUES, NEW_LENGTH),
     "squeeze": (lambda x: x.squeeze() * x.squeeze().dim(), NEW_LENGTH, torch.ones(1)),
     "numpy of a size": (lambda x: x / np.sqrt(x.shape[0]), NEW_VALUES, NEW_LENGTH),
+    "numpy of a shape": (lambda x: x.view(np.prod(x.shape), 1) * 2, NEW_VALUES, NEW_LENGTH),
     "size as a key": (lambda x: x + cached_ramp(x.shape[0])[-1], NEW_VALUES, NEW_LENGTH),
     "size as text": (lambda x: x * int(str(x.shape[0])), NEW_VALUES, NEW_LENGTH),
     "Size.numel": (lambda x: x * x.shape.numel(), NEW_VALUES, NEW_LENGTH),
@@ -163,6 +171,8 @@ REFUSED = {
     "asarray": (lambda x: x * np.asarray(x).sum(), "out of PyTorch"),
     "dlpack": (lambda x: torch.from_numpy(np.from_dlpack(x) * 2), "out of PyTorch"),
     "pointer": (lambda x: x * ctypes.c_float.from_address(x.data_ptr()).value, "out of PyTorch"),
+    "capsule": (lambda x: torch.from_dlpack(torch.to_dlpack(x + 1)) * 2, "with other values"),
+    "thread": (in_another_thread, "with other values"),
     "apply_": (lambda x: x.clone().apply_(abs), "out of PyTorch"),
     "Python's random": (lambda x: x * random.random(), "does not match the model"),
     "knows it is traced": (lambda x: x + torch.compiler.is_compiling(), "does not match the model"),

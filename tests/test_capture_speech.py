@@ -37,7 +37,9 @@ class Regulated(nn.Module):
         self.register_buffer("positions", randn(2 * longest - 1, width))
 
     def forward(self, tokens, durations):
-        pieces = [token.repeat(durations[k].item(), 1) for k, token in enumerate(tokens)]
+        pieces = [
+            token.expand(max(int(durations[k].item()), 0), -1) for k, token in enumerate(tokens)
+        ]
         x = torch.cat(pieces)
         frames, centre = x.size(0), len(self.positions) // 2
         q, k, v = (self.split(part) for part in self.project(x).chunk(3, -1))
@@ -51,8 +53,11 @@ class Regulated(nn.Module):
         return x.view(x.size(0), self.heads, -1).transpose(0, 1)
 
 
-def test_length_regulator_as_a_python_loop(target):
+@pytest.mark.parametrize(
+    "dtype", [torch.int64, pytest.param(torch.float32, marks=pytest.mark.full)]
+)
+def test_length_regulator_as_a_python_loop(dtype, target):
     durations = [torch.randint(low, high, (74,)) for low, high in [(1, 6), (0, 3), (0, 13)]]
     durations.append(F.one_hot(torch.tensor(40), 74))
-    sets = [(randn(74, 16), counts) for counts in durations]
+    sets = [(randn(74, 16), counts.to(dtype)) for counts in durations]
     check(Regulated().requires_grad_(False), *sets, via="capture", target=target)

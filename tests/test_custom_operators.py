@@ -5,6 +5,7 @@ import torch
 from torch.export import Dim
 
 from support import export, run, run_ingot
+import ingot
 
 
 @torch.library.custom_op("lab::spread", mutates_args=())
@@ -73,10 +74,14 @@ def model(x):
 
 
 @pytest.mark.parametrize(("emit", "code"), [([], "libm.a")])
-def test_the_users_function_is_called(emit, code, tmp_path):
-    program = export(model, (torch.ones(2, 4),), ({1: Dim("n", max=8)},))
-    torch.export.save(program, tmp_path / "m.pt2")
-    run_ingot("compile", tmp_path / "m.pt2", "-o", tmp_path, *emit)
+@pytest.mark.parametrize("file", ["m.pt2", "m.ingot"])
+def test_the_users_function_is_called(emit, code, file, tmp_path):
+    example, dynamic = (torch.ones(2, 4),), ({1: Dim("n", max=8)},)
+    if file == "m.pt2":
+        torch.export.save(export(model, example, dynamic), tmp_path / file)
+    else:
+        ingot.capture(model, [example], dynamic).save(tmp_path / file)
+    run_ingot("compile", tmp_path / file, "-o", tmp_path, *emit)
     (tmp_path / "main.c").write_text(PROGRAM)
     run("cc", "-Wall", "-Werror", "main.c", code, "-o", "main", cwd=tmp_path)
     numbers, failure = run(tmp_path / "main").stdout.splitlines()

@@ -11,9 +11,8 @@ from torch.utils import _pytree as pytree
 from ..errors import CaptureError
 from .graph import Example
 from .ir import Block, Constant, Value
-from .knowledge import dense_copy
+from .knowledge import Knowledge, dense_copy
 from .replay import Replay
-from .snapshot import Snapshot
 from .text import as_real
 from .tracing import Trace, Tracer, explained
 
@@ -33,7 +32,7 @@ class Recorded:
 
 
 def check_against_eager(
-    functions: list[Recorded], constants: list[Constant], snapshot: Snapshot, remembers: bool
+    functions: list[Recorded], constants: list[Constant], knowledge: Knowledge, remembers: bool
 ) -> list[Example]:
     """Gives the examples with eager's results, unless those are random.
 
@@ -48,19 +47,20 @@ def check_against_eager(
             seed = torch.get_rng_state()
             examples.append(_check_call(function, number, replay))
             is_random |= not seed.equal(torch.get_rng_state())
+        if knowledge.has_unnamed_constants():
+            for function in functions:
+                if not _check_other_values(function, replay):
+                    break
     finally:
         torch.backends.mha.set_fastpath_enabled(has_fast_path)
-        snapshot.restore()
+        knowledge.snapshot.restore()
     if is_random and not _repeats(calls, examples, Replay(constants)):
         return []
     return examples[: len(calls)]
 
 
-def _replay_call(function: Recorded, number: int, replay: Replay) -> tuple[list[Any], list[Any]]:
-    """The results, and the arguments afterwards."""
-    signature = function.tracer.signature
-    flat = signature.copy_of(number)
-    return replay.run(function.block, [flat[port.leaf] for port in signature.inputs]), flat
+def _replay_call(function: Recorded, flat: list[Any], replay: Replay) -> list[Any]:
+    return replay.run(function.block, [flat[p.leaf] for p in function.tracer.signature.inputs])
 
 
 def _ports(function: Recorded, results: list[Any]) -> list[torch.Tensor]:
@@ -74,14 +74,14 @@ def _array(item: Any) -> torch.Tensor:
 
 def _check_call(function: Recorded, number: int, replay: Replay) -> Example:
     signature = function.tracer.signature
-    theirs = signature.copy_of(number)
+    ours, theirs = signature.copy_of(number), signature.copy_of(number)
     with torch.random.fork_rng(devices=[]):
         try:
             want = pytree.tree_leaves(function.tracer.call(theirs))
         except Exception as error:
             raise explained(error, number) from error
     try:
-        got, ours = _replay_call(function, number, replay)
+        got = _replay_call(function, ours, replay)
         fault = _difference(got, want, function.first.output_names) or _difference(
             [ours[port.leaf] for port in signature.inputs],
             [theirs[port.leaf] for port in signature.inputs],
@@ -90,20 +90,46 @@ def _check_call(function: Recorded, number: int, replay: Replay) -> Example:
     except Exception as error:
         fault = f"it raised {error!r}"
     if fault:
-        raise CaptureError(
-            f"the recorded graph does not match the model on example {number}: {fault}. The model "
-            "may depend on something that capture cannot see, such as a global variable, Python's "
-            "random numbers, or whether it is being traced"
-        )
+        raise _mismatch(f"example {number}", fault)
     inputs = [_array(signature.examples[number][port.leaf]) for port in signature.inputs]
     return Example(function.name, inputs, _ports(function, want))
+
+
+def _check_other_values(function: Recorded, replay: Replay) -> bool:
+    """Finds data that was baked in. False if either side refuses the input, which proves nothing."""
+
+    def nudged(item: Any) -> Any:
+        if not isinstance(item, torch.Tensor) or not item.is_floating_point():
+            return item
+        return item.mul_(torch.linspace(0.8, 0.9, item.numel()).view(item.shape))
+
+    ours, theirs = (list(map(nudged, function.tracer.signature.copy_of(0))) for _ in range(2))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            got = _replay_call(function, ours, replay)
+        want = pytree.tree_leaves(function.tracer.call(theirs))
+    except Exception:
+        return False
+    if fault := _difference(got, want, function.first.output_names):
+        raise _mismatch("example 0 with other values", fault)
+    return True
+
+
+def _mismatch(case: str, fault: str) -> CaptureError:
+    return CaptureError(
+        f"the recorded graph does not match the model on {case}: {fault}. The model may depend on "
+        "something that capture cannot see, such as a global variable, another thread, Python's "
+        "random numbers, or whether it is being traced"
+    )
 
 
 def _repeats(calls: list[tuple[Recorded, int]], examples: list[Example], replay: Replay) -> bool:
     """Whether other random numbers give the same results, as they do if none is used."""
     for (function, number), example in zip(calls, examples, strict=False):
         try:
-            got = _ports(function, _replay_call(function, number, replay)[0])
+            got = _ports(
+                function, _replay_call(function, function.tracer.signature.copy_of(number), replay)
+            )
         except CaptureError:
             return False
         if _difference(got, example.outputs, [""] * len(got)):

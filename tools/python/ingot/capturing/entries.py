@@ -20,7 +20,7 @@ from .graph import Graph
 from .ir import Block, Constant, Value, prune
 from .knowledge import Knowledge
 from .merge import merge
-from .paths import explore
+from .paths import Paths, explore
 from .signature import Signature, Symbol
 from .snapshot import Snapshot
 from .stand_ins import without_dynamo
@@ -88,28 +88,32 @@ def _capture(entries: Mapping[str, Entry]) -> Graph:
     return graph
 
 
+def _trace_all(tracers: dict[str, Tracer], knowledge: Knowledge) -> dict[str, Paths]:
+    """Starts over if a trace finds state that an earlier one may have taken for a constant."""
+    while True:
+        facts, paths = None, {}
+        for name, tracer in tracers.items():
+            traces = []
+            for trace in tracer.example_traces():
+                facts = knowledge.facts if facts is None else facts
+                traces.append(trace)
+            paths[name] = explore(tracer, traces)
+        if knowledge.facts == facts:
+            return paths
+
+
 def _record(
     tracers: dict[str, Tracer], knowledge: Knowledge, symbols: dict[str, Symbol]
 ) -> tuple[Graph, list[Block]]:
-    while True:  # What a later trace finds to be state, an earlier one may have taken as constant.
-        facts, traces = None, {}
-        for name, tracer in tracers.items():
-            for trace in tracer.example_traces():
-                facts = knowledge.facts if facts is None else facts
-                traces.setdefault(name, []).append(trace)
-        if knowledge.facts == facts:
-            break
-    recorded = [
-        Recorded(name, tracer, merge(explore(tracer, traces[name])), traces[name][0])
-        for name, tracer in tracers.items()
-    ]
+    paths = _trace_all(tracers, knowledge)
+    recorded = [Recorded(k, tracers[k], merge(paths[k]), paths[k].examples[0]) for k in tracers]
     used: list[set[Value]] = [set() for _ in recorded]
     for item, values in zip(recorded, used, strict=True):
         prune(item.block, values)
     constants = [[c for c in knowledge.constants.values() if c.value in values] for values in used]
     shared = list(dict.fromkeys(constant for group in constants for constant in group))
-    remembers = any(trace.changes for group in traces.values() for trace in group)
-    examples = check_against_eager(recorded, shared, knowledge.snapshot, remembers)
+    remembers = any(trace.changes for group in paths.values() for trace in group.examples)
+    examples = check_against_eager(recorded, shared, knowledge, remembers)
     functions = [_function(*pair) for pair in zip(recorded, constants, strict=True)]
     text = program_text(functions, list(symbols.values()), knowledge.largest)
     weights = {constant.name: as_real(constant.data) for constant in shared}

@@ -33,6 +33,9 @@ class Knowledge:
     constants: dict[Any, Constant] = field(default_factory=dict)
     # Attributes that the model rebinds and later reads, by path.
     rebound: dict[str, torch.Tensor] = field(default_factory=dict)
+    assigned: dict[str, None] = field(default_factory=dict)  # paths given a tensor like their own
+    read: set[Constant] = field(default_factory=set)
+    longest_trace: int = 0
     # If the first call leaves the module different from how it found it: whether it has been made.
     started: torch.Tensor | None = None
     # Globals of the Python modules whose int(), len() and so on should keep numbers traced.
@@ -61,6 +64,10 @@ class Knowledge:
         if key not in self.constants:
             self.constants[key] = self._new("literal", tensor)
         return self.constants[key]
+
+    def has_unnamed_constants(self) -> bool:
+        """Such a tensor may have been computed from an input where capture could not see it."""
+        return any(key not in self.snapshot.names for key in self.constants)
 
     def make_state(self, constant: Constant) -> None:
         if constant.value.dependence != Dependence.DATA:

@@ -71,6 +71,7 @@ def explore(tracer: Tracer, examples: list[Trace]) -> Paths:
     for trace in examples:
         take(trace)
     waiting = deque(item for trace in examples for item in departures(trace))
+    changed = {path for trace in examples for path in trace.changes} | {*tracer.knowledge.rebound}
     neighbours = len(waiting)
     if sum(plan not in taken for _, plan in waiting) > _MOST_NEIGHBOURS:
         return Paths(examples, [], is_complete=False, has_pairs=False)
@@ -82,7 +83,7 @@ def explore(tracer: Tracer, examples: list[Trace]) -> Paths:
         if plan in taken and (neighbours < 0 or len(source.decisions) == len(plan)):
             continue
         trace = tracer.trace(source.example, source.is_warm, plan)
-        if trace.structure is None:
+        if trace.structure is None or not trace.changes.keys() <= changed:
             _cut(trace, len(plan))
             if plan in taken:
                 continue
@@ -96,7 +97,8 @@ def explore(tracer: Tracer, examples: list[Trace]) -> Paths:
 
 
 def _cut(trace: Trace, length: int) -> None:
-    """Ends a path that failed at the last guard that was forced."""
+    """Ends a path that failed, or that set attributes no example did, at the last guard that was forced."""
+    trace.structure = None
     del trace.decisions[length:]
     nodes = trace.block.nodes
     del nodes[nodes.index(trace.decisions[-1]) + 1 :]

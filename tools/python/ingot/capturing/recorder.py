@@ -16,6 +16,7 @@ from .knowledge import Knowledge, axis_order
 from .snapshot import Journal
 from .symbolic import Number, Origin, origin_of, wrap
 
+_LONGEST_DETOUR = 20  # How many times longer than any example a forced path may get.
 _LITERALS = (bool, int, float, complex, str, type(None))
 _NAMED = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -83,7 +84,8 @@ class Recorder:
             )
             formula = (name, *map(_identity, arguments.values()))
             value.formula = self._formulas.setdefault(formula, len(self._formulas))
-        elif type(real) is int:
+        from_float = any(isinstance(x, Value) and x.kind == (float,) for x in arguments.values())
+        if type(real) is int and (from_data or from_float):
             self.observe(node, real)
         return wrap(Origin(real, value, self))
 
@@ -96,6 +98,8 @@ class Recorder:
         node = self.add(GUARD, None, {"value": value}, [])
         node.surroundings = stack.surroundings()
         stack.learn_namespace(self.knowledge)
+        if self.plan and len(self.body.nodes) > _LONGEST_DETOUR * self.knowledge.longest_trace:
+            raise self.refuse("a loop that was forced to go on does not end")
         node.repeats = self._asked.get(_identity(value))
         node.outcome = node.repeats.outcome if node.repeats else real
         if self.block is self.body and not node.repeats:

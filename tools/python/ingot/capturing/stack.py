@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from .ir import Location
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .knowledge import Knowledge
 
 _OURS = os.path.dirname(__file__) + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+_LIBRARIES = tuple(os.path.dirname(library.__file__) + os.sep for library in (torch, np))
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _CONVERSIONS = frozenset(("int", "float", "len", "max", "min", "math", "sqrt", "log", "log2"))
 
@@ -45,12 +46,12 @@ def _in_model() -> list[FrameType]:
 
 
 def place(names: dict[int, str]) -> tuple[int, Location | None]:
-    """A hash of the whole stack, and the innermost line outside PyTorch."""
+    """A hash of the whole stack, and the innermost line outside PyTorch and NumPy."""
     frames = _in_model()
     if not frames:
         return 0, None
     site = hash(tuple((id(frame.f_code), frame.f_lasti) for frame in frames))
-    blamed = next((f for f in frames if not f.f_code.co_filename.startswith(_TORCH)), frames[0])
+    blamed = next((f for f in frames if not f.f_code.co_filename.startswith(_LIBRARIES)), frames[0])
     module = next((f.f_locals["self"] for f in frames if f.f_code is _MODULE_CALL), None)
     return site, location_at(blamed.f_code.co_filename, blamed.f_lineno, names.get(id(module), ""))
 
@@ -68,7 +69,7 @@ def surroundings() -> int:
         tuple(
             (name, repr(item))
             for frame in _in_model()
-            if not frame.f_code.co_filename.startswith(_TORCH)
+            if not frame.f_code.co_filename.startswith(_LIBRARIES)
             for name, item in frame.f_locals.items()
             if type(item) in PLAIN
         )
@@ -88,7 +89,7 @@ def learn_namespace(knowledge: Knowledge) -> None:
 def blamed_in(frames: traceback.StackSummary) -> Location | None:
     """The innermost line of a traceback that is neither PyTorch's nor ours."""
     for frame in reversed(frames):
-        if not frame.filename.startswith((_OURS, _TORCH, contextlib.__file__)):
+        if not frame.filename.startswith((_OURS, *_LIBRARIES, contextlib.__file__)):
             return location_at(frame.filename, frame.lineno or 0)
     return None
 

@@ -36,6 +36,10 @@ def _conversion(original: type, convert: Callable[[Any], Any]) -> type:
                     return convert(args[0])
             return original(*args, **kwargs)
 
+        def __torch_function__(cls, *_: Any) -> Any:
+            """Gets dtype=float past PyTorch's parser, to the function mode."""
+            return NotImplemented
+
         def __instancecheck__(cls, item: Any) -> bool:
             return isinstance(item, original)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -20,7 +21,7 @@ from .knowledge import Knowledge
 from .operators import OperatorMode, below_autograd
 from .recorder import Recorder, unobserved
 from .signature import Signature, leaf_names
-from .snapshot import PLAIN
+from .snapshot import PLAIN, Snapshot
 from .stand_ins import tracing_environment
 from .symbolic import Number, Origin, real, wrap
 
@@ -68,9 +69,14 @@ class Tracer:
         knowledge, slots = self.knowledge, self.knowledge.snapshot.slots
         facts = knowledge.facts
         others = {k: v for k, v in first.changes.items() if k not in knowledge.rebound}
-        for path, new in others.items():
-            old = slots.get(path)
-            if _same_type(old, new) and knowledge.constants.get(id(old)) in first.read:
+        knowledge.read |= first.read
+        knowledge.longest_trace = max(knowledge.longest_trace, len(first.block.nodes))
+        knowledge.assigned |= {
+            k: None for k, new in others.items() if _same_type(slots.get(k), new)
+        }
+        for path in knowledge.assigned:
+            is_read = knowledge.constants.get(id(slots[path])) in knowledge.read
+            if is_read and path not in knowledge.rebound:
                 self._add_state(path, slots[path])
         if knowledge.facts != facts or not (others or knowledge.leftovers):
             return
@@ -135,7 +141,7 @@ class Tracer:
 
     def call(self, flat: list[Any]) -> Any:
         args, kwargs = pytree.tree_unflatten(flat, self.signature.structure)
-        return stack.call_model(self.function, args, kwargs)
+        return pytree.tree_map(_opened, stack.call_model(self.function, args, kwargs))
 
     def _run(self, recorder: Recorder, trace: Trace) -> None:
         knowledge = self.knowledge
@@ -155,12 +161,6 @@ class Tracer:
             raise recorder.refusal
         outputs, structure = pytree.tree_flatten(result)
         trace.output_names = leaf_names("output", result)
-        for name, item in zip(trace.output_names, outputs, strict=True):
-            if not isinstance(item, (torch.Tensor, *PLAIN)):
-                raise CaptureError(
-                    f"the result {name} is a {type(item).__name__}; results can be tensors, "
-                    "numbers, strings and None, nested in classes that pytree knows"
-                )
         recorder.is_recording = False
         with unobserved():
             changes = knowledge.snapshot.changes()
@@ -232,6 +232,21 @@ class Tracer:
         for tensor, value in list(recorder.values.items()):
             if value.memory and value.dependence == Dependence.DATA and id(tensor) not in owned:
                 self.knowledge.leftovers[tensor] = True
+
+
+def _opened(item: Any) -> Any:
+    """An object that pytree cannot take apart, such as a key-value cache, gives its tensors."""
+    if isinstance(item, (torch.Tensor, *PLAIN)):
+        return item
+    if isinstance(item, np.generic):
+        return item.item()
+    tensors = {k: v for k, v in Snapshot([item]).slots.items() if isinstance(v, torch.Tensor)}
+    if not tensors:
+        raise CaptureError(
+            f"the model returns a {type(item).__name__}; results can be tensors, numbers, strings "
+            "and None, nested in containers or objects"
+        )
+    return tensors
 
 
 def _same_type(a: Any, b: Any) -> bool:
