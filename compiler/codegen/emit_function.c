@@ -158,8 +158,12 @@ static void emit_statement(Emitter *e, const Instruction *x, const LLVMValueRef 
     }
 }
 
-static LLVMValueRef emit_elementwise(Emitter *e, const Instruction *x, const LLVMValueRef *operands)
+static LLVMValueRef emit_elementwise(Emitter *e, const Instruction *x, LLVMValueRef *operands)
 {
+    LLVMValueRef pinned =
+        x->element == ELEMENT_MULADD ? emit_pinned_multiply_add(e, x, operands) : NULL;
+    if (pinned)
+        return pinned;
     if (x->element == ELEMENT_CAST)
         return emit_cast(e, x);
     if (x->element == ELEMENT_BITCAST)

@@ -125,6 +125,8 @@ void link_routines(Emitter *e); /* defines what the module declares from kernels
 /* pressure.c: what to do before each instruction of a block, or NULL for nothing at all. */
 typedef enum { KEEP, RELOAD, RELOAD_AFTER_BARRIER } Reload;
 const Reload *find_reloads(Emitter *e, const Block *block);
+/* A MULADD in the form that suits a tile, or NULL where LLVM's own form does. */
+LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValueRef *operands);
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload);
 
 /* stack.c */

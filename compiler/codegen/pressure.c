@@ -1,8 +1,11 @@
-/* Finds where a block should load a scalar again rather than keep it.
+/* Keeps a large tile's sums in registers where LLVM would not.
  *
- * The taps of a convolution broadcast many inputs twice, and keeping those would push the tile's
- * sums out to the stack. LLVM merges equal loads, so a barrier comes before each round of repeats. */
+ * The taps of a convolution broadcast many inputs twice, and keeping those would push sums out to
+ * the stack. They are loaded again instead. LLVM merges equal loads, so a barrier comes before each
+ * round of repeats. */
 #include "codegen/emitter.h"
+
+#include <string.h>
 
 static int registers_for(const Target *target, const Instruction *x)
 {
@@ -67,14 +70,41 @@ const Reload *find_reloads(Emitter *e, const Block *block)
     return reloads;
 }
 
+/* LLVM moves no load across the result. */
+static LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
+                                   LLVMValueRef *operands)
+{
+    LLVMTypeRef type = count ? LLVMTypeOf(operands[0]) : LLVMVoidTypeInContext(e->llvm);
+    LLVMTypeRef signature =
+        LLVMFunctionType(type, (LLVMTypeRef[]){type, type, type}, (unsigned)count, false);
+    LLVMValueRef assembly =
+        LLVMGetInlineAsm(signature, code, strlen(code), constraints, strlen(constraints), true,
+                         false, LLVMInlineAsmDialectATT, false);
+    return LLVMBuildCall2(e->builder, signature, assembly, operands, (unsigned)count, "");
+}
+
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload)
 {
-    if (reload == RELOAD_AFTER_BARRIER) {
-        static const char clobbers[] = "~{memory}";
-        LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(e->llvm), NULL, 0, false);
-        LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, clobbers, sizeof clobbers - 1,
-                                                true, false, LLVMInlineAsmDialectATT, false);
-        LLVMBuildCall2(e->builder, signature, nothing, NULL, 0, "");
-    }
+    if (reload == RELOAD_AFTER_BARRIER)
+        build_assembly(e, "", "~{memory}", 0, NULL);
     e->values[splat->operands[0]->id] = emit_load(e, splat->operands[0]);
+}
+
+static bool is_masked_load(const Instruction *x)
+{
+    return x->op == LOOP_LOAD && x->operand_count > 1;
+}
+
+/* After a masked load on AVX-512, LLVM puts the result in the load's register rather than the
+ * sum's. The sums of a padded convolution then change places on every turn of the loop, and spill.
+ */
+LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValueRef *operands)
+{
+    const Instruction *sum = x->operands[2];
+    bool accumulates =
+        sum->op == LOOP_GET || (sum->op == LOOP_ELEMENT && sum->element == ELEMENT_MULADD);
+    bool is_wanted = accumulates && e->target->vector_bytes == 64 && x->type.dtype == DTYPE_F32 &&
+                     x->type.lanes == 16 &&
+                     (is_masked_load(x->operands[0]) || is_masked_load(x->operands[1]));
+    return is_wanted ? build_assembly(e, "vfmadd231ps $2, $1, $0", "=v,v,v,0", 3, operands) : NULL;
 }
