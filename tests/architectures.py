@@ -7,12 +7,12 @@ import functools
 import warnings
 
 import torch
-from reference_models import Case, calibrate_batch_norms
-from support import assert_matches_eager
 from torch import nn
 from torch.export import Dim
 
 import ingot
+from reference_models import Case, calibrate_batch_norms
+from support import assert_matches_eager
 
 ARCHITECTURES = {}
 
@@ -130,8 +130,8 @@ def hifigan():
     return Case(model, frames, ({1: Dim("frames", min=2, max=12)},))
 
 
-def add(kind, library, name, build, *args, **options):
-    ARCHITECTURES[name] = kind, library, functools.partial(build, *args, **options)
+def add(library, name, build, *args, **options):
+    ARCHITECTURES[name] = library, functools.partial(build, *args, **options)
 
 
 for name, size, options in [
@@ -145,42 +145,44 @@ for name, size, options in [
     ("swin_tiny_patch4_window7_224", 56, {"img_size": 56, "depths": (2, 2), "num_heads": (3, 6)}),
     ("poolformer_s12", 32, {}),
 ]:
-    add("vision", "timm", name, from_timm, name, size, **options)
+    add("timm", name, from_timm, name, size, **options)
 for name, size in [("shufflenet_v2_x0_5", 64), ("squeezenet1_1", 64), ("densenet121", 32)]:
-    add("vision", "torchvision", name, from_torchvision, name, size)
+    add("torchvision", name, from_torchvision, name, size)
 LRASPP, RCNN = "lraspp_mobilenet_v3_large", "fasterrcnn_mobilenet_v3_large_320_fpn"
-add("segmentation", "torchvision", LRASPP, from_torchvision, LRASPP, 64, weights_backbone=None)
+add("torchvision", LRASPP, from_torchvision, LRASPP, 64, weights_backbone=None)
 SSD = "ssdlite320_mobilenet_v3_large"
-add("detection", "torchvision", SSD, detector, SSD, 64, detections_per_img=10, topk_candidates=20)
-add("detection", "torchvision", RCNN, detector, RCNN, 64, min_size=64, max_size=64)
+add("torchvision", SSD, detector, SSD, 64, detections_per_img=10, topk_candidates=20)
+add("torchvision", RCNN, detector, RCNN, 64, min_size=64, max_size=64)
 
-TINY_IMAGES = {"image_size": (32, 32), "patch_size": 8}
-for kind, name, build, options in [
-    ("detection", "YolosForObjectDetection", image_model, {"fields": ["logits", "pred_boxes"], **SMALL, **TINY_IMAGES}),
-    ("segmentation", "SegformerForSemanticSegmentation", image_model, {"fields": ["logits"], "depths": [1] * 4}),
-    ("text", "RobertaModel", text_model, SMALL),
-    ("text", "DistilBertModel", text_model, {"dim": 32, "n_layers": 2, "n_heads": 4}),
-    ("text", "DebertaV2Model", text_model, {**SMALL, "relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]}),
-    ("text", "MPNetModel", text_model, SMALL),
-    ("language", "GPT2LMHeadModel", language_model, {"n_embd": 32, "n_layer": 2, "n_head": 4}),
-    ("language", "LlamaForCausalLM", language_model, {**SMALL, "num_key_value_heads": 2}),
-    ("language", "Gemma2ForCausalLM", language_model, {**SMALL, "head_dim": 8, "sliding_window": 8}),
-    ("language", "T5ForConditionalGeneration", language_model, {"decodes": True, "d_model": 32, "d_ff": 64, "num_layers": 2}),
-    ("language", "BartForConditionalGeneration", language_model, {"decodes": True, **SMALL_PAIR}),
-    ("speech", "HubertModel", speech_model, {}),
-    ("speech", "WavLMModel", speech_model, {}),
-    ("speech", "Wav2Vec2ConformerModel", speech_model, {}),
-]:  # fmt: skip
-    add(kind, "transformers", name, build, name, **options)
-add("speech", "transformers", "WhisperModel", whisper)
-add("TTS", "transformers", "VitsModel", vits)
-add("TTS", "transformers", "SpeechT5HifiGan", hifigan)
+YOLOS = {"fields": ["logits", "pred_boxes"], "image_size": (32, 32), "patch_size": 8}
+DEBERTA = {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]}
+T5 = {"d_model": 32, "d_ff": 64, "num_layers": 2}
+for name, build, options in [
+    ("YolosForObjectDetection", image_model, SMALL | YOLOS),
+    ("SegformerForSemanticSegmentation", image_model, {"fields": ["logits"], "depths": [1] * 4}),
+    ("RobertaModel", text_model, SMALL),
+    ("DistilBertModel", text_model, {"dim": 32, "n_layers": 2, "n_heads": 4}),
+    ("DebertaV2Model", text_model, SMALL | DEBERTA),
+    ("MPNetModel", text_model, SMALL),
+    ("GPT2LMHeadModel", language_model, {"n_embd": 32, "n_layer": 2, "n_head": 4}),
+    ("LlamaForCausalLM", language_model, SMALL | {"num_key_value_heads": 2}),
+    ("Gemma2ForCausalLM", language_model, SMALL | {"head_dim": 8, "sliding_window": 8}),
+    ("T5ForConditionalGeneration", language_model, T5 | {"decodes": True}),
+    ("BartForConditionalGeneration", language_model, SMALL_PAIR | {"decodes": True}),
+    ("HubertModel", speech_model, {}),
+    ("WavLMModel", speech_model, {}),
+    ("Wav2Vec2ConformerModel", speech_model, {}),
+]:
+    add("transformers", name, build, name, **options)
+add("transformers", "WhisperModel", whisper)
+add("transformers", "VitsModel", vits)
+add("transformers", "SpeechT5HifiGan", hifigan)
 
 
 def check_architecture(name, target):
-    """Captures one example, compares with eager on every input, and gives the guards that remain."""
+    """Captures one example, and compares with eager on every input."""
     torch.manual_seed(0)
-    case = ARCHITECTURES[name][2]()
+    case = ARCHITECTURES[name][1]()
     if not isinstance(case.inputs[0][0], list):
         calibrate_batch_norms(case)
     case.module.eval().requires_grad_(False)
@@ -188,4 +190,3 @@ def check_architecture(name, target):
         warnings.simplefilter("ignore", ingot.GuardWarning)
         graph = ingot.capture(case.module, case.inputs[:1], case.dynamic)
     assert_matches_eager(ingot.compile(graph, target=target), case.module, case.inputs)
-    return graph.guards

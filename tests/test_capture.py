@@ -8,13 +8,13 @@ import warnings
 
 import pytest
 import torch
-from support import assert_matches_eager, assert_same, check
 from torch import nn, randn, tensor
 from torch._higher_order_ops import scan
 from torch.export import Dim
 from torch.nn import functional as F
 
 import ingot
+from support import assert_matches_eager, assert_same, check
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 
@@ -67,7 +67,8 @@ def test_a_size_stays_symbolic(name, target):
 
 INDICES = [
     1, -1, None, ..., True, slice(1, None, 2), (slice(None), -2), (..., None, 0), [2, 0],
-    (tensor([0, 2]), slice(None), tensor([1, 3])), (1, [0, 1]), (tensor(1), ..., tensor([[0], [2]])),
+    (tensor([0, 2]), slice(None), tensor([1, 3])), (1, [0, 1]),
+    (tensor(1), ..., tensor([[0], [2]])),
     tensor([True, False, True]), (slice(None), tensor([[True, False, True, True]] * 2)),
 ]  # fmt: skip
 

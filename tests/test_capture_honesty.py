@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_eager
 from torch import nn
 from torch.export import Dim
 
 import ingot
+from support import assert_matches_eager
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from support import check
 from torch import nn, randn
 from torch.export import Dim
 from torch.nn import functional as F
+
+from support import check
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 

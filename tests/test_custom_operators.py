@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.export import Dim
 
-from support import export, run, run_ingot
 import ingot
+from support import export, run, run_ingot
 
 
 @torch.library.custom_op("lab::spread", mutates_args=())

@@ -5,17 +5,17 @@ import zipfile
 
 import pytest
 import torch
-from support import ROOT, assert_same, run_ingot
 from torch import nn
 from torch.export import Dim
 
 import ingot
+from support import ROOT, assert_same, run_ingot
 
 VERSION_1 = ROOT / "tests" / "data" / "version1.ingot"
 
 
 class Sample(nn.Module):
-    """The model in version1.ingot. It has a weight, state, a branch, a guard and a size from data."""
+    """The model in version1.ingot: a weight, state, a branch, a guard and a size from data."""
 
     def __init__(self):
         super().__init__()

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from reference_models import MODELS
-from support import assert_matches_eager, compile_model
 
 import ingot
 from ingot.capturing.batching import traceable_vmap
+from reference_models import MODELS
+from support import assert_matches_eager, compile_model
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ingot.GuardWarning", "ignore::torch.jit.TracerWarning"

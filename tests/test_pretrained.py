@@ -1,6 +1,5 @@
 """Published speech models, captured once and compared with PyTorch on synthetic speech."""
 
-
 import pytest
 import torch
 from torch.export import Dim

@@ -6,12 +6,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, assert_same, run, run_ingot
 from torch import nn, randn
 from torch.export import Dim
 
 import ingot
 from ingot.capturing.convert import convert
+from support import ROOT, assert_same, run, run_ingot
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning", "ignore::DeprecationWarning")
 
@@ -53,7 +53,7 @@ class Containers(nn.Module):
         found = [x]
         for layer in self.layers:
             found.append(layer(found[-1]) * gain)
-        sizes = x.shape[:-1] + (len(found), 4)  # noqa: RUF005
+        sizes = x.shape[:-1] + (len(found), 4)
         return {"all": torch.stack(found, 1).reshape(sizes), "last": found[-1].to(torch.float64)}
 
 

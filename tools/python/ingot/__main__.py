@@ -15,8 +15,8 @@ def _parser() -> argparse.ArgumentParser:
     convert = commands.add_parser(
         "convert",
         help="convert a TorchScript file, or a .pt2 from an old PyTorch",
-        description="Runs the model on examples and saves it as an .ingot file. Loading such a file "
-        "can run code, so convert only files that you trust.",
+        description="Runs the model on examples and saves it as an .ingot file. Loading such a "
+        "file can run code, so convert only files that you trust.",
     )
     convert.add_argument("model", type=Path)
     convert.add_argument("-o", "--output", type=Path, help="default: MODEL with the suffix .ingot")
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="INPUT:AXIS=NAME:MIN:MAX",
-        help="a size that may vary, such as wave:1=samples:400:80000; INPUT is a name or a position",
+        help="a size that may vary, as in wave:1=samples:400:80000; INPUT is a name or a position",
     )
     return parser
 
@@ -42,7 +42,7 @@ def main() -> int:
     arguments = _parser().parse_args()
     output = arguments.output or arguments.model.with_suffix(".ingot")
     try:
-        from ingot.capturing.convert import convert  # noqa: PLC0415
+        from ingot.capturing.convert import convert
 
         if output.exists() and output.samefile(arguments.model):
             raise Error("the output would overwrite the model; choose another with -o")

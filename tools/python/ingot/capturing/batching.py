@@ -84,7 +84,7 @@ class _Broadcasting(TorchFunctionMode):
 
     def map(self, call: Callable[[list[Any]], Any], flat: list[Any], axes: Any, out: Any) -> Any:
         """One level of vmap. Must be called with this mode off."""
-        outer, inputs, size = self.depth, list(flat), None
+        outer, inputs, size = self.depth, list(flat), -1
         for position, axis in enumerate(axes):
             if axis is not None:
                 tensor = self._deepened(flat[position], outer)
@@ -93,7 +93,7 @@ class _Broadcasting(TorchFunctionMode):
                 self.depths[inputs[position]], size = outer + 1, inputs[position].shape[last]
         self.depth += 1
         try:
-            with self:  # type: ignore[no-untyped-call]
+            with self:
                 result = call(inputs)
         finally:
             self.depth -= 1
@@ -106,7 +106,7 @@ class _Broadcasting(TorchFunctionMode):
             )
             last = tensor.dim() - outer - 1
             sizes = [size if k == last else -1 for k in range(tensor.dim())]
-            tensor = aten.alias(tensor.expand(sizes).movedim(last, axis % (last + 1)))
+            tensor = tensor.expand(sizes).movedim(last, axis % (last + 1))
             if outer:
                 self.depths[tensor] = outer
             return tensor
@@ -144,7 +144,7 @@ def traceable_vmap() -> Iterator[None]:
 
         level = call, flat, _per_leaf(in_dims, structure), out_dims
         if mode.depth:
-            with torch.overrides._pop_mode_temporarily():  # type: ignore[no-untyped-call]
+            with torch.overrides._pop_mode_temporarily():
                 return mode.map(*level)
         try:
             return mode.map(*level)

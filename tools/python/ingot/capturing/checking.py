@@ -96,7 +96,7 @@ def _check_call(function: Recorded, number: int, replay: Replay) -> Example:
 
 
 def _check_other_values(function: Recorded, replay: Replay) -> bool:
-    """Finds data that was baked in. False if either side refuses the input, which proves nothing."""
+    """Finds data that was baked in. False if either side refuses the new input."""
 
     def nudged(item: Any) -> Any:
         if not isinstance(item, torch.Tensor) or not item.is_floating_point():
@@ -156,6 +156,6 @@ def _difference(got: list[Any], want: list[Any], names: list[str]) -> str | None
 def _is_close(got: torch.Tensor, want: torch.Tensor) -> bool:
     if not want.is_floating_point() or want.numel() == 0:
         return got.equal(want)
-    tolerance = _HALF_TOLERANCE if want.element_size() == 2 else _TOLERANCE  # noqa: PLR2004
+    tolerance = _HALF_TOLERANCE if want.element_size() == 2 else _TOLERANCE
     scale = float(want.nan_to_num(0, 0, 0).abs().max())
     return got.allclose(want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)

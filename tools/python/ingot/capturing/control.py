@@ -45,7 +45,12 @@ def run_scan(step: Body, init: Sequence[Any], xs: Sequence[Any], extra: Sequence
 
 
 def record(mode: FunctionMode, name: str, args: Any, kwargs: Any) -> Any:
-    recorders = {"cond": cond, "while_loop": while_loop, "scan": _scan, "map_impl": _map}
+    recorders: dict[str, Body] = {
+        "cond": cond,
+        "while_loop": while_loop,
+        "scan": _scan,
+        "map_impl": _map,
+    }
     if name not in recorders:
         raise mode.recorder.refuse(f"the higher-order operator {name} is not supported")
     return recorders[name](mode, *args, *kwargs.values())

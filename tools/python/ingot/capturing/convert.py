@@ -34,7 +34,7 @@ def convert(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
         return _convert_script(path, inputs, dynamic)
     if members & {"model.json", "serialized_exported_program.json"}:
         with path.open("rb") as file:
-            return _convert_exported(_load(lambda: torch.export.load(file)), inputs, dynamic)  # type: ignore[arg-type]
+            return _convert_exported(_load(lambda: torch.export.load(file)), inputs, dynamic)
     raise CaptureError("this archive holds no graph; load it in Python and call ingot.capture")
 
 
@@ -69,7 +69,7 @@ def _traced_inputs(path: Path) -> Any:
 
 
 def _convert_script(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
-    module = _load(lambda: torch.jit.load(path, "cpu"))  # type: ignore[no-untyped-call]
+    module = _load(lambda: torch.jit.load(path, "cpu"))
     if not hasattr(module, "forward"):
         raise CaptureError(
             "it has no forward method; pass the method that you want to ingot.capture"
@@ -101,7 +101,7 @@ def _convert_exported(program: Any, inputs: list[str], dynamic: list[str]) -> Gr
     if shapes is None:
         own = [_own_sizes(program, node.meta.get("val")) for node in ports]
         sizes = iter(own)
-        call = (examples[0], {}) if inputs else examples[0]
+        call: Any = (examples[0], {}) if inputs else examples[0]
         args, kwargs = torch.utils._pytree.tree_map(
             lambda leaf: next(sizes) if isinstance(leaf, torch.Tensor) else None, call
         )

@@ -87,7 +87,7 @@ class FunctionMode(TorchFunctionMode):
         if isinstance(func, torch._ops.OpOverloadPacket):
             name = ""
         if name in _REWRITES:
-            with self:  # type: ignore[no-untyped-call]
+            with self:
                 return _REWRITES[name](*args, **kwargs)
         if reader := getattr(self, f"_read_{name}", None):
             return reader(*args, **kwargs)
@@ -128,7 +128,7 @@ class FunctionMode(TorchFunctionMode):
             operators.withheld = {}
 
     def _call_custom(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        with self:  # type: ignore[no-untyped-call]
+        with self:
             shapes = custom.promised_shapes(operator, args, kwargs)
         result = self._pass_on(operator, args, kwargs)
         node = self.recorder.block.nodes[-1] if self.recorder.block.nodes else None
@@ -152,7 +152,7 @@ class FunctionMode(TorchFunctionMode):
         stride, axis = tensor.stride(int(dim)), int(dim) % tensor.dim()
         return query(self.recorder, aten.sym_stride.int, tensor, stride, f"stride({dim})", dim=axis)
 
-    def _read_numel(self, input: torch.Tensor) -> Any:  # noqa: A002
+    def _read_numel(self, input: torch.Tensor) -> Any:
         return query(self.recorder, aten.sym_numel.default, input, input.numel(), "numel()")
 
     _read_nelement = _read_numel
@@ -182,7 +182,7 @@ class FunctionMode(TorchFunctionMode):
         if not self.recorder.dependence(tensor):
             with torch._C._DisableTorchDispatch():
                 return tensor.tolist()
-        with self:  # type: ignore[no-untyped-call]
+        with self:
             return [row.tolist() for row in tensor.unbind(0)] if tensor.dim() else tensor.item()
 
     def _from_data(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
@@ -204,7 +204,7 @@ class FunctionMode(TorchFunctionMode):
                 return item.reshape(()).to(dtype)
             return torch.scalar_tensor(item, dtype=dtype)
 
-        with self:  # type: ignore[no-untyped-call]
+        with self:
             return build(data)
 
 
@@ -215,7 +215,7 @@ def _pinned(item: Any) -> Any:
 
 
 def _parsable(item: Any) -> Any:
-    return torch.SymBool(item.node) if type(item) is TracedBool else item  # type: ignore[no-untyped-call]
+    return torch.SymBool(item.node) if type(item) is TracedBool else item
 
 
 @functools.cache

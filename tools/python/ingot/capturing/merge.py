@@ -29,7 +29,7 @@ _FEW_PATHS = 4
 Cursors = dict[int, int]  # a position in each of some traces
 
 
-class _Conflict(Exception):  # noqa: N818
+class _Conflict(Exception):
     def __init__(self, scope: _Scope, cursors: Cursors, location: Location | None) -> None:
         self.scope, self.cursors, self.location = scope, cursors, location
 

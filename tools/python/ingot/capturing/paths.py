@@ -97,7 +97,7 @@ def explore(tracer: Tracer, examples: list[Trace]) -> Paths:
 
 
 def _cut(trace: Trace, length: int) -> None:
-    """Ends a path that failed, or that set attributes no example did, at the last guard that was forced."""
+    """Ends a path at its last forced guard, if it failed or set attributes that no example did."""
     trace.structure = None
     del trace.decisions[length:]
     nodes = trace.block.nodes

@@ -1,4 +1,7 @@
-"""Asks the compiler what it supports, and which guards it cannot prove. Capture works without it."""
+"""Asks the compiler what it supports, and which guards it cannot prove.
+
+Capture also works without the compiler.
+"""
 
 from __future__ import annotations
 

@@ -145,7 +145,7 @@ class _Walker:
         branches = [functools.partial(self._branch, k, b) for k, b in enumerate(node.blocks())]
         if is_traced(condition) and recorder.block is not recorder.body:
             with self._as_if_called_by_mode():
-                return list(control.cond(self.mode, condition, *branches, operands=[]))
+                return list(control.cond(self.mode, condition, branches[0], branches[1], []))
         made = len(recorder.decisions)
         taken = bool(condition)
         if len(recorder.decisions) > made and recorder.dependence(condition) == Dependence.DATA:
@@ -171,9 +171,9 @@ class _Walker:
 
     def _can_stay_rolled(self, body: Any, carried: Any) -> bool:
         for node in _nested(body):
-            first = next(iter(node.inputs()), None)
-            on_container = first is not None and first.type().kind() in ("ListType", "DictType")
-            is_lookup = node.kind() == "aten::__getitem__" and str(first.type()) != "List[int]"
+            first = next((str(value.type()) for value in node.inputs()), "")
+            on_container = first.startswith(("List[", "Dict["))
+            is_lookup = node.kind() == "aten::__getitem__" and first != "List[int]"
             if node.kind() in _NOT_IN_LOOPS or is_lookup or (on_container and "!" in node.schema()):
                 return False
         simple = all(isinstance(real(x), (torch.Tensor, int, float)) for x in carried)
@@ -199,4 +199,4 @@ class _Walker:
             return list(leaves(control.while_loop(self.mode, more, step, [0, go, *carried])))[2:]
 
     def _as_if_called_by_mode(self) -> Any:
-        return torch.overrides._pop_mode_temporarily()  # type: ignore[no-untyped-call]
+        return torch.overrides._pop_mode_temporarily()

@@ -65,7 +65,7 @@ def _is_instance(node: Any, item: Any) -> bool:
     kinds = {"Tensor": torch.Tensor, "int": int, "float": float, "bool": bool}
     kinds |= {"str": str, "NoneType": type(None), "List": list, "Tuple": tuple, "Dict": dict}
     names = [str(kind).partition("[")[0] for kind in node.tys("types")]
-    return any(isinstance(item, kinds.get(name, ())) for name in names)  # type: ignore[arg-type]
+    return any(isinstance(item, kinds.get(name, ())) for name in names)
 
 
 def _call_method(node: Any, owner: Any, *args: Any) -> Any:

@@ -37,7 +37,7 @@ class Journal:
     def save(self, tensor: torch.Tensor) -> None:
         storage = tensor.untyped_storage()
         if id(storage) not in self._saved:
-            self._saved[id(storage)] = storage, storage.clone()  # type: ignore[no-untyped-call]
+            self._saved[id(storage)] = storage, storage.clone()
 
     def undo(self) -> None:
         for storage, old in self._saved.values():

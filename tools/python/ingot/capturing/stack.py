@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .knowledge import Knowledge
 
 _OURS = os.path.dirname(__file__) + os.sep
-_LIBRARIES = tuple(os.path.dirname(library.__file__) + os.sep for library in (torch, np))
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, np.__file__))
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _CONVERSIONS = frozenset(("int", "float", "len", "max", "min", "math", "sqrt", "log", "log2"))
 

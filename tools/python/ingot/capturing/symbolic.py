@@ -148,7 +148,8 @@ def forced(number: Any) -> Any:
 def wrap(origin: Origin) -> Any:
     if not origin.is_live:
         return origin.real
-    return {bool: TracedBool, int: TracedInt, float: TracedFloat}[type(origin.real)](origin)
+    kinds: dict[type, Any] = {bool: TracedBool, int: TracedInt, float: TracedFloat}
+    return kinds[type(origin.real)](origin)
 
 
 def compute(name: str, *operands: Any) -> Any:
@@ -296,17 +297,17 @@ for _name in _INFIX:
     _add_operator(_name)
 
 
-class TracedInt(_Traced, torch.SymInt):  # type: ignore[misc]
+class TracedInt(_Traced, torch.SymInt):
     """An int that is known only at run time."""
 
     __index__ = _Traced.__int__
 
 
-class TracedFloat(_Traced, torch.SymFloat):  # type: ignore[misc]
+class TracedFloat(_Traced, torch.SymFloat):
     """A float that is known only at run time."""
 
 
-class TracedBool(_Traced, torch.SymBool):  # type: ignore[misc]
+class TracedBool(_Traced, torch.SymBool):
     """A bool that is known only at run time."""
 
     __index__ = _Traced.__int__

@@ -110,7 +110,7 @@ class _Printer:
         lines, yields = self.nodes(block), []
         for item in block.yields:
             if not isinstance(item, Value):  # A region yields only values.
-                literal, item = self.argument(item), Value((type(item),))  # noqa: PLW2901
+                literal, item = self.argument(item), Value((type(item),))
                 lines.append(f'{self.define(item)} = call "ingot.literal"(value={literal})')
             yields.append(self.argument(item))
         return "\n".join([head, *_indented([*lines, f"yield {', '.join(yields)}".strip()]), "}"])
@@ -140,7 +140,9 @@ def _constant_line(constant: Constant, number: int) -> str:
     strides = list(constant.strides)
     if constant.strides == constant.data.stride():
         return line
-    return f"{line} strides {[*(2 * s for s in strides), 1] if constant.data.is_complex() else strides}"
+    if constant.data.is_complex():
+        strides = [*(2 * stride for stride in strides), 1]
+    return f"{line} strides {strides}"
 
 
 def program_text(
