@@ -111,7 +111,7 @@ def _detections():
 
 @case("pytorch/vision#2380")
 def threshold_then_nms():
-    # 2, 0, 1 and 3 boxes kept. torchvision 0.28 records "at least 2", so the program rejects 0 and 1.
+    # 2, 0, 1 and 3 boxes kept. torchvision 0.28 records "at least 2", which rules out 0 and 1.
     from torchvision.ops import nms
 
     class M(nn.Module):

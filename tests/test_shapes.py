@@ -11,6 +11,9 @@ import torch.nn.functional as F
 from torch._higher_order_ops import map as map_steps
 from torch._higher_order_ops import scan
 from torch.export import Dim
+from torch.nn.utils.rnn import pad_sequence
+
+import ingot
 
 from support import assert_matches_eager, check, compile_model
 
@@ -95,6 +98,8 @@ def rearrangements(x):
         torch.hstack([x[0], x[1]]),
         torch.column_stack([x[0], x[1, :, 0]]),
         torch.block_diag(x[0], x[1, 0]),
+        pad_sequence([x[0], x[1, 1:], x[0, :1]], padding_value=9),
+        pad_sequence([x[0, 1:], x[1]], batch_first=True, padding_side="left"),
         x.flip(1, 2),
         x.rot90(3, (2, 1)),
         x.roll((3, -8), (1, 2)),
@@ -313,8 +318,6 @@ def test_matches_eager(name, target):
 
 
 def test_an_index_out_of_range_fails_the_run(target):
-    import ingot
-
     def look_up(x, i, j, k):
         return x[i], x.gather(0, j), x[k.item()]
 
@@ -324,6 +327,15 @@ def test_an_index_out_of_range_fails_the_run(target):
         with pytest.raises(ingot.RunError, match="out of range"):
             library(*good[:position], bad, *good[position + 1 :])
     assert_matches_eager(library, look_up, [good])
+
+
+def test_a_write_through_a_reinterpreted_view_is_refused(target):
+    def clear_signs(x):
+        x.view(torch.int32).bitwise_and_(0x7FFFFFFF)
+        return x
+
+    with pytest.raises(ingot.CompileError, match=r"shared through aten\.view\.dtype"):
+        compile_model(clear_signs, [(R(3),)], target=target)
 
 
 def test_random_numbers_follow_their_distributions(target):

@@ -5,7 +5,7 @@
 static ValueList arg_parts(Call *call)
 {
     Builder *b = call->builder;
-    ValueList parts = arg_tensors(call, "tensors");
+    ValueList parts = arg_tensors(call, arg_given(call, "sequences") ? "sequences" : "tensors");
     if (!parts.count)
         fail(b->context, "it needs at least one tensor");
     DType dtype = DTYPE_BOOL;
@@ -108,6 +108,30 @@ static Value *cartesian_product(Builder *b, Call *call)
     return ir_concat(b, parts.count, parts.items, 1);
 }
 
+static Value *pad_sequence(Builder *b, Call *call)
+{
+    ValueList parts = arg_parts(call);
+    bool pads_left = *arg_string_or(call, "padding_side", "right") == 'l';
+    Value *padding = ir_number(b, parts.items[0]->dtype, arg_float_or(call, "padding_value", 0));
+    int axis = !arg_bool_or(call, "batch_first", false);
+    Size longest = ir_size(b, 0);
+    for (int i = 0; i < parts.count; i++) {
+        require_rank(b, parts.items[i], 1, MAX_RANK);
+        longest = size_max(longest, parts.items[i]->shape.dims[0]);
+    }
+    for (int i = 0; i < parts.count; i++) {
+        Shape shape = parts.items[i]->shape;
+        Size length = shape.dims[0];
+        shape.dims[0] = longest;
+        Map map = map_identity(&shape);
+        if (pads_left)
+            map.index[0] = size_sub(map.index[0], size_sub(longest, length));
+        map_require(&map, size_within(map.index[0], length));
+        parts.items[i] = ir_unsqueeze(b, ir_map_or(b, parts.items[i], shape, &map, padding), axis);
+    }
+    return ir_concat(b, parts.count, parts.items, axis);
+}
+
 static const Operator joins[] = {
     {"aten.cat", cat, .format = FORMAT_SUGGESTED, MOVES},
     {"aten.concat", cat, .format = FORMAT_SUGGESTED, MOVES},
@@ -118,6 +142,7 @@ static const Operator joins[] = {
     {"aten.row_stack", stack_at_rank, .variant = 2, MOVES},
     {"aten.dstack", stack_at_rank, .variant = 3, MOVES},
     {"aten.column_stack", column_stack, MOVES},
+    {"aten.pad_sequence", .tensor = pad_sequence},
     {"aten.block_diag", block_diagonal, MOVES},
     {"aten.cartesian_prod", cartesian_product, MOVES},
 };

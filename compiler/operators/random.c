@@ -68,6 +68,14 @@ static Value *exponential(Builder *b, Call *call)
                   arg_parameter(call, "lambd", blank->dtype, 1));
 }
 
+static Value *log_normal(Builder *b, Call *call)
+{
+    Value *blank = arg_blank(call, DTYPE_F32);
+    Value *spread = ir_mul(b, draw_normal(b, blank->dtype, blank->shape),
+                           arg_parameter(call, "std", blank->dtype, 2));
+    return ir_unary(b, ELEMENT_EXP, ir_add(b, spread, arg_parameter(call, "mean", blank->dtype, 1)));
+}
+
 static Value *bernoulli(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "self");
@@ -175,6 +183,7 @@ static const Operator randoms[] = {
     {"aten.normal", .tensor = normal},
     {"aten.normal_functional", normal, .format = FORMAT_PRESERVE},
     {"aten.exponential", exponential, .format = FORMAT_PRESERVE},
+    {"aten.log_normal", log_normal, .format = FORMAT_PRESERVE},
     {"aten.bernoulli", .tensor = bernoulli},
     {"aten.randint", .tensor = random_integers},
     {"aten.randint_like", random_integers, .format = FORMAT_PRESERVE},

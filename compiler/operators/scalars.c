@@ -280,6 +280,26 @@ static Argument storage_offset(Builder *b, Call *call)
     return argument_int(in_elements(x, value_strides(b->program, x.value)->offset));
 }
 
+static Argument is_contiguous(Builder *b, Call *call)
+{
+    Value *x = arg_measured(call).value;
+    const Strides *observed = value_strides(b->program, x);
+    bool is_channels_last = arg_format(call, FORMAT_CONTIGUOUS) == FORMAT_CHANNELS_LAST;
+    int rank = x->shape.rank;
+    if (is_channels_last && rank != 4 && rank != 5)
+        return argument_bool(ir_size(b, 0));
+    Size one = ir_size(b, 1);
+    Size holds = one;
+    Size expected = one;
+    for (int place = rank - 1; place >= 0; place--) {
+        int axis = !is_channels_last || !place ? place : place % (rank - 1) + 1;
+        Size dim = x->shape.dims[axis];
+        holds = size_and(holds, size_or(size_equal(dim, one), size_equal(observed->strides[axis], expected)));
+        expected = size_mul(expected, dim);
+    }
+    return argument_bool(is_channels_last ? holds : size_or(holds, size_equal(expected, ir_size(b, 0))));
+}
+
 #define PYTHON(name, function, ...) {name, .general = (function), .aliases = true, __VA_ARGS__}
 
 static const Operator scalars[] = {
@@ -343,6 +363,7 @@ static const Operator scalars[] = {
     PYTHON("aten.stride", size_or_stride, .variant = 1),
     PYTHON("aten.sym_numel", element_count),
     PYTHON("aten.numel", element_count),
+    PYTHON("aten.sym_is_contiguous", is_contiguous),
     PYTHON("aten.dim", rank),
     PYTHON("aten.sym_storage_offset", storage_offset),
 };

@@ -301,6 +301,7 @@ static const Operator views[] = {
     {"aten.alias", alias, VIEWS},
     {"aten.detach", alias, VIEWS},
     {"aten.data", alias, VIEWS},
+    {"aten.lift", alias, VIEWS},
     {"aten.lift_fresh", alias, VIEWS},
     {"aten.requires_grad", alias, VIEWS},
 };
