@@ -4,6 +4,7 @@ import functools
 import json
 
 import torch
+
 from support import ROOT, require, run, run_ingot
 
 PROGRAMS = ROOT / "tests" / "programs"

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import torch
+
 from c_programs import PROGRAMS, STREAM, WARNINGS, link, save_dense
 from support import ROOT, require, run, run_ingot
 

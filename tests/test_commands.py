@@ -9,6 +9,7 @@ import struct
 import numpy as np
 import pytest
 import torch
+
 from c_programs import STREAM, save_dense
 from support import assert_same, export, run_ingot
 

@@ -4,13 +4,14 @@ import collections
 import subprocess
 import sys
 
-import ingot
 import numpy as np
 import pytest
 import torch
+from torch.export import Dim
+
+import ingot
 from c_programs import STREAM, save_dense
 from support import assert_same, export, run
-from torch.export import Dim
 
 
 @pytest.fixture(params=[False, True], ids=["loaded", "guarded"])

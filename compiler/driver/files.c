@@ -167,8 +167,9 @@ void scratch_folder_remove(void *path)
     DIR *folder = getenv("INGOT_KEEP_FILES") ? NULL : opendir(path);
     if (!folder)
         return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        unlinkat(dirfd(folder), entry->d_name, 0);
+    int descriptor = dirfd(folder);
+    for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));)
+        unlinkat(descriptor, entry->d_name, 0);
     closedir(folder);
     rmdir(path);
 }

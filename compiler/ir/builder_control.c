@@ -3,7 +3,8 @@
 
 Size ir_read(Builder *b, Value *x, Range range)
 {
-    return ir_read_named(b, x, range, "item");
+    /* Users bound items by name, so the flags of checks must not shift their numbers. */
+    return ir_read_named(b, x, range, x->dtype == DTYPE_BOOL ? "flag" : "item");
 }
 
 Size ir_read_named(Builder *b, Value *x, Range range, const char *name)

@@ -239,6 +239,14 @@ bool shape_is_static(const Shape *shape)
     return true;
 }
 
+bool shape_is_empty(const Shape *shape)
+{
+    for (int i = 0; i < shape->rank; i++)
+        if (size_is(shape->dims[i], 0))
+            return true;
+    return false;
+}
+
 const char *shape_text(Context *context, const Shape *shape)
 {
     Text text = text_new(context);

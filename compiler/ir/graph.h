@@ -342,6 +342,7 @@ void shape_append(Shape *shape, Size dim); /* fails past MAX_RANK */
 Size shape_count(Context *context, const Shape *shape);
 bool shape_same(const Shape *a, const Shape *b); /* identical sizes */
 bool shape_is_static(const Shape *shape);
+bool shape_is_empty(const Shape *shape);                      /* some size is the constant 0 */
 const char *shape_text(Context *context, const Shape *shape); /* "[1, tokens, 384]" */
 
 #endif

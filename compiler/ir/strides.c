@@ -72,21 +72,13 @@ static Strides dense_strides(Context *context, const Shape *shape, Order order)
     return result;
 }
 
-static bool is_empty(const Shape *shape)
-{
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (size_is(shape->dims[axis], 0))
-            return true;
-    return false;
-}
-
 static bool is_dense_in(Context *context, const Value *value, Order order)
 {
     Strides dense = dense_strides(context, &value->shape, order);
     for (int axis = 0; axis < value->shape.rank; axis++)
         if (!size_is(value->shape.dims[axis], 1) &&
             size_is_equal(dense.strides[axis], value->strides->strides[axis]) != PROVED)
-            return is_empty(&value->shape);
+            return shape_is_empty(&value->shape);
     return true;
 }
 

@@ -34,8 +34,7 @@ static Value *decompose_dequantize(Builder *b, Call *call)
     arg_ignore(call, "quant_min");
     arg_ignore(call, "quant_max");
     arg_ignore(call, "dtype");
-    if (value_is(x, OP_CONSTANT) && dtype_bytes(x->dtype) == 1)
-        x->node->attributes.constant->is_packed = true;
+
     Value *steps =
         ir_sub(b, ir_cast(b, x, DTYPE_F32), parameter(b, call, x, "zero_point", "zero_points"));
     Value *real = ir_mul(b, steps, parameter(b, call, x, "scale", "scales"));

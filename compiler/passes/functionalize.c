@@ -115,7 +115,11 @@ static void write_alias(Builder *b, Alias *target, Value *x)
     Map same = map_identity(&target->value->shape);
     x = ir_map(b, x, target->value->shape, &same);
     Value *whole = value_resolve(root->current);
-    root->current = target == root ? x : undo_views(b, target, x);
+    if (target == root) {
+        root->current = x;
+        return;
+    }
+    root->current = undo_views(b, target, x);
     if (!root->current && may_overlap(b->context, target)) {
         root->current = scatter_changes(b, target, whole, x);
         return;

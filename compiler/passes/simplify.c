@@ -19,24 +19,16 @@ void replace_value(Simplifier *s, Value *old, Value *replacement)
     value_replace(old, replacement);
 }
 
-static void count_uses(Simplifier *s, const Region *region)
+static void note_uses(Simplifier *s, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->operand_count; i++)
             facts_of(s, node->operands[i])->uses++;
         for (int i = 0; i < node->region_count; i++)
-            count_uses(s, node->regions[i]);
+            note_uses(s, node->regions[i]);
     }
     for (int i = 0; i < region->yields.count; i++)
         facts_of(s, region->yields.items[i])->uses++;
-}
-
-static bool is_empty(const Value *value)
-{
-    for (int axis = 0; axis < value->shape.rank; axis++)
-        if (size_is(value->shape.dims[axis], 0))
-            return true;
-    return false;
 }
 
 static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
@@ -47,7 +39,7 @@ static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
     const Value *result = node->results[0];
     if (node->op == OP_CONSTANT && node->attributes.constant->is_state)
         return NULL;
-    if (is_empty(result))
+    if (shape_is_empty(&result->shape))
         return ir_fill(b, result->dtype, result->shape, (Scalar){0});
     Value *simpler;
     switch (node->op) {
@@ -119,7 +111,7 @@ void simplify(Program *program)
             Region *body = program->functions.items[i]->body;
             s.known = table_new(program->context);
             s.bindings = NULL;
-            count_uses(&s, body);
+            note_uses(&s, body);
             simplify_region(&s, body);
         }
         bool is_at_rest = !s.has_changed;

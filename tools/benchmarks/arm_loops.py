@@ -42,6 +42,11 @@ def inner_loops(archive: Path) -> list[list[str]]:
     return loops
 
 
+def only_sums(loop: list[str]) -> bool:
+    """A contraction stores nothing but spills, unlike Winograd's transforms or a fused tail."""
+    return not any(text.startswith("st") and "[sp" not in text for text in loop)
+
+
 def multiply_adds(loop: list[str]) -> int:
     products = [found for found in map(MULTIPLY.match, loop) if found]
     return sum(int(p[2]) * (4 if "dot" in p[1] else 8 if "mmla" in p[1] else 1) for p in products)
@@ -65,10 +70,10 @@ def arm_loops(folder: Path, target: str) -> str:
         for arm, cpu, mode in BUILDS:
             options = ["--quantize", mode, "--calibrate", samples] if mode else []
             compile_model(model, "--target", arm, *options)
-            loop = max(inner_loops(folder / "libmodel.a"), key=multiply_adds)
+            loop = max(filter(only_sums, inner_loops(folder / "libmodel.a")), key=multiply_adds)
             spills = sum("[sp" in instruction for instruction in loop)
             rate = multiply_adds(loop) / modelled_cycles(loop, cpu)
             rows.append([name, arm, cpu, mode or "float32", str(spills), f"{rate:.2f}"])
     header = ["Operator", "Target", "Model", "Type", "Stack accesses", "Multiply-adds a cycle"]
-    note = "Each library's largest inner loop, modelled by `llvm-mca`: nothing here was timed.\n"
+    note = "Each library's largest contraction loop, modelled by `llvm-mca`: nothing here was timed.\n"
     return f"{markdown_table(header, rows)}\n{note}Two `fmla` a cycle are 8 multiply-adds.\n"

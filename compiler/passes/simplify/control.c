@@ -35,7 +35,7 @@ void apply_bindings(Simplifier *s, Builder *b, Node *node)
         if (!map_same(&map, a->maps[i]))
             a->maps[i] = ir_keep_map(b, &map);
     }
-    if (node->op == OP_MAP && !a->maps[0]->condition)
+    if (node->op == OP_MAP && plain_map(node->results[0]))
         node->operand_count = 1;
     for (int i = 0; i < node->symbol_count; i++)
         rebind(s, 1, &node->symbols[i]->symbol->limit);

@@ -30,6 +30,15 @@ static bool is_costly(const Node *node)
     return node->operand_count && node->op != OP_MAP && node->op != OP_SCATTER;
 }
 
+/* A model that stores a matrix in bytes has quantized it, and folding would widen it again. */
+static bool stays_narrow(const Constant *constant)
+{
+    const Array *array = &constant->array;
+    return constant->is_packed ||
+           (constant->name && array->rank >= 2 && dtype_is_integer(array->dtype) &&
+            dtype_bytes(array->dtype) == 1);
+}
+
 void note_constness(Simplifier *s, const Node *node)
 {
     int64_t stored = 0;
@@ -43,7 +52,7 @@ void note_constness(Simplifier *s, const Node *node)
         has_cost |= operand->is_costly;
     }
     if (!node_is_foldable(node) ||
-        (node->op == OP_CONSTANT && node->attributes.constant->is_packed))
+        (node->op == OP_CONSTANT && stays_narrow(node->attributes.constant)))
         return;
     int64_t count = element_count(node->results[0]);
     Facts *facts = facts_of(s, node->results[0]);

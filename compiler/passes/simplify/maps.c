@@ -24,8 +24,10 @@ static bool compose(const Map *inner, const Map *outer, Map *result)
 
 static bool is_plain_scatter(const Value *value)
 {
-    const Attributes *a = value->node ? &value->node->attributes : NULL;
-    return value_is(value, OP_SCATTER) && !a->combines && !a->size_count && !a->maps[0]->condition;
+    if (!value_is(value, OP_SCATTER))
+        return false;
+    const Attributes *a = &value->node->attributes;
+    return !a->combines && !a->size_count && !a->maps[0]->condition;
 }
 
 static bool are_disjoint(const Map *a, const Map *b)
@@ -227,7 +229,7 @@ Value *simplify_scatter(Simplifier *s, Builder *b, Node *node)
 {
     const Map *map = node->attributes.maps[0];
     Value *base = node->operands[0], *updates = node->operands[1];
-    if (size_is(shape_count(b->context, &updates->shape), 0) ||
+    if (shape_is_empty(&updates->shape) ||
         (map->condition && size_truth(map->condition) == REFUTED))
         return base;
     if (!is_plain_scatter(node->results[0]))

@@ -29,7 +29,7 @@ def find_compiler() -> str:
     # Where pip puts the wheel's command, with --target and otherwise, and where a checkout does.
     folders = [os.path.normpath(package / up) for up in ("..", "../../../..", "../../../build")]
     for path in (*(Path(folder, "bin", "ingot") for folder in folders), "ingot"):
-        if found := shutil.which(path):
+        if found := shutil.which(str(path)):
             return found
     raise CompileError("cannot find the ingot command: put it on PATH, or set INGOT to its path")
 

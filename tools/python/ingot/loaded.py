@@ -46,7 +46,7 @@ class Frame:
         for k, (port, shape) in enumerate(zip(ports, self.shapes)):
             self.words[3 * k + 1] = ctypes.addressof(shape)
             if port.is_static:
-                shape[:] = port.shape
+                shape[:] = list(port.shape)
                 self.words[3 * k + 2] = math.prod(port.shape)
 
 
@@ -75,10 +75,8 @@ class Loaded:
             code = ctypes.CDLL(shared["model"])
             self.memory = [pages(arena_bytes), pages(memory["state_bytes"])]
         except (OSError, OverflowError) as error:
-            raise CompileError(
-                f"cannot load the model or its {arena_bytes}-byte arena: {error}"
-            ) from error
-        self.finalizers = [weakref.finalize(self, _ctypes.dlclose, code._handle)]
+            raise CompileError(f"cannot load the model or map its arena: {error}") from error
+        self.finalizers: list[Any] = [weakref.finalize(self, _ctypes.dlclose, code._handle)]
         self.finalizers[0].atexit = False
         name = report["name"]
         self.run = function(code, f"{name}_call", c_int32, c_void_p, c_int32, c_void_p)
@@ -87,7 +85,9 @@ class Loaded:
         self.frames: dict[int, Frame] = {}
         self.context = Context()
         self.address = ctypes.addressof(self.context)
-        init = function(code, f"{name}_init_{report['tag']}", c_int32, c_void_p, c_size_t, c_void_p, c_size_t)
+        init = function(
+            code, f"{name}_init_{report['tag']}", c_int32, c_void_p, c_size_t, c_void_p, c_size_t
+        )
         init(self.address, ctypes.sizeof(Context), self.memory[0][1], arena_bytes)
         self.context.state, self.context.state_bytes = self.memory[1][1], memory["state_bytes"]
         self.owner = os.getpid()
@@ -120,7 +120,7 @@ class Loaded:
         for k, (value, port) in enumerate(zip(inputs, signature.inputs)):
             frame.words[3 * k] = family.address(value)
             if not port.is_static:
-                frame.shapes[k][:] = (*value.shape, *port.pair)
+                frame.shapes[k][:] = [*value.shape, *port.pair]
         outputs = [
             self.make_output(frame, k, port, family, first_capacity(port))
             for k, port in enumerate(signature.outputs, len(inputs))

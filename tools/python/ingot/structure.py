@@ -37,8 +37,9 @@ class Tree:
             keys = json.loads(self.context) if isinstance(self.context, str) else None
         except ValueError:
             return None
-        is_flat = isinstance(keys, list) and not any(isinstance(key, list) for key in keys)
-        return keys if is_flat and len(keys) == len(self.children) else None
+        if not isinstance(keys, list) or any(isinstance(key, list) for key in keys):
+            return None
+        return keys if len(keys) == len(self.children) else None
 
     def registered(self) -> Any:
         """PyTorch's description of this node's type, if it has one."""
