@@ -17,9 +17,9 @@ import sys
 import warnings
 
 import torch
-from support import assert_same, compile_model
 
 import ingot
+from support import assert_same, compile_model
 
 EXAMPLE_SIZE = 5  # of the dynamic axis, and of no other
 MAX_ELEMENTS = 20_000

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from fuzzer import ALIASING, fuzz
-from support import assert_matches_eager, check, compile_model
 
 import ingot
+from fuzzer import ALIASING, fuzz
+from support import assert_matches_eager, check, compile_model
 
 SIZE = ({0: torch.export.Dim("n", min=1, max=8)},)
 

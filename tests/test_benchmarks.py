@@ -18,7 +18,9 @@ def benchmark(cache, *arguments):
 
 def test_peers_are_timed_or_skipped(tmp_path):
     options = ["--peers", "ingot", "xnnpack", "executorch", "--rounds", 1]
-    done = benchmark(tmp_path, "peers", "conv1x1_576to96x14x14", *options, "--chart", tmp_path / "c.svg")
+    done = benchmark(
+        tmp_path, "peers", "conv1x1_576to96x14x14", *options, "--chart", tmp_path / "c.svg"
+    )
     header, _, row = (line.strip("| ").split(" | ") for line in done.stdout.splitlines()[:3])
     cells = dict(zip(header, row, strict=True))
     assert float(cells["Ingot, ms"]) > 0
@@ -46,7 +48,8 @@ def test_a_section_of_the_manual_is_replaced_in_place(tmp_path):
     for name, text in ("a", "old\n"), ("b", "kept\n"), ("a", "new\n"):
         write_section(page, name, text)
     assert page.read_text() == (
-        "# Title\n\n<!-- begin a -->\nnew\n<!-- end a -->\n\n<!-- begin b -->\nkept\n<!-- end b -->\n"
+        "# Title\n\n<!-- begin a -->\nnew\n<!-- end a -->\n"
+        "\n<!-- begin b -->\nkept\n<!-- end b -->\n"
     )
 
 

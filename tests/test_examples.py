@@ -152,7 +152,9 @@ def test_an_explicit_target_and_options(prefix, tmp_path):
 
 
 def code_blocks(page, language):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    blocks = re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
+    )
     assert blocks
     return "".join(blocks)
 
@@ -191,16 +193,32 @@ def test_debian_package(tmp_path):
 def test_wheel_from_a_git_url(tmp_path):
     """pip builds the wheel from the last commit, and installs it in an empty environment."""
     require("git")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, f"git+{ROOT.as_uri()}", timeout=3000)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "-w",
+        tmp_path,
+        f"git+{ROOT.as_uri()}",
+        timeout=3000,
+    )
     (wheel,) = tmp_path.glob("ingot_aot-*.whl")
     run(sys.executable, "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env" / "bin"
-    plain = {name: value for name, value in os.environ.items() if name not in ("INGOT", "PYTHONPATH")}
+    plain = {
+        name: value for name, value in os.environ.items() if name not in ("INGOT", "PYTHONPATH")
+    }
     run(programs / "pip", "install", wheel, env=plain)
 
     assert "LLVM" not in run("ldd", programs / "ingot").stdout
-    script = "import ingot, numpy; print(ingot.compile('words.pt2')(numpy.ones((1, 16000), 'f')).sum())"
-    assert float(run(programs / "python", "-c", script, env=plain, cwd=EXAMPLE).stdout) == pytest.approx(1, 1e-5)
+    script = (
+        "import ingot, numpy; print(ingot.compile('words.pt2')(numpy.ones((1, 16000), 'f')).sum())"
+    )
+    assert float(
+        run(programs / "python", "-c", script, env=plain, cwd=EXAMPLE).stdout
+    ) == pytest.approx(1, 1e-5)
     configure(EXAMPLE, tmp_path / "build", tmp_path / "env")
     build(tmp_path / "build")
     assert_hears_every_clip(tmp_path / "build" / "listen")

@@ -1,12 +1,13 @@
 """Generated kernels against eager, below, at and above their tiles, between guard pages."""
 
-import ingot
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, export
 from torch import nn
 from torch.export import Dim
+
+import ingot
+from support import assert_same, export
 
 R = torch.randn
 FULL_TARGETS = ["x86-64", "cortex-a72", "cortex-a7", "cortex-m4", "cortex-m55"]
@@ -125,7 +126,13 @@ def test_one_library_for_every_length(cpu):
 def inverted_residuals():
     def block(narrow, wide, out, stride):
         depthwise = nn.Conv2d(wide, wide, 3, stride, 1, groups=wide)
-        return [nn.Conv2d(narrow, wide, 1), nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(wide, out, 1)]
+        return [
+            nn.Conv2d(narrow, wide, 1),
+            nn.ReLU6(),
+            depthwise,
+            nn.ReLU6(),
+            nn.Conv2d(wide, out, 1),
+        ]
 
     return nn.Sequential(*block(3, 96, 16, 2), *block(16, 144, 8, 1)).eval().requires_grad_(False)
 
@@ -133,7 +140,9 @@ def inverted_residuals():
 @pytest.mark.parametrize("cpu", TARGETS)
 def test_bands_with_halos_at_any_height(cpu):
     height = ({2: Dim("height", min=8, max=128)},)
-    library = compare(inverted_residuals(), [(R(1, 3, n, 90),) for n in (101, 8, 9, 128)], cpu, height)
+    library = compare(
+        inverted_residuals(), [(R(1, 3, n, 90),) for n in (101, 8, 9, 128)], cpu, height
+    )
     assert "matmul_relu_dwconv3x3" in kernel_names(library)
 
 

@@ -50,7 +50,10 @@ class Sequences(nn.Module):
         x = nn.functional.interpolate(x, scale_factor=2, mode="linear")[..., 1 : tokens + 1]
         heads = self.recurrent(x.transpose(1, 2))[0].view(batch, tokens, 2, -1).transpose(1, 2)
         mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
-        return mixed.transpose(1, 2).reshape(batch * tokens, -1) + torch.arange(batch * tokens)[:, None]
+        return (
+            mixed.transpose(1, 2).reshape(batch * tokens, -1)
+            + torch.arange(batch * tokens)[:, None]
+        )
 
 
 @pytest.mark.parametrize("opset", [14, 20])
@@ -67,7 +70,8 @@ def test_recurrent_layer_with_lengths_peepholes_and_clipping(target, tmp_path):
     model = parse("""
         g (float[5,3,2] x, float[2,16,2] w, float[2,16,4] r, int32[3] n, float[2,12] p)
           => (float[5,2,3,4] y, float[2,3,4] h, float[2,3,4] c) {
-          y, h, c = LSTM <hidden_size = 4, direction = "bidirectional", clip = 1.5> (x, w, r, , n, , , p)
+          y, h, c = LSTM <hidden_size = 4, direction = "bidirectional", clip = 1.5>
+                         (x, w, r, , n, , , p)
         }""")
     x, w, r, p = (torch.randn(shape) for shape in [(5, 3, 2), (2, 16, 2), (2, 16, 4), (2, 12)])
     assert_matches_runtime(save(model, tmp_path), [(x, w, r, np.int32([5, 1, 3]), p)], target)
@@ -77,7 +81,8 @@ def test_branches_and_a_loop_that_ends_early(target, tmp_path):
     model = parse("""
         g (float[2] x) => (float[2] last, float[?,2] all) <int64 most = {6}, float limit = {20}> {
           go = Constant <value = bool {1}> ()
-          last, all = Loop <body = step (int64 i, bool c, float[2] v) => (bool more, float[2] next, float[2] row) {
+          last, all = Loop <body = step (int64 i, bool c, float[2] v)
+                                => (bool more, float[2] next, float[2] row) {
             total = ReduceSum <keepdims = 0> (v)
             more = Less (total, limit)
             next = If (more) <
@@ -106,7 +111,9 @@ def test_a_recursive_function_is_refused(tmp_path):
 
 
 def test_every_unsupported_operator_is_listed(tmp_path):
-    text = refusal(save(parse("g (float[2,2] x) => (float y) { t = local.Odd (x) y = Det (t) }"), tmp_path))
+    text = refusal(
+        save(parse("g (float[2,2] x) => (float y) { t = local.Odd (x) y = Det (t) }"), tmp_path)
+    )
     assert "local.Odd" in text and "onnx.Det" in text
 
 

@@ -14,7 +14,8 @@ from support import TOLERANCE, assert_same
 NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 ORDINARY = {
     getattr(TensorProto, name)
-    for name in "FLOAT FLOAT16 DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+    for name in ["FLOAT", "FLOAT16", "DOUBLE", "BOOL"]
+    + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 }
 # float16 is computed in float32 and rounded once; the expected values were rounded at every step.
 HALF_TOLERANCE = 2e-3

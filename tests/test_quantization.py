@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # registers the quantized_decomposed operators
-from support import assert_same, export, run_ingot
 from torch import nn
 
 import ingot
+from support import assert_same, export, run_ingot
 
 
 def convolution(inputs, outputs, size, **options):

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-import fuzzer
 import pytest
+
+import fuzzer
 from support import require
 
 

@@ -14,7 +14,6 @@ from torch.export import Dim
 from torch.nn.utils.rnn import pad_sequence
 
 import ingot
-
 from support import assert_matches_eager, check, compile_model
 
 T, R = torch.tensor, torch.randn

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+
 from reference_models import MODELS
 from support import ROOT, assert_same, export, require, run, run_ingot
 

@@ -73,7 +73,8 @@ static Value *log_normal(Builder *b, Call *call)
     Value *blank = arg_blank(call, DTYPE_F32);
     Value *spread = ir_mul(b, draw_normal(b, blank->dtype, blank->shape),
                            arg_parameter(call, "std", blank->dtype, 2));
-    return ir_unary(b, ELEMENT_EXP, ir_add(b, spread, arg_parameter(call, "mean", blank->dtype, 1)));
+    return ir_unary(b, ELEMENT_EXP,
+                    ir_add(b, spread, arg_parameter(call, "mean", blank->dtype, 1)));
 }
 
 static Value *bernoulli(Builder *b, Call *call)

@@ -294,10 +294,12 @@ static Argument is_contiguous(Builder *b, Call *call)
     for (int place = rank - 1; place >= 0; place--) {
         int axis = !is_channels_last || !place ? place : place % (rank - 1) + 1;
         Size dim = x->shape.dims[axis];
-        holds = size_and(holds, size_or(size_equal(dim, one), size_equal(observed->strides[axis], expected)));
+        holds = size_and(
+            holds, size_or(size_equal(dim, one), size_equal(observed->strides[axis], expected)));
         expected = size_mul(expected, dim);
     }
-    return argument_bool(is_channels_last ? holds : size_or(holds, size_equal(expected, ir_size(b, 0))));
+    return argument_bool(is_channels_last ? holds
+                                          : size_or(holds, size_equal(expected, ir_size(b, 0))));
 }
 
 #define PYTHON(name, function, ...) {name, .general = (function), .aliases = true, __VA_ARGS__}

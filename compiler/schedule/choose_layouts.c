@@ -196,7 +196,7 @@ static void order_node(Schedule *schedule, Node *node)
 {
     Builder b = builder_before(schedule->program, node);
     b.context->location = node->location;
-    Value *x = node->operand_count ? node->operands[0] : NULL;
+    Value *x = op_is_formula(node->op) && node->operand_count ? node->operands[0] : NULL;
     if (node->op == OP_CONTRACT) {
         order_contraction(&b, node, schedule->target);
     } else if (node->op == OP_ELEMENTWISE) {
@@ -208,8 +208,8 @@ static void order_node(Schedule *schedule, Node *node)
     } else if (node->op == OP_CONSTANT) {
         if (node->attributes.constant->is_state)
             order_as_given(node->results[0]);
-    } else if (x && node->op == OP_MAP) {
-        if (x->placement.has_order)
+    } else if (node->op == OP_MAP) {
+        if (x && x->placement.has_order)
             order_through_map(node->results[0], x, node->attributes.maps[0]);
     } else if (op_is_formula(node->op)) {
         if (x)

@@ -75,5 +75,7 @@ def arm_loops(folder: Path, target: str) -> str:
             rate = multiply_adds(loop) / modelled_cycles(loop, cpu)
             rows.append([name, arm, cpu, mode or "float32", str(spills), f"{rate:.2f}"])
     header = ["Operator", "Target", "Model", "Type", "Stack accesses", "Multiply-adds a cycle"]
-    note = "Each library's largest contraction loop, modelled by `llvm-mca`: nothing here was timed.\n"
+    note = (
+        "Each library's largest contraction loop, modelled by `llvm-mca`: nothing here was timed.\n"
+    )
     return f"{markdown_table(header, rows)}\n{note}Two `fmla` a cycle are 8 multiply-adds.\n"

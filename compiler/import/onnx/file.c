@@ -174,7 +174,8 @@ Array onnx_read_tensor(Context *context, const Onnx__Tensor *tensor, const char 
              bytes.length);
     array.data = bytes.data;
     if (!length || (uintptr_t)bytes.data % width || array.dtype == DTYPE_BOOL)
-        array.data = duplicate(context, length ? bytes.data : (void *)"", length / width, width);
+        array.data = duplicate(context, length ? bytes.data : (void *)"",
+                               (size_t)array_count(&array), width);
     for (int64_t i = 0; array.dtype == DTYPE_BOOL && i < length; i++)
         ((uint8_t *)array.data)[i] = bytes.data[i] != 0;
     context->subject = outer;

@@ -63,12 +63,10 @@ static Argument look_up(const Scope *scope, const char *name)
 {
     if (!*name)
         return (Argument){.kind = ARGUMENT_NONE};
-    for (const Scope *at = scope; at; at = at->outer) {
-        const Argument *found = table_get_string(at->values, name);
-        if (found)
-            return *found;
-    }
-    fail(scope->b.context, "nothing defines '%s' before it is used", name);
+    const Argument *found = table_get_string(scope->values, name);
+    if (!found && !scope->outer)
+        fail(scope->b.context, "nothing defines '%s' before it is used", name);
+    return found ? *found : look_up(scope->outer, name);
 }
 
 static void remember(Context *context, Table *table, const char *name, Argument argument)

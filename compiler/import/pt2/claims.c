@@ -58,6 +58,8 @@ bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t 
     json_t *input = json_array_get(field_array(context, node, "inputs"), 0);
     const char *name = pt2_argument_name(reader, json_object_get(input, "arg"));
     const Node *comparison = name ? producer(argument_value(pt2_value(reader, scope, name))) : NULL;
+    if (!comparison)
+        return false;
 
     /* Operators from outside ATen often claim "at least 2", which is an old default. */
     if (is_call(comparison, "_operator.ge", 2)) {

@@ -87,6 +87,7 @@ static const char *take(Parser *parser, size_t length)
 static Argument apply(Parser *parser, const char *name, int count, Argument *operands)
 {
     static const char *const names[] = {"a", "b", "c"};
+    ASSERT(count <= (int)COUNT_OF(names));
     for (int i = 0; i < count; i++)
         operands[i].name = names[i];
     Builder *b = parser->builder;

@@ -133,7 +133,8 @@ static Argument loss(Builder *b, Call *call)
     int reduction = arg_choice(call, "reduction", reductions);
     uint32_t axes = reduction == 2 ? axis_bit(1) : axes_between(0, rank);
     y = sum_over(b, y, axes);
-    return OUTPUTS(call, ir_drop_axes(b, reduction ? y : ir_div(b, y, sum_over(b, weights, axes)), axes), x);
+    return OUTPUTS(
+        call, ir_drop_axes(b, reduction ? y : ir_div(b, y, sum_over(b, weights, axes)), axes), x);
 }
 
 static const Operator rows[] = {

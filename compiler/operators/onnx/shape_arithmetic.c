@@ -224,8 +224,7 @@ SizeList onnx_elements(Builder *b, Value *x)
         Map source = {.rank = x->shape.rank};
         unravel(b, &x->shape, position, source.index);
         Size size = traced_size(&(Walk){b, 0}, x, source.index);
-        PUSH(b->context, sizes,
-             size ? size : read_size(b, ir_map(b, x, (Shape){0}, &source)));
+        PUSH(b->context, sizes, size ? size : read_size(b, ir_map(b, x, (Shape){0}, &source)));
     }
     return sizes;
 }
