@@ -488,7 +488,7 @@ def test_matches_eager(build, via, examples, target):
     module, input_sets, dynamic = build()
     module.eval().requires_grad_(False)
     # An exported graph has no observations from which to bound a sum of durations.
-    bounds = {"item_1": 64} if (build, via) == (repeat_by_durations, "export") else None
+    bounds = {"item": 64} if (build, via) == (repeat_by_durations, "export") else None
     library = compile_model(
         module, input_sets[:examples], via=via, dynamic=dynamic, target=target, bounds=bounds
     )

@@ -89,7 +89,7 @@ def strided(x):
     )
 
 
-@dynamic_case(4, 2, 7)
+@dynamic_case(4, 3, 7)
 def rearrangements(x):
     return (
         torch.cat([x, x[:, :1].double(), torch.empty(0)], 1),
