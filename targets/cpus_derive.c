@@ -94,9 +94,9 @@ static void derive_x86(Target *t)
     t->has_masked_memory = t->vector_bytes >= 32;
     t->has_broadcast_operand = has_avx512;
     if (target_has(t, has_avx512 ? "avx512vnni" : "avxvnni"))
-        t->dot = (DotShape){4, DTYPE_U8, DTYPE_I8};
+        t->dot = (DotShape){4, .x = DTYPE_U8, .y = DTYPE_I8};
     else
-        t->dot = (DotShape){2, DTYPE_I16, DTYPE_I16};
+        t->dot = (DotShape){2, .x = DTYPE_I16, .y = DTYPE_I16};
 }
 
 static void derive_aarch64(Target *t)
@@ -106,7 +106,7 @@ static void derive_aarch64(Target *t)
     t->has_fpu = t->has_fma = true;
     t->has_f64_vectors = t->has_lane_multiply = t->vector_bytes > 0;
     if (target_has(t, "dotprod"))
-        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8};
+        t->dot = (DotShape){4, .x = DTYPE_I8, .y = DTYPE_I8};
 }
 
 static void derive_arm(Target *t)
@@ -120,8 +120,10 @@ static void derive_arm(Target *t)
     t->vector_registers = has_neon ? 16 : has_helium || !t->has_fpu ? 8 : 32;
     t->has_lane_multiply = has_neon;
     t->has_masked_memory = has_helium;
-    if (t->vector_bytes == 0 && target_has(t, "dsp"))
-        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8};
+    if (has_helium)
+        t->dot = (DotShape){16, DTYPE_I8, DTYPE_I8, .is_scalar = true};
+    else if (t->vector_bytes == 0 && target_has(t, "dsp"))
+        t->dot = (DotShape){4, DTYPE_I16, DTYPE_I8, .is_scalar = true, .is_paired = true};
 }
 
 static void derive_other(Target *t)
@@ -171,7 +173,7 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
     target->load_units = cpu->core.load_units;
     target->l1_bytes = cpu->core.l1_kilobytes * 1024;
     target->l2_bytes = cpu->core.l2_kilobytes * 1024;
-    target->dot = (DotShape){1, DTYPE_I16, DTYPE_I16};
+    target->dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     derive[target->architecture](target);
     derive_tools(context, target, cpu);
 }
@@ -182,6 +184,6 @@ Target target_without_simd(Target target)
     target.vector_registers = (int)min_int(target.vector_registers, 16);
     target.has_f64_vectors = target.has_masked_memory = false;
     target.has_lane_multiply = target.has_broadcast_operand = false;
-    target.dot = (DotShape){1, DTYPE_I16, DTYPE_I16};
+    target.dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     return target;
 }

@@ -8,8 +8,11 @@ typedef enum { ARCH_X86_64, ARCH_AARCH64, ARCH_ARM, ARCH_OTHER } Architecture;
 
 /* The operands with which the loop IR's DOT is fastest. */
 typedef struct {
-    int group;  /* products added to each lane */
-    DType x, y; /* activations and weights */
+    int group;      /* products added to each lane */
+    DType x, y;     /* activations and weights */
+    bool is_scalar; /* it adds into an integer register, also on a core that has vectors */
+    bool
+        is_paired; /* it multiplies the even weights and then the odd ones, so they are packed so */
 } DotShape;
 
 typedef struct Target {

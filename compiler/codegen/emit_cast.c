@@ -156,6 +156,43 @@ static bool is_half(DType dtype)
     return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
 }
 
+static bool is_element(const Instruction *x, ElementOp op)
+{
+    return x->op == LOOP_ELEMENT && x->element == op;
+}
+
+static const Instruction *without_splat(const Instruction *x)
+{
+    return x->op == LOOP_SPLAT ? x->operands[0] : x;
+}
+
+static const Instruction *left_of(const Instruction *x, ElementOp op, int64_t right)
+{
+    const Instruction *number = x && is_element(x, op) ? without_splat(x->operands[1]) : NULL;
+    return number && number->op == LOOP_CONSTANT && number->scalar.integer == right ? x->operands[0]
+                                                                                    : NULL;
+}
+
+/* (x * y + 2^31) >> 32 is one instruction on Helium, which LLVM does not find. NULL if `wide` is
+ * anything else. */
+static LLVMValueRef rounded_high_product(Emitter *e, const Instruction *wide)
+{
+    const Instruction *product = left_of(left_of(wide, ELEMENT_SHR, 32), ELEMENT_ADD, 1LL << 31);
+    if (!product || !is_element(product, ELEMENT_MUL))
+        return NULL;
+    LLVMValueRef operands[] = {NULL, NULL, lane_number(e, 0)};
+    for (int i = 0; i < 2; i++) {
+        const Instruction *factor = without_splat(product->operands[i]);
+        if (!is_element(factor, ELEMENT_CAST) || factor->operands[0]->type.dtype != DTYPE_I32)
+            return NULL;
+        operands[i] = e->values[factor->operands[0]->id];
+        if (factor->type.lanes == 1)
+            operands[i] = build_splat(e, operands[i], wide->type.lanes);
+    }
+    return build_intrinsic(e, "llvm.arm.mve.vrmulh", (LLVMTypeRef[]){LLVMTypeOf(operands[0]), NULL},
+                           3, operands);
+}
+
 LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
 {
     LLVMBuilderRef b = e->builder;
@@ -165,6 +202,12 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
     LLVMValueRef x = e->values[source->id];
     if (from == to)
         return x;
+    bool is_helium = e->target->architecture == ARCH_ARM && e->target->has_masked_memory;
+    LLVMValueRef high = is_helium && from == DTYPE_I64 && to == DTYPE_I32 && cast->type.lanes == 4
+                            ? rounded_high_product(e, source)
+                            : NULL;
+    if (high)
+        return high;
     if (is_half(from))
         x = widen_half(e, x, from);
 

@@ -32,26 +32,25 @@ static LLVMValueRef dot_neon(Emitter *e, const LLVMValueRef *x, const void *name
                            x);
 }
 
-static LLVMValueRef dot_pairs_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
+/* Four products of 16 bits by 8. sxtb16 widens the even bytes of a word, or after a rotation that
+ * it includes, the odd ones. The shuffle here cancels the one that undoes the weights' packing. */
+static LLVMValueRef dot_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
 {
     (void)unused;
-    return build_intrinsic(e, "llvm.arm.smlad", NULL, 3, (LLVMValueRef[]){x[1], x[2], x[0]});
-}
-
-/* sxtb16 widens the even bytes of a word, or after a rotation that it includes, the odd ones. */
-static LLVMValueRef dot_bytes_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
-{
-    LLVMValueRef operands[] = {x[0], NULL, NULL};
-    for (int rotation = 0; rotation <= 8; rotation += 8) {
-        for (int i = 1; i <= 2; i++) {
-            LLVMValueRef word = LLVMBuildBitCast(e->builder, x[i], integer_type(e, 32), "");
-            word = build_simple_intrinsic(e, "llvm.fshr", 3,
-                                          (LLVMValueRef[]){word, word, lane_number(e, rotation)});
-            operands[i] = build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &word);
-        }
-        operands[0] = dot_pairs_dsp(e, operands, unused);
+    LLVMBuilderRef b = e->builder;
+    LLVMTypeRef word = integer_type(e, 32);
+    LLVMValueRef sum = x[0], pairs = LLVMBuildBitCast(b, x[1], integer_type(e, 64), "");
+    LLVMValueRef bytes = build_shuffle(e, x[2], x[2], 4, (const int[]){0, 2, 1, 3});
+    bytes = LLVMBuildBitCast(b, bytes, word, "");
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef pair = LLVMBuildLShr(b, pairs, integer_like(pairs, 32 * half), "");
+        LLVMValueRef weights = build_simple_intrinsic(
+            e, "llvm.fshr", 3, (LLVMValueRef[]){bytes, bytes, lane_number(e, 8 * half)});
+        LLVMValueRef operands[] = {LLVMBuildTrunc(b, pair, word, ""),
+                                   build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &weights), sum};
+        sum = build_intrinsic(e, "llvm.arm.smlad", NULL, 3, operands);
     }
-    return operands[0];
+    return sum;
 }
 
 /* LLVM finds NEON's smlal and Helium's vmlava in this. */
@@ -76,26 +75,24 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
     DType y = dot->operands[2]->type.dtype;
     int group = dot->operands[1]->type.lanes / dot->type.lanes;
     int lanes = register_lanes(e, dot->type.lanes);
-    bool has_dsp = target->architecture == ARCH_ARM && target->dot.group == 4;
+
     LLVMValueRef operands[3];
     for (int i = 0; i < 3; i++)
         operands[i] = e->values[dot->operands[i]->id];
 
     if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
-        if (has_dsp)
-            return build_in_pieces(e, 1, 3, operands, dot_bytes_dsp, NULL);
+        if (target->dot.is_paired)
+            return build_in_pieces(e, 1, 3, operands, dot_dsp, NULL);
         if (target->architecture == ARCH_X86_64)
             return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");
         return build_in_pieces(e, 4, 3, operands, dot_neon, "llvm.aarch64.neon.sdot");
     }
-    if (group != 2 || x == DTYPE_U16 || y == DTYPE_U16 ||
-        (!has_dsp && target->architecture != ARCH_X86_64))
+    if (group != 2 || x == DTYPE_U16 || y == DTYPE_U16 || target->architecture != ARCH_X86_64)
         return dot_portable(e, dot, group);
 
     for (int i = 1; i < 3; i++)
         operands[i] = extend(e, dot->operands[i], DTYPE_I16);
-    if (has_dsp)
-        return build_in_pieces(e, 1, 3, operands, dot_pairs_dsp, NULL);
+
     return build_in_pieces(e, lanes, 3, operands, target->dot.group == 4 ? dot_vnni : dot_pairs_x86,
                            "vpdpwssd");
 }

@@ -194,7 +194,10 @@ LLVMValueRef emit_load(Emitter *e, const Instruction *load)
     Access access = describe(e, load, load->type, 1);
     if (access.guard)
         absorb_guard(e, &access);
-    return from_memory(e, load->type, load_vector(e, &access));
+    LLVMValueRef x = load_vector(e, &access);
+    if (load->number && LLVMIsALoadInst(x))
+        LLVMSetAlignment(x, (unsigned)load->number);
+    return from_memory(e, load->type, x);
 }
 
 /* AVX2's masked store takes tens of cycles on AMD's cores, so it serves only where it must. */

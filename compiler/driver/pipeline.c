@@ -49,6 +49,12 @@ static void prune_and_count(Compilation *c)
         list_operators(c, program->functions.items[i]->body);
 }
 
+/* A microcontroller's FPU takes several times the instructions of a widening multiply. */
+static bool rescales_in_integers(Target target)
+{
+    return !target.has_fpu || (target.architecture == ARCH_ARM && !target.l2_bytes);
+}
+
 QuantizeOptions quantize_options(const Compilation *c)
 {
     const Options *given = c->options;
@@ -58,10 +64,10 @@ QuantizeOptions quantize_options(const Compilation *c)
     options.samples = calibration_read(c->context, c->model.program->functions.items[0],
                                        given->calibration_folder);
     if (c->target.name)
-        options.is_integer_only |= !c->target.has_fpu;
+        options.is_integer_only |= rescales_in_integers(c->target);
     else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
         options.is_integer_only |=
-            !target_configure(c->context, given->targets, given->overrides).has_fpu;
+            rescales_in_integers(target_configure(c->context, given->targets, given->overrides));
     return options;
 }
 

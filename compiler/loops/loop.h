@@ -41,6 +41,7 @@ typedef struct {
     /* (pointer[, mask]): consecutive elements from element `size` on, with element alignment. */  \
     /* Only lanes below `active` (NULL: all) whose mask is true are touched, and the others are */ \
     /* 0. `active` is in [0, lanes]. A mask is a bool vector, or a scalar for all lanes. */        \
+    /* `number`, unless it is 0, promises an address aligned to so many bytes. */                  \
     X(LOAD, "load")                                                                                \
     X(STORE, "store")       /* (pointer, x[, mask]): likewise */                                   \
     X(GATHER, "gather")     /* (pointer, offsets[, mask]): lane k is element size + offsets[k] */  \

@@ -109,7 +109,7 @@ static void print_attributes(Printer *p, const Instruction *x)
         text_print(text, " to %s by", size_name(p, x->end));
     if (x->active)
         text_print(text, " active %s", size_name(p, x->active));
-    if (x->op == LOOP_FOR || x->op == LOOP_INSERT || x->op == LOOP_LOCAL)
+    if (x->op == LOOP_FOR || x->op == LOOP_INSERT || x->op == LOOP_LOCAL || x->number)
         text_print(text, " %" PRId64, x->number);
     if (x->op == LOOP_CONSTANT && dtype_is_float(x->type.dtype))
         text_print(text, " %.17g", x->scalar.real);

@@ -100,13 +100,17 @@ static double describe(KernelBuilder *k, const Kernel *kernel)
     step->bytes_moved = largest_bytes(kernel->stages[0].formula->domain);
     for (int i = kernel->stage_count - 1; i >= 0; i--) {
         const Formula *formula = kernel->stages[i].formula;
-        double points = shape_largest_count(&formula->domain->shape), summed = 1;
+        Box whole = box_whole(context, &formula->domain->shape),
+            inside = box_inside(formula, &whole);
+        Shape computed = shape_of(inside.rank, inside.extent);
+        double points = shape_largest_count(&computed), summed = 1;
         double cost = shape_typical_count(&formula->domain->shape) * formula_cost(formula);
         for (int s = 0; s < formula->summed.count; s++)
             summed *= (double)size_largest(formula->summed.items[s]->operands[0]);
         for (int t = 0; t < formula->terms.count; t++) {
             const Term *term = formula->terms.items[t];
-            if (term->kind == TERM_ELEMENT || term->kind == TERM_SUM)
+            if ((term->kind == TERM_ELEMENT && term->element != ELEMENT_CAST) ||
+                term->kind == TERM_SUM)
                 step->flops +=
                     (int64_t)(points * (term->is_summed || term == formula->sum ? summed : 1));
             if (term->source && term->source->placement.storage == STORAGE_BUFFER &&

@@ -18,6 +18,7 @@ typedef struct {
     Size guard;           /* may be NULL */
     uint64_t axes;        /* along which it varies, as a mask */
     bool is_packed;       /* and so has whole vectors even at the edge */
+    bool is_aligned;      /* `pointer` is, to 8 bytes, as the caller's tensors need not be */
 } Access;
 
 typedef struct {
@@ -25,8 +26,8 @@ typedef struct {
     int vector_axis; /* may be a summed axis */
     int row_axis;
     int rows, vectors;
-    int unroll;            /* of the innermost summed axis */
-    bool slides;           /* its rows and unrolled steps read the same elements */
+    int unroll; /* of the innermost summed axis */
+    int slide;  /* a row reads what the one before reads so many steps on; 0 if none does */
     bool multiplies_lanes; /* broadcasts come from lanes of a vector loaded for `unroll` steps */
     int group;             /* products that one DOT adds to a lane, or 0 without DOT */
     bool panels_outside;   /* the loop over vectors is outside the loops over rows */
@@ -48,6 +49,7 @@ typedef struct {
     Access *store;
     Size sum_guard; /* the summand matters only where this holds; may be NULL */
     Tile tile;
+    const Term *biased;   /* the sum plus a load that the sum can start from, or NULL */
     const Term *streamed; /* the packed operand that is worth prefetching, or NULL */
     Size panel_bytes;     /* of it, for one tile's vectors */
 } Nest;

@@ -27,7 +27,8 @@ static Size *size_number(Nest *nest, int number)
 static Access access_to(Nest *nest, const Kernel *stages, const Value *value, const Map *map)
 {
     KernelBuilder *k = nest->kernel;
-    Access access = {.offset = size_constant(nest->context, 0), .guard = map->condition};
+    Access access = {
+        .offset = size_constant(nest->context, 0), .guard = map->condition, .is_aligned = true};
     Size strides[MAX_RANK];
     const KernelStage *band = NULL;
     for (int i = 1; i < stages->stage_count; i++)
@@ -42,6 +43,7 @@ static Access access_to(Nest *nest, const Kernel *stages, const Value *value, co
         layout_strides(nest->target, buffer ? value : &(Value){.dtype = value->dtype},
                        &value->shape, !buffer || buffer->is_dense, strides);
         access.pointer = buffer ? kernel_pointer(k, (Address){buffer, 0}) : NULL;
+        access.is_aligned = !buffer || buffer->space == SPACE_ARENA;
     }
     for (int i = 0; i < map->rank; i++) {
         Size index = band ? size_sub(map->index[i], band->box.low[i]) : map->index[i];
@@ -231,6 +233,25 @@ static void find_dependences(Nest *nest)
     }
 }
 
+/* If the sum's only use is to have a constant added, that addition. */
+static const Term *find_biased(const Formula *formula)
+{
+    const Term *user = NULL;
+    int uses = formula->result == formula->sum;
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Term *term = formula->terms.items[i];
+        for (int k = 0; k < term->operand_count; k++) {
+            uses += term->operands[k] == formula->sum;
+            user = term->operands[k] == formula->sum ? term : user;
+        }
+    }
+    if (uses != 1 || !user || formula->lookups.count || formula->sum->element != ELEMENT_ADD ||
+        user->element != ELEMENT_ADD)
+        return NULL;
+    const Value *bias = user->operands[user->operands[0] == formula->sum]->source;
+    return bias && value_array(bias) ? user : NULL;
+}
+
 Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box)
 {
     Context *context = k->lowering->context;
@@ -271,6 +292,7 @@ Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, c
         if (i + 1 != nest->parallel_count)
             try_merge(nest, i);
     find_dependences(nest);
+    nest->biased = formula->sum ? find_biased(formula) : NULL;
     return nest;
 }
 

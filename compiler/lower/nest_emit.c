@@ -128,10 +128,13 @@ static Instruction *add_dot(Emitter *e, Instruction *sum)
     if (!size_is_constant(p->lane))
         offset = size_substitute(offset, p->lane, size_constant(p->b->context, 0));
     Instruction *y = point_recall(p, operands[1]->id, offset, NULL);
-    if (!y)
-        y = point_remember(p, operands[1]->id, offset, NULL,
-                           loop_load(p->b, loop_type(operands[1]->dtype, tile->lanes * tile->group),
-                                     weights->pointer, offset));
+    if (!y) {
+        y = loop_load(p->b, loop_type(operands[1]->dtype, tile->lanes * tile->group),
+                      weights->pointer, offset);
+        if (e->nest->target->dot.is_paired)
+            y = loop_shuffle(p->b, y, y, tile->group, (const int[]){0, 2, 1, 3});
+        point_remember(p, operands[1]->id, offset, NULL, y);
+    }
     return loop_dot(p->b, sum, x, y);
 }
 
@@ -224,23 +227,28 @@ static void start_prefetch(Emitter *e, LoopBuilder *b)
         loop_variable(b, loop_size(b, b->module->index_dtype, size_add(bytes, nest->panel_bytes)));
 }
 
-/* Straight-line code for `steps` along the innermost summed axis. `sums` holds values. */
+/* Straight-line code for `steps` along the innermost summed axis. `sums` holds values. Where the
+ * window slides, all the products of one element come together, so that its register is soon free.
+ */
 static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS],
                        Extent steps)
 {
     const Nest *nest = e->nest;
     Point *p = &e->point;
-    int inner = nest->axis_count - 1, rows = e->rows.units;
+    int inner = nest->axis_count - 1, rows = e->rows.units, slide = nest->tile.slide;
     point_enter(p, b);
     p->steps = steps.units;
-    for (int i = 0; i < steps.units * rows; i++) {
-        int row = nest->tile.slides ? i / steps.units : i % rows;
-        p->step = nest->tile.slides ? i % steps.units : i / rows;
-        if (steps.first)
-            p->at[inner] = size_add_int(steps.first, (int64_t)p->step * unit_of(nest, inner));
-        for (int vector = 0; vector < e->vectors.units; vector++) {
-            move_to(e, row, vector);
-            sums[row][vector] = accumulate(e, sums[row][vector]);
+    for (int element = 0; element < steps.units + slide * (rows - 1); element++) {
+        for (int row = 0; row < rows; row++) {
+            p->step = element - slide * row;
+            if (p->step < 0 || p->step >= steps.units)
+                continue;
+            if (steps.first)
+                p->at[inner] = size_add_int(steps.first, (int64_t)p->step * unit_of(nest, inner));
+            for (int vector = 0; vector < e->vectors.units; vector++) {
+                move_to(e, row, vector);
+                sums[row][vector] = accumulate(e, sums[row][vector]);
+            }
         }
     }
     p->steps = 0;
@@ -295,6 +303,19 @@ static void emit_sum(Emitter *e, LoopBuilder *b, int axis)
         emit_inner_sum(e, &body);
 }
 
+/* What the sum at the point starts from. */
+static Instruction *first_sum(Emitter *e, int row, int vector)
+{
+    const Nest *nest = e->nest;
+    const Term *sum = nest->formula->sum, *biased = nest->biased;
+    if (!biased)
+        return loop_constant(e->point.b, loop_type(sum->dtype, nest->tile.lanes),
+                             element_identity(sum->element, sum->dtype));
+    move_to(e, row, vector);
+    Instruction *bias = point_term(&e->point, biased->operands[biased->operands[0] == sum]);
+    return loop_splat(e->point.b, bias, nest->tile.lanes);
+}
+
 static void compute_sums(Emitter *e, LoopBuilder *b)
 {
     const Nest *nest = e->nest;
@@ -305,11 +326,13 @@ static void compute_sums(Emitter *e, LoopBuilder *b)
         inner == nest->parallel_count && !sums_across_lanes(nest) && !e->hoisted_guard &&
         !nest->streamed &&
         size_is(nest_extent(nest, inner), (int64_t)nest->tile.unroll * unit_of(nest, inner));
-    Instruction *identity = loop_constant(b, loop_type(sum->dtype, nest->tile.lanes),
-                                          element_identity(sum->element, sum->dtype));
-    for (int row = 0; row < e->rows.units; row++)
-        for (int vector = 0; vector < vectors; vector++)
-            e->sums[row][vector] = is_straight ? identity : loop_variable(b, identity);
+    point_enter(&e->point, b);
+    for (int row = 0; row < e->rows.units; row++) {
+        for (int vector = 0; vector < vectors; vector++) {
+            Instruction *first = first_sum(e, row, vector);
+            e->sums[row][vector] = is_straight ? first : loop_variable(b, first);
+        }
+    }
     if (is_straight) {
         emit_steps(e, b, e->sums,
                    (Extent){size_constant(nest->context, 0), nest->tile.unroll, NULL});
@@ -480,6 +503,8 @@ void nest_emit(Nest *nest, LoopBuilder *b, bool as_tasks)
     e->nest = e->point.nest = nest;
     e->point.lane = size_constant(nest->context, 0);
     e->rows.units = e->vectors.units = 1;
+    if (sums_across_lanes(nest))
+        nest->biased = NULL;
     order_loops(e);
     hoist_guard(e);
 

@@ -20,7 +20,7 @@ typedef struct {
     bool has_too_many;
     int64_t values[MAX_LEAVES];
     int digit_count;
-    Digit digits[MAX_LEAVES + 2];
+    Digit digits[MAX_LEAVES + 3];
 } Packing;
 
 static int leaf_number(const Packing *p, Size leaf)
@@ -143,8 +143,12 @@ static void order_digits(Packing *p)
             add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
     add_digit(p, vector, 1,
               vector_is_summed ? round_up(size_range(vector).high + 1, tile->lanes) : width);
-    if (group > 1 && nest->axis_count > nest->parallel_count)
+    if (group > 1 && nest->target->dot.is_paired) {
+        add_digit(p, inner, 1, 2);
+        add_digit(p, inner, 2, group / 2);
+    } else if (group > 1) {
         add_digit(p, inner, 1, group);
+    }
 }
 
 static Address pack(Nest *nest, const Term *term)

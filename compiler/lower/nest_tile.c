@@ -22,23 +22,23 @@ static bool is_summed_axis(const Nest *nest, int axis)
     return axis >= nest->parallel_count;
 }
 
-/* One register of the widest type that does the main work. Indices may span several. */
+/* One register of the widest type that does the main work. 64-bit integers may span several where
+ * they are only indices, or the products of a rescaling. */
 static int natural_lanes(const Nest *nest)
 {
-    DType widest = DTYPE_U8;
-    bool has_float = false;
-    for (int i = 0; i < nest->formula->terms.count; i++)
-        has_float |= term_at(nest, i)->dtype == DTYPE_F32 || term_at(nest, i)->dtype == DTYPE_F64;
-    for (int i = 0; i < nest->formula->terms.count; i++) {
+    const Formula *formula = nest->formula;
+    DType widest = formula->root->dtype;
+    bool is_narrow = formula->sum && formula->sum->dtype == DTYPE_I32;
+    for (int i = 0; i < formula->terms.count; i++)
+        is_narrow |= term_at(nest, i)->dtype == DTYPE_F32 || term_at(nest, i)->dtype == DTYPE_F64;
+    for (int i = 0; i < formula->terms.count; i++) {
         const Term *term = term_at(nest, i);
         DType dtype = term->kind == TERM_SIZE || nest->accesses[i].guard ? DTYPE_I32 : term->dtype;
-        if (has_float && !dtype_is_float(dtype) && dtype_bytes(dtype) > 4)
+        if (is_narrow && !dtype_is_float(dtype) && dtype_bytes(dtype) > 4)
             dtype = DTYPE_I32;
         if (nest->accesses[i].axes && dtype_bytes(dtype) > dtype_bytes(widest))
             widest = dtype;
     }
-    if (dtype_bytes(nest->formula->root->dtype) > dtype_bytes(widest))
-        widest = nest->formula->root->dtype;
     return target_lanes(nest->target, widest);
 }
 
@@ -86,6 +86,9 @@ static void choose_vector_axis(Nest *nest)
     Tile *tile = &nest->tile;
     int last = nest->parallel_count - 1, full_lanes = natural_lanes(nest);
     *tile = (Tile){.lanes = 1, .vector_axis = last, .row_axis = NO_AXIS, .rows = 1, .vectors = 1};
+    const Term *operands[2];
+    if (nest->target->dot.is_scalar && nest_dot_operands(nest, operands))
+        return;
     double best = last == NO_AXIS ? INFINITY : 1.05 * vectorised_cycles(nest, last, 1);
     for (int axis = nest->axis_count - 1; axis >= 0; axis--) {
         int lanes = full_lanes;
@@ -107,7 +110,8 @@ static void choose_vector_axis(Nest *nest)
 /* The loads and operations of one step of the sum, by whether they vary along [rows][vectors]. */
 typedef struct {
     double loads[2][2], operations[2][2];
-    double vector_bytes; /* for each vector, that the rows share */
+    double vector_bytes;  /* for each vector, that the rows share */
+    double guarded_loads; /* with a condition that the whole tile does not share */
     bool has_dynamic_rows;
 } Summand;
 
@@ -119,12 +123,14 @@ static Summand describe_summand(const Nest *nest, const Tile *tile)
         const Access *access = &nest->accesses[i];
         bool by_row = varies_along(access, tile->row_axis);
         bool by_vector = varies_along(access, tile->vector_axis);
-        if (term->is_summed && term->kind == TERM_ELEMENT &&
-            !(tile->group && term->element == ELEMENT_CAST))
+        bool is_part_of_load = term->element == ELEMENT_CAST && dtype_is_integer(term->dtype) &&
+                               (tile->group || !nest->target->l2_bytes);
+        if (term->is_summed && term->kind == TERM_ELEMENT && !is_part_of_load)
             s.operations[by_row][by_vector] += element_info(term->element)->cost;
         if (!term->is_summed || term->kind != TERM_LOAD)
             continue;
         s.loads[by_row][by_vector]++;
+        s.guarded_loads += access->guard && by_row;
         if (by_vector && !by_row)
             s.vector_bytes +=
                 tile->lanes * dtype_bytes(term->dtype) * (double)max_int(tile->group, 1);
@@ -142,17 +148,25 @@ static double in_tile(const double counts[2][2], double rows, double vectors)
 
 static bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
-    double needed = tile->rows * tile->vectors + (s->loads[1][1] > 0);
-    if (tile->slides)
-        needed += 2 * tile->unroll * tile->vectors;
+    enum { INTEGER_REGISTERS = 10, EVEN_REGISTERS = 6 }; /* beside the pointers and the counter */
+    const Target *target = nest->target;
+    int sums = tile->rows * tile->vectors;
+    if (tile->group && target->dot.is_scalar)
+        return target->dot.is_paired ? sums + 2 * tile->vectors + 2 <= INTEGER_REGISTERS
+                                     : sums <= EVEN_REGISTERS && tile->vectors < EVEN_REGISTERS;
+    double needed = sums + (s->loads[1][1] > 0);
+    if (tile->slide)
+        needed += (tile->unroll + 1) * tile->vectors - 1 - !target->l2_bytes;
     else if (tile->multiplies_lanes)
         needed += tile->rows + tile->vectors;
     else
         needed += s->loads[0][1] * tile->vectors + s->loads[1][0];
     if (s->operations[1][1] + s->operations[0][1] > 2 || (tile->group && tile->group < 4))
         needed += tile->group ? 1 : 3;
+    bool is_integer = tile->lanes == 1 && !dtype_is_float(nest->formula->sum->dtype);
     /* Each row at an unknown distance takes an address register. */
-    return needed <= nest->target->vector_registers && !(s->has_dynamic_rows && tile->rows > 8);
+    return needed <= (is_integer ? INTEGER_REGISTERS : target->vector_registers) &&
+           !(s->has_dynamic_rows && tile->rows > 8);
 }
 
 static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, int rows,
@@ -162,18 +176,28 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
     double steps = formula_summed_count(nest->formula) / (double)max_int(tile->group, 1);
     double operations = in_tile(s->operations, rows, vectors);
     double loads = in_tile(s->loads, rows, vectors);
-    if (tile->slides)
-        loads = vectors * (1 + (double)(rows + tile->unroll - 1) / tile->unroll);
+    if (tile->slide)
+        loads = vectors * (1 + (double)(tile->slide * (rows - 1) + tile->unroll) / tile->unroll);
     if (tile->multiplies_lanes)
         loads -= s->loads[1][0] * rows * (1 - 1.0 / tile->unroll);
+    if (!tile->slide) /* or else only the ends of the row are in doubt */
+        loads += 2 * s->guarded_loads * rows;
+    else if (typical_extent(nest, tile->row_axis) > tile->rows)
+        loads += 4 * s->guarded_loads / tile->unroll;
+    if (tile->group &&
+        target->dot.is_paired) /* two halves, and a widening of the weights for each */
+        operations = 2 * (operations + vectors);
+    if (!target->l2_bytes) /* a microcontroller runs one instruction after another */
+        return steps * (operations + loads + 3.0 / tile->unroll) + 12 + rows * vectors;
+
     double cycles = fmax(operations / (double)max_int(target->fma_units, 1),
                          loads / (double)max_int(target->load_units, 1));
-    cycles = fmax(cycles, 1.2 * target->fma_latency) + (target->l2_bytes ? 0.08 : 1) * (loads + 2);
+    cycles = fmax(cycles, 1.2 * target->fma_latency) + 0.08 * (loads + 2);
 
     double panel_bytes = steps * vectors * s->vector_bytes;
-    if (target->l2_bytes && panel_bytes > 0.6 * target->l1_bytes)
+    if (panel_bytes > 0.6 * target->l1_bytes)
         cycles = fmax(cycles, 1.8 * vectors * s->vector_bytes / target->vector_bytes);
-    if (target->l2_bytes && panel_bytes > 0.4 * target->l2_bytes)
+    if (panel_bytes > 0.4 * target->l2_bytes)
         cycles *= 1 + 0.15 * fmin(panel_bytes / target->l2_bytes, 4);
     return steps * cycles + 12 + rows * vectors;
 }
@@ -234,7 +258,9 @@ static void choose_unrolling(const Nest *nest, Tile *tile)
             continue;
         Size stride = nest_stride(nest, access, inner);
         if (varies_along(access, tile->vector_axis)) {
-            tile->slides |= stride && stride == nest_stride(nest, access, tile->row_axis);
+            for (int slide = 1; stride && slide <= 2; slide++)
+                if (size_mul_int(stride, slide) == nest_stride(nest, access, tile->row_axis))
+                    tile->slide = slide;
         } else {
             has_broadcast = true;
             broadcasts_in_runs &=
@@ -250,9 +276,13 @@ static void choose_unrolling(const Nest *nest, Tile *tile)
         tile->unroll = tile->lanes;
     else if (is_short && !tile->group)
         tile->unroll = (int)max_int(extent->value, 1);
-    else if (tile->slides)
+    else if (tile->slide)
         tile->unroll = nest->target->vector_registers >= 32 ? 6 : 3;
-    else if (!nest->kernel->lowering->schedule->options.optimize_size)
+    else if (nest->kernel->lowering->schedule->options.optimize_size)
+        tile->unroll = 1;
+    else if (tile->group && nest->target->dot.is_scalar)
+        tile->unroll = (int)min_int(max_int(typical_extent(nest, inner) / tile->group, 1), 4);
+    else
         tile->unroll = nest->target->vector_bytes >= 64 ? 1 : 2;
 }
 
@@ -388,6 +418,7 @@ bool nest_dot_operands(const Nest *nest, const Term **operands)
     if (!sum || !dot->group || sum->dtype != DTYPE_I32 || sum->element != ELEMENT_ADD ||
         product->kind != TERM_ELEMENT || product->element != ELEMENT_MUL || vector == NO_AXIS ||
         is_summed_axis(nest, vector) || !is_summed_axis(nest, inner) ||
+        (dot->is_scalar && nest->tile.lanes > 1) ||
         !size_is(size_mod_int(nest_extent(nest, inner), dot->group), 0))
         return false;
     for (int i = 0; i < 2; i++) {

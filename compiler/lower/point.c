@@ -237,7 +237,7 @@ static Instruction *compute_term(Point *p, const Term *term)
     case TERM_LOAD:
         return point_load(p, term);
     case TERM_ELEMENT:
-        return element_at(p, term);
+        return term == p->nest->biased ? p->sum : element_at(p, term);
     default:
         return p->sum;
     }

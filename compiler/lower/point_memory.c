@@ -2,7 +2,7 @@
  * transposed block or a gather. */
 #include "lower/point.h"
 
-enum { KNOWN_BLOCK = -3, KNOWN_RUN = -4 };
+enum { KNOWN_BLOCK = -3, KNOWN_RUN = -4, WORD_BYTES = 4 };
 
 static Size at_lane(const Point *p, Size size, int lane)
 {
@@ -120,6 +120,9 @@ Instruction *point_load_group(Point *p, const Term *term, int count)
         LoopType type = loop_type(term->dtype, step < 0 ? count : count * tile->unroll);
         run = point_remember(p, KNOWN_RUN, term, offset,
                              loop_load(p->b, type, access->pointer, offset));
+        if (access->is_aligned &&
+            size_is(size_mod_int(size_mul_int(offset, dtype_bytes(term->dtype)), WORD_BYTES), 0))
+            run->number = WORD_BYTES;
     }
     p->active = active;
 
@@ -133,6 +136,8 @@ Instruction *point_load_group(Point *p, const Term *term, int count)
     }
     if (run->type.lanes == 1)
         return loop_splat(p->b, run, tile->lanes);
+    if (tile->lanes == 1 && step < 0)
+        return run;
     return repeat_lanes(p->b, run, step < 0 ? 0 : step * count, count, tile->lanes * count);
 }
 

@@ -3,6 +3,7 @@
 #include "quantize/quantizer.h"
 
 #include "schedule/rewrites.h"
+#include "schedule/value_facts.h"
 
 #include <float.h>
 #include <math.h>
@@ -23,12 +24,17 @@ static bool has_integer_weights(Builder *b, const Node *node, int side, WeightLa
 }
 
 /* Padding is made part of the operand, since it is `zero` and not 0. NULL if that cannot be done.
- */
+ * A short window is better off skipping it, and can if x is made unsigned, which changes `zero`. */
 static Value *integer_sums(Builder *b, const Node *node, int side, const WeightLayout *layout,
-                           Value *weights, Value *x, int zero)
+                           Value *weights, Value *x, int *zero)
 {
     Map map = *node->attributes.maps[!side];
-    x = pad_for_map(b, x, &map, scalar_from_int(DTYPE_I8, zero));
+    if (side == 1 && sums_short_window(node) && *zero == INT8_MIN) {
+        x = ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, INT8_MIN), DTYPE_U8);
+        *zero = 0;
+    } else {
+        x = pad_for_map(b, x, &map, scalar_from_int(DTYPE_I8, *zero));
+    }
     return x ? contract_again(b, node, DTYPE_I32, 1, weights, &layout->map, x, &map) : NULL;
 }
 
@@ -40,7 +46,9 @@ static Value *scale_sums(Builder *b, Note *note, const WeightLayout *layout, Val
     note->zero = ir_binary_number(b, ELEMENT_MUL, per_channel(b, totals, layout, rank), grid.zero);
     note->scale =
         ir_binary_number(b, ELEMENT_MUL, per_channel(b, scales, layout, rank), grid.scale);
-    return ir_mul(b, ir_cast(b, ir_sub(b, note->sums, note->zero), DTYPE_F32), note->scale);
+    return ir_mul(
+        b, ir_cast(b, ir_add(b, note->sums, ir_unary(b, ELEMENT_NEG, note->zero)), DTYPE_F32),
+        note->scale);
 }
 
 static void check_statistics(Builder *b, const Statistics *statistics)
@@ -70,10 +78,11 @@ Value *quantize_static(Quantizer *q, Builder *b, const Node *node)
     const Note *input = quantize_activation(q, x);
     IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout);
     Note *note = note_of(q, node->results[0]);
+    Grid grid = input->grid;
     note->sums = integer_sums(b, node, side, &layout, ir_constant(b, weights.integers),
-                              input->quantized, input->grid.zero);
+                              input->quantized, &grid.zero);
     return scale_sums(b, note, &layout, ir_constant(b, weights.totals),
-                      ir_constant(b, weights.scales), input->grid);
+                      ir_constant(b, weights.scales), grid);
 }
 
 /* A row is whatever the sum runs over. NaN or infinity in it reaches the result through its scale.
@@ -103,7 +112,7 @@ Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
 
     IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout);
     Value *sums = integer_sums(b, node, side, &layout, ir_constant(b, weights.integers),
-                               round_to_int8(b, ir_mul(b, x, gain), 0), 0);
+                               round_to_int8(b, ir_mul(b, x, gain), 0), &(int){0});
     Value *scales = ir_binary_number(b, ELEMENT_DIV, ir_constant(b, weights.scales), INT8_MAX);
     Value *y = ir_mul(b, ir_cast(b, sums, DTYPE_F32), per_channel(b, scales, &layout, shape.rank));
     return ir_mul(b, y, ir_map(b, peak, shape, &rows));
@@ -166,12 +175,13 @@ Value *adopt_quantized(Builder *b, const Node *node)
         return NULL;
     Constant *integers = pack_constant(b, ir_map_or(b, weights->integers, layout.shape,
                                                     &layout.source, ir_integer(b, DTYPE_I8, 0)));
+    Grid grid = {(float)x->scale->node->attributes.scalar.real, x->zero};
     Note note = {.sums = integer_sums(b, node, side, &layout, ir_constant(b, integers), x->integers,
-                                      x->zero)};
+                                      &grid.zero)};
     if (!note.sums)
         return NULL;
     Value *totals =
         ir_constant(b, plain_constant(b, sum_rows(b, ir_constant(b, integers), &layout)));
     return scale_sums(b, &note, &layout, totals, ir_map(b, weights->scale, totals->shape, &channel),
-                      (Grid){(float)x->scale->node->attributes.scalar.real, x->zero});
+                      grid);
 }

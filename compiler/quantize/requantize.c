@@ -115,7 +115,7 @@ static Value *lower_integers(const Lowering *l, Value *integers, Value *zero, Va
         zero = ir_sub(b, zero, ir_cast(b, bias, DTYPE_I32));
         a.offset = NULL;
     }
-    Value *product = multiply(l, ir_sub(b, integers, zero), gain);
+    Value *product = multiply(l, ir_add(b, integers, ir_unary(b, ELEMENT_NEG, zero)), gain);
     if (!a.offset)
         return product;
     return ir_add(b, as_summand(l, product),

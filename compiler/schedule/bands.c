@@ -114,7 +114,7 @@ static double cycles_per_byte(const Schedule *schedule, double working_bytes)
     if (limit && 2.5 * working_bytes > (double)limit)
         return 1e3 * working_bytes / (double)limit;
     if (!target->l2_bytes) /* no cache to gain from, but RAM is scarce */
-        return working_bytes / (64 << 10);
+        return working_bytes / (8 << 10);
     if (working_bytes <= 0.6 * target->l1_bytes)
         return 1 / 200.0;
     double overflow = working_bytes / target->l2_bytes;
@@ -145,7 +145,9 @@ static double compute_cycles(const Target *target, const Formula *formula, const
     bool is_product =
         formula->sum && formula->sum->operands[0]->element == ELEMENT_MUL &&
         formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
-    if (is_product && summed > lanes) /* a tile needs several rows, and several vectors */
+    if (is_product && !target->l2_bytes) /* a tile needs several rows, of which few fit */
+        cycles *= 1 + fmax((double)width / points, 0.2);
+    else if (is_product && summed > lanes) /* and here several vectors too */
         cycles *= 1 + 1.5 * (double)width / points + 0.15 * lanes / (double)width;
     if (is_product || !formula->sum)
         cycles *= (double)round_up(width, lanes) / (double)width;

@@ -59,7 +59,7 @@ static void measure(Fusion *f, const Node *node)
                         shape_typical_count(&x->shape) < shape_typical_count(&value->shape));
         /* A tail that is narrowed and then widened again is best stored in between. */
         if (operand->cost == INFINITY && value_is_element(value, ELEMENT_CAST) &&
-            dtype_bytes(x->dtype) < dtype_bytes(value->dtype))
+            dtype_bytes(x->dtype) < min_int(dtype_bytes(value->dtype), 4))
             is_own = false;
         facts->cost += is_own ? operand->cost : 0;
         facts->memory_read += is_own ? operand->memory_read : shape_typical_count(&x->shape);
@@ -114,7 +114,7 @@ static bool should_inline(const Fusion *f, const Value *value)
     double count = shape_typical_count(&value->shape), repeats = facts->evaluations / count;
     Size shift[MAX_RANK];
     if (facts->is_constant && facts->cost <= 4 * GENERATED_COST &&
-        (facts->is_summed || repeats <= 4))
+        (facts->is_summed || repeats <= 4 || facts->cost <= 1))
         return true; /* narrow weights, unpacked in registers */
     if (value_is_padding(value, shift))
         return !facts->wants_border;

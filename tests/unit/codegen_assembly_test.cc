@@ -69,6 +69,8 @@ class Assembly : public Probe
         Size at = size_add_int(size_mul_int(k, 16), row - row % together);
         Instruction *x = loop_load(b, loop_type(shape.x, together * shape.group), base,
                                    size_mul_int(at, shape.group));
+        if (lanes == 1)
+            return x;
         x = shape.group > 1 ? loop_reinterpret(b, x, DTYPE_I32) : x;
         std::vector<int> picks(lanes, row % together);
         x = together > 1 ? loop_shuffle(b, x, x, lanes, picks.data()) : loop_splat(b, x, lanes);

@@ -3,7 +3,7 @@
   tools/benchmark peers                         the reference models, against every installed peer
   tools/benchmark peers others operators        the other groups of cases
   tools/benchmark peers resnet18 --peers ingot onnxruntime
-  tools/benchmark threads | memory | compile-time | arm-loops
+  tools/benchmark threads | memory | compile-time | arm-loops | cortex-m
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
 `tools/setup --peers` installs ExecuTorch.
@@ -19,13 +19,20 @@ import torch
 
 from arm_loops import arm_loops
 from cases import CASES, GROUPS
+from microcontrollers import microcontrollers
 from peers import PEERS
 from race import race
 from report import MANUAL, race_table, write_chart, write_section
 from scaling import compile_time, memory, threads
 
 CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
-ALONE = {"threads": threads, "memory": memory, "compile-time": compile_time, "arm-loops": arm_loops}
+ALONE = {
+    "threads": threads,
+    "memory": memory,
+    "compile-time": compile_time,
+    "arm-loops": arm_loops,
+    "cortex-m": microcontrollers,
+}
 MODEL_PEERS = ["ingot", "onnxruntime", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
 

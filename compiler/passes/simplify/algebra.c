@@ -129,6 +129,10 @@ static bool cast_is_exact(DType from, DType to)
 
 static Value *simplify_unary(Builder *b, ElementOp op, Value *x, DType dtype)
 {
+    if (op == ELEMENT_NEG && formula_of(b, x))
+        return ir_iota(b, x->shape, size_mul_int(formula_of(b, x), -1));
+    if (op == ELEMENT_ABS && formula_of(b, x))
+        return ir_iota(b, x->shape, size_max(formula_of(b, x), size_mul_int(formula_of(b, x), -1)));
     if (!value_is_element(x, op))
         return op == ELEMENT_CAST && x->dtype == dtype ? x : NULL;
     Value *inner = x->node->operands[0];
