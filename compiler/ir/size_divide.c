@@ -252,9 +252,45 @@ static Size cancel_remainder(Size sum, Size remainder)
     return size_add(rest, size_mul(of_remainder, whole));
 }
 
+/* x - x % b and x + -x % b are x rounded to a multiple of b, and are written so that it shows. */
+static Size round_to_multiple(Size sum, int i)
+{
+    Size remainder = size_term(sum, i);
+    if (remainder->kind != SIZE_MOD || remainder->has_index ||
+        !size_is_constant(remainder->operands[1]))
+        return NULL;
+    Size x = remainder->operands[0], b = remainder->operands[1];
+    int64_t scale = size_term_coefficient(sum, i);
+    for (int k = 0; k < size_term_count(x); k++) {
+        int64_t product;
+        int at = 0;
+        while (at < sum->count && sum->operands[at] != size_term(x, k))
+            at++;
+        if (at == sum->count ||
+            __builtin_mul_overflow(size_term_coefficient(x, k), -scale, &product) ||
+            product != sum->coefficients[at])
+            return NULL;
+    }
+    Size quotient = size_term_coefficient(x, 0) > 0
+                        ? size_div(x, b)
+                        : size_mul_int(size_div_up(size_mul_int(x, -1), b), -1);
+    Size rest = size_add(size_mul_int(x, scale), size_constant(sum->context, sum->value));
+    for (int k = 0; k < sum->count; k++)
+        if (k != i)
+            rest = size_add(rest, size_mul_int(sum->operands[k], sum->coefficients[k]));
+    return size_sub(rest, size_mul_int(size_mul(b, quotient), scale));
+}
+
 Size size_recombine(Size sum)
 {
-    if (!count_factors(sum, SIZE_MOD) || !count_factors(sum, SIZE_DIV))
+    if (sum->kind != SIZE_SUM || !count_factors(sum, SIZE_MOD))
+        return sum;
+    for (int i = 0; i < sum->count; i++) {
+        Size rounded = round_to_multiple(sum, i);
+        if (rounded)
+            return rounded;
+    }
+    if (!count_factors(sum, SIZE_DIV))
         return sum;
     for (int i = 0; i < size_term_count(sum); i++) {
         for (int k = 0; k < size_factor_count(size_term(sum, i)); k++) {

@@ -51,6 +51,9 @@ static void define_symbol(EntryBuilder *e, LoopBuilder *b, Size size, Instructio
 {
     const Symbol *symbol = size->symbol;
     Range range = symbol->range;
+    if (symbol->is_capped) /* the cap has a message of its own */
+        range = (Range){range.low == -symbol->cap ? INT64_MIN : range.low,
+                        range.high == symbol->cap ? INT64_MAX : range.high};
     if (b->module->index_dtype == DTYPE_I32)
         range = (Range){max_int(range.low, INT32_MIN), min_int(range.high, INT32_MAX)};
     if (range.low > known.low || range.high < known.high)

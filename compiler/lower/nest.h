@@ -18,6 +18,7 @@ typedef struct {
     Size guard;           /* may be NULL */
     uint64_t axes;        /* along which it varies, as a mask */
     bool is_packed;       /* and so has whole vectors even at the edge */
+    bool is_turned;       /* a constant laid out along the vectors, since it cannot be packed */
     bool is_aligned;      /* `pointer` is, to 8 bytes, as the caller's tensors need not be */
 } Access;
 
@@ -79,6 +80,8 @@ Size nest_stride(const Nest *nest, const Access *access, int axis);
 bool nest_has_unit_stride(const Nest *nest, const Access *access, int axis);
 /* Whether a constant can be rearranged into the order in which the nest reads it. */
 bool nest_can_pack(const Nest *nest, const Term *term);
+/* The strides of a constant whose access is turned. */
+void nest_turned_strides(const Nest *nest, const Term *term, Size *strides);
 /* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. */
 bool nest_dot_operands(const Nest *nest, const Term **operands);
 

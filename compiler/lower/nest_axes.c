@@ -2,6 +2,7 @@
  * from them, and neighbours merge where every offset runs straight through both. */
 #include "lower/nest.h"
 #include "schedule/estimate.h"
+#include "schedule/value_facts.h"
 
 #include <stdlib.h>
 
@@ -22,6 +23,42 @@ static Size *size_number(Nest *nest, int number)
         return &nest->sum_guard;
     Access *access = &nest->accesses[number / 2];
     return number % 2 ? &access->guard : &access->offset;
+}
+
+/* The axis of a load's source that runs along the rows of the formula's domain, or -1. */
+static int axis_along_rows(const Formula *formula, const Term *term)
+{
+    int inner = value_inner_axis(formula->domain), found = -1;
+    for (int axis = 0; inner >= 0 && axis < term->map.rank; axis++) {
+        Size slot = size_index(inner, formula->domain->shape.dims[inner]);
+        Size step = size_coefficient(term->map.index[axis], slot);
+        if (!step || (!size_is(step, 0) && (!size_is(step, 1) || found >= 0)))
+            return -1;
+        found = size_is(step, 1) ? axis : found;
+    }
+    return found;
+}
+
+void nest_turned_strides(const Nest *nest, const Term *term, Size *strides)
+{
+    Value turned = {
+        .dtype = term->dtype, .shape = term->source->shape, .placement.has_order = true};
+    int inner = axis_along_rows(nest->formula, term), rank = turned.shape.rank;
+    for (int depth = 0; depth < rank; depth++)
+        turned.placement.order[depth] =
+            (int8_t)(depth == rank - 1 ? inner : depth + (depth >= inner));
+    layout_strides(nest->target, &turned, &turned.shape, false, strides);
+}
+
+static Access turned_access(const Nest *nest, const Term *term)
+{
+    Access access = {
+        .offset = size_constant(nest->context, 0), .guard = term->map.condition, .is_turned = true};
+    Size strides[MAX_RANK];
+    nest_turned_strides(nest, term, strides);
+    for (int i = 0; i < term->map.rank; i++)
+        access.offset = size_add(access.offset, size_mul(term->map.index[i], strides[i]));
+    return access;
 }
 
 static Access access_to(Nest *nest, const Kernel *stages, const Value *value, const Map *map)
@@ -252,7 +289,9 @@ static const Term *find_biased(const Formula *formula)
     return bias && value_array(bias) ? user : NULL;
 }
 
-Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box)
+/* `turned` is a load of a constant, or NULL. */
+static Nest *build(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box,
+                   const Term *turned)
 {
     Context *context = k->lowering->context;
     Nest *nest = NEW(context, Nest);
@@ -265,8 +304,12 @@ Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, c
                    .sum_guard = formula->sum_condition};
     for (int i = 0; i < formula->terms.count; i++) {
         const Term *term = formula->terms.items[i];
-        nest->accesses[i] = term->source ? access_to(nest, stages, term->source, &term->map)
-                                         : (Access){.offset = term->size};
+        if (term == turned)
+            nest->accesses[i] = turned_access(nest, term);
+        else if (term->source)
+            nest->accesses[i] = access_to(nest, stages, term->source, &term->map);
+        else
+            nest->accesses[i] = (Access){.offset = term->size};
     }
     nest->store = &nest->accesses[formula->terms.count];
     *nest->store = access_to(nest, stages, formula->root, &formula->store);
@@ -293,6 +336,21 @@ Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, c
             try_merge(nest, i);
     find_dependences(nest);
     nest->biased = formula->sum ? find_biased(formula) : NULL;
+    return nest;
+}
+
+Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box)
+{
+    Nest *nest = build(k, stages, formula, box, NULL);
+    for (int i = 0; i < formula->terms.count && nest->target->vector_bytes; i++) {
+        const Term *term = formula->terms.items[i];
+        int axis = term->is_summed && term->source && value_array(term->source)
+                       ? axis_along_rows(formula, term)
+                       : -1;
+        if (axis >= 0 && axis < term->map.rank - 1 && !formula->lookups.count &&
+            !nest_can_pack(nest, term))
+            return build(k, stages, formula, box, term);
+    }
     return nest;
 }
 

@@ -54,7 +54,7 @@ static Packing find_leaves(const Nest *nest, const Access *access)
 bool nest_can_pack(const Nest *nest, const Term *term)
 {
     const Array *array = term->source ? value_array(term->source) : NULL;
-    if (!array)
+    if (!array || nest->accesses[term->id].is_turned)
         return false;
     Packing p = find_leaves(nest, &nest->accesses[term->id]);
     double count = 1;
@@ -151,6 +151,13 @@ static void order_digits(Packing *p)
     }
 }
 
+static Address add_weights(Nest *nest, const Term *term, const void *data, int64_t bytes)
+{
+    const char *name = term->source->node->attributes.constant->name;
+    nest->kernel->step.weight_bytes += bytes;
+    return (Address){NULL, weights_add(nest->kernel->lowering, name, data, bytes)};
+}
+
 static Address pack(Nest *nest, const Term *term)
 {
     Access *access = &nest->accesses[term->id];
@@ -184,10 +191,25 @@ static Address pack(Nest *nest, const Term *term)
     access->offset = offset;
     access->guard = NULL;
     access->is_packed = true;
-    nest->kernel->step.weight_bytes += count * bytes;
-    return (Address){NULL, weights_add(nest->kernel->lowering,
-                                       term->source->node->attributes.constant->name, packed,
-                                       count * bytes)};
+    return add_weights(nest, term, packed, count * bytes);
+}
+
+static Address turn(Nest *nest, const Term *term)
+{
+    const Array *array = value_array(term->source);
+    Size strides[MAX_RANK];
+    nest_turned_strides(nest, term, strides);
+    int64_t count = 1, bytes = dtype_bytes(term->dtype);
+    for (int axis = 0; axis < array->rank; axis++)
+        count += (array->dims[axis] - 1) * strides[axis]->value;
+    char *turned = allocate(nest->context, (size_t)count, (size_t)bytes);
+    for (int64_t i = 0, total = array_count(array); i < total; i++) {
+        int64_t at = 0, rest = i;
+        for (int axis = array->rank - 1; axis >= 0; rest /= array->dims[axis--])
+            at += rest % array->dims[axis] * strides[axis]->value;
+        memcpy(turned + at * bytes, (const char *)array->data + i * bytes, (size_t)bytes);
+    }
+    return add_weights(nest, term, turned, count * bytes);
 }
 
 void nest_place_constants(Nest *nest)
@@ -199,9 +221,11 @@ void nest_place_constants(Nest *nest)
         if (term->kind != TERM_LOAD || access->pointer)
             continue;
         Address address;
-        if (varies_along(access, vector) && nest_can_pack(nest, term) &&
-            (term->is_summed ||
-             (nest->tile.lanes > 1 && !nest_has_unit_stride(nest, access, vector)))) {
+        if (access->is_turned) {
+            address = turn(nest, term);
+        } else if (varies_along(access, vector) && nest_can_pack(nest, term) &&
+                   (term->is_summed ||
+                    (nest->tile.lanes > 1 && !nest_has_unit_stride(nest, access, vector)))) {
             address = pack(nest, term);
         } else {
             address = address_of(nest->kernel->lowering, term->source);

@@ -51,9 +51,11 @@ static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
                    : NULL;
     case OP_ELEMENTWISE:
         simpler = simplify_elementwise(b, node);
+        simpler = simpler ? simpler : compute_before_slice(s, b, node);
         return simpler ? simpler : fold_scale_after(s, b, node);
     case OP_REDUCE:
-        return simplify_reduce(b, node);
+        simpler = simplify_reduce(b, node);
+        return simpler ? simpler : reduce_before_stack(s, b, node);
     case OP_MAP:
         return simplify_map(b, node);
     case OP_GATHER:
@@ -61,8 +63,10 @@ static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
     case OP_SCATTER:
         return simplify_scatter(s, b, node);
     case OP_CONTRACT:
+        enforce_caps(s, node);
         simpler = simplify_contract(b, node);
-        return simpler ? simpler : fold_scale_before(s, b, node);
+        simpler = simpler ? simpler : fold_scale_before(s, b, node);
+        return simpler ? simpler : contract_before_slice(s, b, node);
     default:
         return NULL;
     }
@@ -106,11 +110,12 @@ void simplify(Program *program)
     do {
         prune(program);
         s.facts.count = 0;
-        s.has_changed = false;
+        bool rebuilds_sizes = s.has_narrowed;
+        s.has_changed = s.has_narrowed = false;
         for (int i = 0; i < program->functions.count; i++) {
             Region *body = program->functions.items[i]->body;
             s.known = table_new(program->context);
-            s.bindings = NULL;
+            s.bindings = rebuilds_sizes ? table_new(program->context) : NULL;
             note_uses(&s, body);
             simplify_region(&s, body);
         }

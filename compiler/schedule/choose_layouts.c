@@ -80,13 +80,58 @@ static double influence(const Value *x, int depth)
     return count;
 }
 
-static void order_elementwise(const Node *node)
+static Value *clone_like(Builder *b, Value *x, const Value *model)
 {
-    const Value *model = node->operands[0];
+    Value *copy = ir_clone(b, x);
+    order_like(copy, model);
+    return copy;
+}
+
+/* Whether it takes diagonals of a product, as relative positions do. Bands of rows then need only
+ * part of that product, if its rows are the axis that they cut. */
+static bool skews_product(const Value *x)
+{
+    if (!value_is(x, OP_MAP) || x->node->operand_count > 1 ||
+        !value_is(x->node->operands[0], OP_CONTRACT))
+        return false;
+    const Map *map = x->node->attributes.maps[0];
+    uint32_t seen = 0, repeated = 0;
+    for (int axis = 0; axis < map->rank; axis++) {
+        if (map->index[axis]->kind == SIZE_INDEX || map->index[axis]->kind == SIZE_SUM) {
+            repeated |= seen & size_slots(map->index[axis]);
+            seen |= size_slots(map->index[axis]);
+        }
+    }
+    return repeated &&
+           shape_typical_count(&x->shape) < shape_typical_count(&x->node->operands[0]->shape);
+}
+
+/* The tail of a sum can read an operand of another order only by gathers, and a clone transposes it
+ * in blocks. */
+static bool is_across(const Value *x, const Value *tail, const Target *target)
+{
+    int lanes = target_lanes(target, tail->dtype), axis = value_inner_axis(x);
+    double count = shape_typical_count(&tail->shape);
+    return lanes > 1 && axis != value_inner_axis(tail) && influence(x, 0) >= count &&
+           influence(tail, 4) > count && dtype_bytes(x->dtype) == dtype_bytes(tail->dtype) &&
+           size_typical(x->shape.dims[axis]) >= lanes &&
+           size_typical(x->shape.dims[value_inner_axis(tail)]) >= lanes;
+}
+
+static void order_elementwise(Builder *b, Node *node, const Target *target)
+{
+    Value *result = node->results[0], **operands = node->operands;
+    const Value *model = operands[0];
     for (int i = 1; i < node->operand_count; i++)
-        if (influence(node->operands[i], 3) > influence(model, 3))
-            model = node->operands[i];
-    order_like(node->results[0], model);
+        if (influence(operands[i], 3) > influence(model, 3))
+            model = operands[i];
+    order_like(result, model);
+    for (int i = 0; i < node->operand_count; i++) {
+        if (skews_product(operands[i]))
+            operands[i] = clone_like(b, operands[i], operands[i]);
+        if (is_across(operands[i], result, target))
+            operands[i] = clone_like(b, operands[i], result);
+    }
 }
 
 /* The one axis of the operand that `slot` walks an element at a time, or -1. */
@@ -139,6 +184,27 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
     return choice;
 }
 
+/* A dot product takes neighbours in memory. If the summed axis that runs along the first operand's
+ * rows is not whole groups and another is, the axis of the operand that this other walks. */
+static int axis_for_groups(const Node *node, const Target *target)
+{
+    const Attributes *a = &node->attributes;
+    const Value *x = node->operands[0], *result = node->results[0];
+    int found = -1;
+    if (result->dtype != DTYPE_I32 || target->dot.group < 2 || !x->placement.has_order ||
+        !value_array(node->operands[1]) || sums_short_window(node))
+        return -1;
+    for (int i = 0; i < a->size_count; i++) {
+        int slot = result->shape.rank + i;
+        if (!size_is(size_mod_int(a->sizes[i], target->dot.group), 0))
+            continue;
+        if (stride_of_slot(x, a->maps[0], slot) == 1)
+            return -1;
+        found = found < 0 ? unit_step_axis(a->maps[0], slot) : found;
+    }
+    return found;
+}
+
 static void order_contraction(Builder *b, Node *node, const Target *target)
 {
     Value *result = node->results[0];
@@ -160,10 +226,13 @@ static void order_contraction(Builder *b, Node *node, const Target *target)
     for (int i = 0; i < 2 && target->vector_bytes; i++) {
         if (best.transposed_axis[i] < 0)
             continue;
-        Value *copy = ir_clone(b, node->operands[i]);
-        order_like(copy, node->operands[i]);
-        move_innermost(copy, best.transposed_axis[i]);
-        node->operands[i] = copy;
+        node->operands[i] = clone_like(b, node->operands[i], node->operands[i]);
+        move_innermost(node->operands[i], best.transposed_axis[i]);
+    }
+    int grouped = best_slot < rank ? axis_for_groups(node, target) : -1;
+    if (grouped >= 0) {
+        node->operands[0] = clone_like(b, node->operands[0], node->operands[0]);
+        move_innermost(node->operands[0], grouped);
     }
 }
 
@@ -200,7 +269,7 @@ static void order_node(Schedule *schedule, Node *node)
     if (node->op == OP_CONTRACT) {
         order_contraction(&b, node, schedule->target);
     } else if (node->op == OP_ELEMENTWISE) {
-        order_elementwise(node);
+        order_elementwise(&b, node, schedule->target);
     } else if (node->op == OP_SCATTER) {
         order_scatter(node);
     } else if (node->op == OP_GATHER) {

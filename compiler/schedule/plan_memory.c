@@ -63,14 +63,17 @@ static void require_bound(Size leaf, void *data)
 {
     Planner *p = data;
     Symbol *symbol = leaf->symbol;
-    if (!symbol || symbol->is_capped)
-        return;
-    if (symbol->limit)
+    SizeList *capped = &p->schedule->capped_symbols;
+    for (int i = 0; i < capped->count; i++)
+        if (capped->items[i] == leaf)
+            return;
+    if (symbol && symbol->limit)
         size_visit_leaves(symbol->limit, require_bound, p);
-    if (symbol->cap && (symbol->cap < size_range(leaf).high || -symbol->cap > symbol->range.low)) {
-        symbol->is_capped = true;
-        PUSH(p->context, p->schedule->capped_symbols, leaf);
-    }
+    if (!symbol || !symbol->cap)
+        return;
+    symbol->is_capped |= symbol->cap < size_range(leaf).high || -symbol->cap > symbol->range.low;
+    if (symbol->is_capped)
+        PUSH(p->context, *capped, leaf);
 }
 
 static void find_unbounded(Size leaf, void *data)

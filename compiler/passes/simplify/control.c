@@ -80,6 +80,25 @@ void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
     table_set_pointer(s->bindings, symbol, clamped);
 }
 
+static void enforce_cap(Simplifier *s, Size leaf)
+{
+    Symbol *symbol = leaf->symbol;
+    if (!symbol->cap || symbol->cap >= size_range(leaf).high || symbol->cap < symbol->range.low)
+        return;
+    symbol->is_capped = true;
+    size_narrow(leaf, (Range){-symbol->cap, symbol->cap});
+
+    s->has_narrowed = s->has_changed = true;
+}
+
+void enforce_caps(Simplifier *s, const Node *node)
+{
+    const Shape *shape = &node->results[0]->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis]->kind == SIZE_SYMBOL)
+            enforce_cap(s, shape->dims[axis]);
+}
+
 static bool settle_read(Simplifier *s, Builder *b, Node *node)
 {
     const Value *x = node->operands[0];

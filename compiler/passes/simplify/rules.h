@@ -23,6 +23,7 @@ typedef struct Simplifier {
     Table *known;      /* nodes, by what they compute */
     Table *bindings;   /* the sizes that replace symbols; NULL while there are none */
     bool has_changed;
+    bool has_narrowed; /* a symbol, so that the next round should simplify every size again */
 } Simplifier;
 
 /* Valid until the next call. */
@@ -54,6 +55,11 @@ Value *simplify_contract(Builder *b, Node *node);
 Value *simplify_constant(Builder *b, Node *node);
 Value *fold_scale_after(Simplifier *s, Builder *b, Node *node);
 Value *fold_scale_before(Simplifier *s, Builder *b, Node *node);
+/* Work on a dynamic slice of constants, such as a table of positions, is done on the whole. */
+Value *contract_before_slice(Simplifier *s, Builder *b, Node *node);
+Value *compute_before_slice(Simplifier *s, Builder *b, Node *node);
+/* A reduction over a few stacked tensors combines them where they lie. */
+Value *reduce_before_stack(Simplifier *s, Builder *b, Node *node);
 
 /* These give true if the node has no more use, having replaced its results and symbols. */
 bool simplify_control(Simplifier *s, Builder *b, Node *node);
@@ -62,6 +68,8 @@ bool merge_with_earlier(Simplifier *s, Builder *b, Node *node);
 void replace_value(Simplifier *s, Value *old, Value *replacement);
 /* From here on `symbol` is `size`, which is checked against the symbol's range. */
 void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size);
+/* Memory will be planned for the caps of a contraction's sizes, so they may as well hold now. */
+void enforce_caps(Simplifier *s, const Node *node);
 void apply_bindings(Simplifier *s, Builder *b, Node *node);
 void apply_bindings_to_yields(Simplifier *s, Region *region);
 
