@@ -81,6 +81,15 @@ static void measure_region(Fusion *f, const Region *region)
     }
 }
 
+/* Whether it holds each element of its operand once, as a permutation or a reshape does. */
+static bool is_rearrangement(const Value *value)
+{
+    Map inverse;
+    return value_is(value, OP_MAP) && value->node->operand_count == 1 && value->shape.rank &&
+           map_invert(value->shape.dims[0]->context, value->node->attributes.maps[0],
+                      &value->node->operands[0]->shape, &value->shape, &inverse);
+}
+
 static bool can_join_as_sum(const Fusion *f, const Value *value)
 {
     const Facts *facts = &f->facts[value->id];
@@ -88,12 +97,25 @@ static bool can_join_as_sum(const Fusion *f, const Value *value)
         return false;
     const Value *root = facts->root;
     int axis = value_inner_axis(value);
-    if (!value_is(root, OP_SCATTER))
-        return axis == value_inner_axis(root) || value_is(value, OP_REDUCE);
-    const Map *map = root->node->attributes.maps[0];
     int inner = value_inner_axis(root);
+    const Map *map = root->node->attributes.maps[0];
+    if (is_rearrangement(root))
+        return value_is(value, OP_REDUCE) ||
+               (axis >= 0 && inner >= 0 &&
+                size_typical_at(map->index[axis], inner, 1) - size_typical(map->index[axis]) == 1);
+    if (!value_is(root, OP_SCATTER))
+        return axis == inner || value_is(value, OP_REDUCE);
     return !map->condition && axis >= 0 && inner >= 0 &&
            size_typical_at(map->index[inner], axis, 1) - size_typical(map->index[inner]) == 1;
+}
+
+/* Whether its formula has a sum already and it ends another, of which it is better the tail. */
+static bool adds_two_sums(const Fusion *f, const Value *value)
+{
+    const Node *node = value->node;
+    return value_is_element(value, ELEMENT_ADD) && f->facts[f->facts[value->id].root->id].has_sum &&
+           value_is(node->operands[1], OP_CONTRACT) && f->uses[node->operands[1]->id] == 1 &&
+           f->facts[node->operands[0]->id].cost == INFINITY;
 }
 
 static bool should_inline(const Fusion *f, const Value *value)
@@ -118,6 +140,8 @@ static bool should_inline(const Fusion *f, const Value *value)
         return true; /* narrow weights, unpacked in registers */
     if (value_is_padding(value, shift))
         return !facts->wants_border;
+    if (adds_two_sums(f, value))
+        return false;
     if (facts->is_summed && facts->cost == INFINITY && node->op != OP_MAP)
         return false; /* better as the tail of the sum before it */
     if (repeats <= 1.25 || (!facts->is_shared && !facts->is_indirect))
@@ -163,7 +187,7 @@ static void note_operands(Fusion *f, const Node *node, Facts use)
         if (i == 0 && use.root == value && value_is_padding(value, shift))
             operand_use.evaluations = shape_typical_count(&node->operands[0]->shape);
         else if (node->op == OP_MAP || node->op == OP_GATHER)
-            operand_use.is_indirect = true;
+            operand_use.is_indirect |= use.root != value || !is_rearrangement(value);
         add_use(f, node->operands[i], node, operand_use);
     }
 }

@@ -137,6 +137,7 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (node->op != OP_CONTRACT)
         return NULL;
     Value *faster = rewrite_winograd(b, node, r->schedule);
+    faster = faster ? faster : rewrite_deep_sum(b, node, r->schedule);
     if (faster)
         return faster;
     pad_operands(b, node);

@@ -8,6 +8,9 @@
 /* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
 Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
 
+/* A deep matrix product as the sum of a few whose weights fit the cache. */
+Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule);
+
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 

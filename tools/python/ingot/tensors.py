@@ -12,6 +12,7 @@ import numpy as np
 
 from ingot.errors import RunError
 
+CACHE_LINE_BYTES, ALIGNED_FROM_BYTES = 64, 1 << 16
 COMPLEX_TYPES = {"float16": "complex32", "float32": "complex64", "float64": "complex128"}
 NUMBER_TYPES: dict[str, tuple[type, ...]] = {
     "bool": (bool, np.bool_),
@@ -61,6 +62,13 @@ class Family(Protocol):
     def write_back(self, value: Any, dense: Any) -> None: ...
 
 
+def aligned_bytes(length: int) -> Any:
+    """NumPy aligns to 16 bytes, and a vector that straddles two cache lines is slow to store."""
+    memory = np.empty(length + CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
+    return memory[start : start + length]
+
+
 class Arrays:
     def dense(self, value: Any, port: Port) -> Any:
         if port.is_number:
@@ -81,7 +89,10 @@ class Arrays:
 
     def empty(self, shape: Sequence[int], port: Port) -> Any:
         try:
-            return np.empty(shape, port.type)
+            length = math.prod(shape) * port.item_bytes * (2 if port.pair else 1)
+            if length < ALIGNED_FROM_BYTES:
+                return np.empty(shape, port.type)
+            return aligned_bytes(length).view(port.type).reshape(shape)
         except TypeError:
             raise RunError(f"NumPy has no {port.type}; call the library with tensors") from None
 
