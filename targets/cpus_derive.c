@@ -106,7 +106,9 @@ static void derive_aarch64(Target *t)
     t->has_fpu = t->has_fma = true;
     t->has_f64_vectors = t->has_lane_multiply = t->vector_bytes > 0;
     if (target_has(t, "dotprod"))
-        t->dot = (DotShape){4, .x = DTYPE_I8, .y = DTYPE_I8};
+        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .has_blocks = target_has(t, "i8mm")};
+    else if (t->vector_bytes)
+        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .order = DOT_IN_HALVES};
 }
 
 static void derive_arm(Target *t)
@@ -120,10 +122,12 @@ static void derive_arm(Target *t)
     t->vector_registers = has_neon ? 16 : has_helium || !t->has_fpu ? 8 : 32;
     t->has_lane_multiply = has_neon;
     t->has_masked_memory = has_helium;
-    if (has_helium)
+    if (has_neon && !has_helium)
+        t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .order = DOT_IN_HALVES};
+    else if (has_helium)
         t->dot = (DotShape){16, DTYPE_I8, DTYPE_I8, .is_scalar = true};
     else if (t->vector_bytes == 0 && target_has(t, "dsp"))
-        t->dot = (DotShape){4, DTYPE_I16, DTYPE_I8, .is_scalar = true, .is_paired = true};
+        t->dot = (DotShape){4, DTYPE_I16, DTYPE_I8, DOT_EVEN_FIRST, .is_scalar = true};
 }
 
 static void derive_other(Target *t)

@@ -6,13 +6,20 @@
 
 typedef enum { ARCH_X86_64, ARCH_AARCH64, ARCH_ARM, ARCH_OTHER } Architecture;
 
+/* How a dot product's instructions want the four weights of each lane to lie in a register. */
+typedef enum {
+    DOT_IN_ORDER,
+    DOT_EVEN_FIRST, /* 0, 2, 1, 3, for sxtb16 */
+    DOT_IN_HALVES,  /* 0, 1 of every lane and then 2, 3, for smull and smlal; none may be -128 */
+} DotOrder;
+
 /* The operands with which the loop IR's DOT is fastest. */
 typedef struct {
-    int group;      /* products added to each lane */
-    DType x, y;     /* activations and weights */
-    bool is_scalar; /* it adds into an integer register, also on a core that has vectors */
-    bool
-        is_paired; /* it multiplies the even weights and then the odd ones, so they are packed so */
+    int group;  /* products added to each lane */
+    DType x, y; /* activations and weights */
+    DotOrder order;
+    bool is_scalar;  /* it adds into an integer register, also on a core that has vectors */
+    bool has_blocks; /* BLOCK_DOT is one instruction */
 } DotShape;
 
 typedef struct Target {

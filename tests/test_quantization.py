@@ -9,7 +9,8 @@ import torch.ao.quantization.fx._decomposed  # registers the quantized_decompose
 from torch import nn
 
 import ingot
-from support import assert_same, export, run_ingot
+from c_programs import toolchain
+from support import assert_same, export, require, run, run_ingot
 
 
 def convolution(inputs, outputs, size, **options):
@@ -120,6 +121,40 @@ def test_int8_matches_the_reference_to_the_last_rounding(vision, target, extra, 
     x = vision.x * size
     got, want = (vision.run(t, *vision.int8, *extra, x=x) for t in (target, "reference"))
     assert_same(got, want, tolerance=1e-6)  # the last layer's float bias may be added by an FMA
+
+
+@pytest.fixture(scope="module")
+def grouped(tmp_path_factory):
+    """Depths that are whole groups for every dot product, and rows and columns that are ragged."""
+    torch.manual_seed(0)
+    layers = [convolution(3, 32, 3), convolution(32, 32, 3, groups=32), convolution(32, 48, 1)]
+    layers += [convolution(48, 21, 3), nn.Conv2d(21, 5, 1, bias=False)]
+    model = nn.Sequential(*(nn.Sequential(layer, nn.ReLU()) for layer in layers))
+    return Saved(tmp_path_factory.mktemp("grouped"), model, lambda: torch.randn(1, 3, 7, 5))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "flags", "instruction"),
+    [
+        ("x86-64", [], "pmaddwd"),
+        ("cortex-a53", [], "sadalp"),
+        ("cortex-a76", [], "sdot"),
+        ("cortex-a76", ["--features=+i8mm"], "smmla"),
+        ("cortex-a7", [], "vpadal"),
+        ("cortex-m3", ["--integer-only"], "mla"),
+        ("cortex-m4", ["--integer-only"], "smlad"),
+        ("cortex-m55", ["--integer-only"], "vmlava"),
+    ],
+)
+def test_each_dot_product_is_used_and_exact(tmp_path, grouped, cpu, flags, instruction):
+    require("llvm-objdump-19", toolchain(cpu)["c_compiler"], "qemu-arm", "qemu-system-arm")
+    run_ingot("compile", grouped.path, "-o", tmp_path, "--target", cpu, *grouped.int8, *flags)
+    assert instruction in run("llvm-objdump-19", "-d", tmp_path / "libmodel.a").stdout
+    rescaling = [flag for flag in flags if flag == "--integer-only"]
+    library = ingot.compile(grouped.path, cpu, flags=[*grouped.int8, *flags])
+    reference = ingot.compile(grouped.path, "reference", flags=[*grouped.int8, *rescaling])
+    for x in grouped.x, grouped.x * 1e4:
+        assert torch.equal(library(x), reference(x))
 
 
 def test_without_an_fpu_only_the_ends_are_float(vision):

@@ -53,6 +53,30 @@ static LLVMValueRef dot_dsp(Emitter *e, const LLVMValueRef *x, const void *unuse
     return sum;
 }
 
+/* NEON without a dot product: two products fit 16 bits unless both are -128 * -128, and neighbours
+ * among those then add into 32. The shuffle of y cancels the one that undoes its packing. */
+static LLVMValueRef dot_halves(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    static const int halves[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    LLVMBuilderRef b = e->builder;
+    LLVMTypeRef bytes = number_type(e, DTYPE_I8, 8), wide = number_type(e, DTYPE_I16, 8);
+    LLVMValueRef pairs = LLVMBuildBitCast(b, x[1], wide, ""), total = NULL;
+    LLVMValueRef y = build_shuffle(e, x[2], x[2], 16, halves);
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef part = LLVMBuildBitCast(b, build_slice(e, pairs, half, 2, 4), bytes, "");
+        LLVMValueRef product =
+            LLVMBuildMul(b, LLVMBuildSExt(b, part, wide, ""),
+                         LLVMBuildSExt(b, build_slice(e, y, 8 * half, 1, 8), wide, ""), "");
+        total = total ? LLVMBuildAdd(b, total, product, "") : product;
+    }
+    LLVMTypeRef types[] = {LLVMTypeOf(x[0]), wide, NULL};
+    if (e->target->architecture == ARCH_ARM)
+        return build_intrinsic(e, "llvm.arm.neon.vpadals", types, 2, (LLVMValueRef[]){x[0], total});
+    return LLVMBuildAdd(b, x[0], build_intrinsic(e, "llvm.aarch64.neon.saddlp", types, 1, &total),
+                        "");
+}
+
 /* LLVM finds NEON's smlal and Helium's vmlava in this. */
 static LLVMValueRef dot_portable(Emitter *e, const Instruction *dot, int group)
 {
@@ -80,8 +104,14 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
     for (int i = 0; i < 3; i++)
         operands[i] = e->values[dot->operands[i]->id];
 
+    if (dot->op == LOOP_BLOCK_DOT)
+        return dot_neon(e, operands, "llvm.aarch64.neon.smmla");
     if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
-        if (target->dot.is_paired)
+        if (target->dot.order == DOT_IN_HALVES)
+            return dot->number && dot->type.lanes % 4 == 0
+                       ? build_in_pieces(e, 4, 3, operands, dot_halves, NULL)
+                       : dot_portable(e, dot, group);
+        if (target->dot.order == DOT_EVEN_FIRST)
             return build_in_pieces(e, 1, 3, operands, dot_dsp, NULL);
         if (target->architecture == ARCH_X86_64)
             return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");

@@ -194,6 +194,7 @@ static LLVMValueRef emit_instruction(Emitter *e, const Instruction *x, LLVMValue
     case LOOP_REDUCE:
         return emit_reduce(e, x->element, x->type.dtype, operands[0]);
     case LOOP_DOT:
+    case LOOP_BLOCK_DOT:
         return emit_dot(e, x);
     case LOOP_LOAD:
         return emit_load(e, x);

@@ -166,6 +166,12 @@ Instruction *loop_cast(LoopBuilder *b, Instruction *x, DType dtype)
     return loop_element(b, ELEMENT_CAST, dtype, (Instruction *[]){x, NULL, NULL});
 }
 
+Instruction *loop_block_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y)
+{
+    ASSERT(sums->type.lanes == 4 && x->type.lanes == 16 && y->type.lanes == 16);
+    return append(b, LOOP_BLOCK_DOT, sums->type, 3, (Instruction *[]){sums, x, y});
+}
+
 Instruction *loop_reinterpret(LoopBuilder *b, Instruction *x, DType dtype)
 {
     int bytes = dtype_bytes(x->type.dtype) * x->type.lanes;

@@ -36,8 +36,13 @@ typedef struct {
     X(INSERT, "insert")   /* (vector, scalar): with lane `number` replaced */                      \
     X(REDUCE, "reduce")   /* (vector): `element` over its lanes, in any fixed order */             \
     /* (sums, x, y): lane k of the i32 `sums` plus the products of lanes k * g to k * g + g - 1 */ \
-    /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. */                     \
+    /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. A `number` of 1 */     \
+    /* promises that no lane of y holds the lowest value of its type. */                           \
     X(DOT, "dot")                                                                                  \
+    /* (sums, x, y): lane 2i + j of four plus the products of half i of x and half j of y, which   \
+     */                                                                                            \
+    /* each hold 16 i8. Only for a target whose dot `has_blocks`. */                               \
+    X(BLOCK_DOT, "block_dot")                                                                      \
     /* (pointer[, mask]): consecutive elements from element `size` on, with element alignment. */  \
     /* Only lanes below `active` (NULL: all) whose mask is true are touched, and the others are */ \
     /* 0. `active` is in [0, lanes]. A mask is a bool vector, or a scalar for all lanes. */        \
@@ -153,6 +158,7 @@ Instruction *loop_insert(LoopBuilder *b, Instruction *x, int lane, Instruction *
 Instruction *loop_reduce(LoopBuilder *b, ElementOp op, Instruction *x);
 /* Fast for the types and the group size that Target.dot names, and right for any. */
 Instruction *loop_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y);
+Instruction *loop_block_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y);
 /* The same bytes as another type, with as many lanes as they fill. */
 Instruction *loop_reinterpret(LoopBuilder *b, Instruction *x, DType dtype);
 Instruction *loop_load(LoopBuilder *b, LoopType type, Instruction *pointer, Size index);

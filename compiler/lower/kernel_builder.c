@@ -37,7 +37,7 @@ Instruction *kernel_pointer(KernelBuilder *k, Address address)
     return k->pointers.items[k->pointers.count - 1];
 }
 
-static void limit_counter(Size counter, Size count)
+void limit_counter(Size counter, Size count)
 {
     size_narrow(counter, size_range(size_index(0, count)));
     if (!size_is_constant(count))
@@ -57,22 +57,54 @@ LoopBuilder repeat(LoopBuilder *b, Size count, Size *counter)
     return body;
 }
 
-LoopBuilder kernel_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters)
+static void count_tasks(KernelBuilder *k, int rank, const Size *counts)
 {
-    Context *context = k->lowering->context;
     for (int i = 0; i < rank; i++)
         k->task_count = size_mul(k->task_count, size_max_int(counts[i], 0));
-    Size rest;
-    LoopBuilder b = loop_for(&k->body, k->first_task, k->end_task, 1, &rest);
+}
+
+static void bind_counters(LoopBuilder *b, Size task, int rank, const Size *counts, Size *counters)
+{
     for (int i = rank - 1; i >= 0; i--) {
         if (!counters[i]) {
-            counters[i] = size_symbol(context, "task", RANGE_ANY);
+            counters[i] = size_symbol(b->context, "task", RANGE_ANY);
             limit_counter(counters[i], counts[i]);
         }
-        Size digit = i ? size_mod(rest, counts[i]) : rest;
-        loop_bind_symbol(&b, counters[i], loop_size(&b, b.module->index_dtype, digit));
-        rest = size_div(rest, counts[i]);
+        Size digit = i ? size_mod(task, counts[i]) : task;
+        loop_bind_symbol(b, counters[i], loop_size(b, b->module->index_dtype, digit));
+        task = size_div(task, counts[i]);
     }
+}
+
+LoopBuilder kernel_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters)
+{
+    Size task;
+    count_tasks(k, rank, counts);
+    LoopBuilder b = loop_for(&k->body, k->first_task, k->end_task, 1, &task);
+    bind_counters(&b, task, rank, counts, counters);
+    return b;
+}
+
+static Size is_callers(const KernelBuilder *k, Size task)
+{
+    return size_and(size_less_equal(k->first_task, task), size_less(task, k->end_task));
+}
+
+LoopBuilder kernel_halved_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters,
+                                Size *first_half, Size *end_half)
+{
+    Size task;
+    count_tasks(k, rank, counts);
+    LoopBuilder all = repeat(&k->body, k->task_count, &task);
+    Size has_first = is_callers(k, task), has_second = is_callers(k, size_add(task, k->task_count));
+    k->task_count = size_mul_int(k->task_count, 2);
+    LoopBuilder b = loop_if(&all, size_or(has_first, has_second), NULL);
+    DType index = b.module->index_dtype;
+    *first_half = loop_bind(&b, loop_size(&b, index, size_not(has_first)), (Range){0, 1});
+    *end_half = loop_bind(&b, loop_size(&b, index, size_add_int(has_second, 1)), (Range){1, 2});
+    (*first_half)->symbol->has_example = (*end_half)->symbol->has_example = true;
+    (*end_half)->symbol->example = 2;
+    bind_counters(&b, task, rank, counts, counters);
     return b;
 }
 

@@ -46,10 +46,17 @@ KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes);
 Instruction *kernel_pointer(KernelBuilder *k, Address address);
 /* Loops over the caller's share of the tasks, one for each combination of `counts`. */
 LoopBuilder kernel_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters);
+/* Likewise, but each combination is two tasks, far apart in number. A caller that has both does
+ * them together: the body is to do the halves from `first_half` to below `end_half`. */
+LoopBuilder kernel_halved_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters,
+                                Size *first_half, Size *end_half);
 void kernel_finish(KernelBuilder *k, const char *name);
 
 /* Counts from 0 to `count`, with no loop if that is 1. */
 LoopBuilder repeat(LoopBuilder *b, Size count, Size *counter);
+
+/* Notes that a counter stays within [0, count). */
+void limit_counter(Size counter, Size count);
 
 KernelBuilder *lower_kernel(Lowering *l, const Value *root);
 /* Scan, sort and fft. */

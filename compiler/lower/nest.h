@@ -31,6 +31,8 @@ typedef struct {
     int slide;  /* a row reads what the one before reads so many steps on; 0 if none does */
     bool multiplies_lanes; /* broadcasts come from lanes of a vector loaded for `unroll` steps */
     int group;             /* products that one DOT adds to a lane, or 0 without DOT */
+    DotOrder order;        /* of the packed weights */
+    bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
     bool panels_outside;   /* the loop over vectors is outside the loops over rows */
 } Tile;
 

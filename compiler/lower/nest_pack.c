@@ -20,7 +20,7 @@ typedef struct {
     bool has_too_many;
     int64_t values[MAX_LEAVES];
     int digit_count;
-    Digit digits[MAX_LEAVES + 3];
+    Digit digits[MAX_LEAVES + 4];
 } Packing;
 
 static int leaf_number(const Packing *p, Size leaf)
@@ -141,14 +141,17 @@ static void order_digits(Packing *p)
     for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
         if (axis != tile->vector_axis)
             add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
+    if (tile->order == DOT_IN_HALVES) {
+        add_digit(p, vector, tile->lanes, tile->vectors);
+        add_digit(p, inner, 2, 2);
+        width = tile->lanes;
+    }
     add_digit(p, vector, 1,
               vector_is_summed ? round_up(size_range(vector).high + 1, tile->lanes) : width);
-    if (group > 1 && nest->target->dot.is_paired) {
-        add_digit(p, inner, 1, 2);
-        add_digit(p, inner, 2, group / 2);
-    } else if (group > 1) {
-        add_digit(p, inner, 1, group);
-    }
+    if (group > 1)
+        add_digit(p, inner, 1, tile->order == DOT_IN_ORDER ? group : 2);
+    if (tile->order == DOT_EVEN_FIRST)
+        add_digit(p, inner, 2, 2);
 }
 
 static Address add_weights(Nest *nest, const Term *term, const void *data, int64_t bytes)
@@ -179,7 +182,8 @@ static Address pack(Nest *nest, const Term *term)
         Size value = size_mod_int(size_div_int(p.leaves[digit->leaf], digit->step), digit->count);
         offset = size_add(offset, size_mul_int(value, count));
         if (p.leaves[digit->leaf] == nest->axes[nest->tile.vector_axis] && digit->step > 1 &&
-            term->is_summed && nest->tile.panels_outside) {
+            digit->step == nest->tile.lanes * nest->tile.vectors && term->is_summed &&
+            nest->tile.panels_outside) {
             nest->streamed = term;
             nest->panel_bytes = size_constant(nest->context, count * bytes);
         }

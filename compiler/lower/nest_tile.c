@@ -2,8 +2,10 @@
  * multiply-add and load units, its latency, its registers and its caches. */
 #include "lower/nest.h"
 #include "schedule/estimate.h"
+#include "schedule/value_facts.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { FULL_UNROLL = 7 };
 
@@ -149,16 +151,27 @@ static double in_tile(const double counts[2][2], double rows, double vectors)
 static bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
     enum { INTEGER_REGISTERS = 10, EVEN_REGISTERS = 6 }; /* beside the pointers and the counter */
+    enum { UNSHARED_SUMS = 12 };
     const Target *target = nest->target;
     int sums = tile->rows * tile->vectors;
     if (tile->group && target->dot.is_scalar)
-        return target->dot.is_paired ? sums + 2 * tile->vectors + 2 <= INTEGER_REGISTERS
-                                     : sums <= EVEN_REGISTERS && tile->vectors < EVEN_REGISTERS;
+        return tile->order == DOT_EVEN_FIRST
+                   ? sums + 2 * tile->vectors + 2 <= INTEGER_REGISTERS
+                   : sums <= EVEN_REGISTERS && tile->vectors < EVEN_REGISTERS;
+    /* Loads that nothing shares gain nothing from a large tile, and LLVM would do them all first.
+     */
+    if (s->loads[1][1] > 0 && !tile->slide && sums > UNSHARED_SUMS)
+        return false;
     double needed = sums + (s->loads[1][1] > 0);
     if (tile->slide)
         needed += (tile->unroll + 1) * tile->vectors - 1 - !target->l2_bytes;
-    else if (tile->multiplies_lanes)
-        needed += tile->rows + tile->vectors;
+    else if (tile->pairs_rows)
+        needed += tile->rows % 2 * tile->vectors + 2 * tile->vectors + 3;
+    else if (tile->order == DOT_IN_HALVES)
+        needed += target->vector_registers > 16 ? sums + 2 * tile->vectors : tile->vectors + 3;
+    else if (tile->multiplies_lanes) /* with room to load the next step's weights early */
+        needed += tile->rows + tile->vectors * (target->vector_registers > 16 ? 2 : 1) +
+                  (tile->group > 0);
     else
         needed += s->loads[0][1] * tile->vectors + s->loads[1][0];
     if (s->operations[1][1] + s->operations[0][1] > 2 || (tile->group && tile->group < 4))
@@ -184,9 +197,14 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
         loads += 2 * s->guarded_loads * rows;
     else if (typical_extent(nest, tile->row_axis) > tile->rows)
         loads += 4 * s->guarded_loads / tile->unroll;
-    if (tile->group &&
-        target->dot.is_paired) /* two halves, and a widening of the weights for each */
+    if (tile->order == DOT_EVEN_FIRST) /* two halves, and a widening of the weights for each */
         operations = 2 * (operations + vectors);
+    if (tile->order == DOT_IN_HALVES)
+        operations *= 2;
+    if (tile->pairs_rows)
+        operations = (double)round_up(rows, 2) * vectors;
+    if (tile->pairs_rows || tile->order == DOT_IN_HALVES)
+        loads += vectors;
     if (!target->l2_bytes) /* a microcontroller runs one instruction after another */
         return steps * (operations + loads + 3.0 / tile->unroll) + 12 + rows * vectors;
 
@@ -271,7 +289,8 @@ static void choose_unrolling(const Nest *nest, Tile *tile)
     int run = tile->lanes * (int)max_int(tile->group, 1);
     tile->multiplies_lanes = nest->target->has_lane_multiply && has_broadcast &&
                              broadcasts_in_runs && typical_extent(nest, inner) >= run &&
-                             tile->lanes > 1 && (!tile->group || tile->group == 4);
+                             tile->lanes > 1 &&
+                             (!tile->group || (tile->group == 4 && tile->order == DOT_IN_ORDER));
     if (tile->multiplies_lanes)
         tile->unroll = tile->lanes;
     else if (is_short && !tile->group)
@@ -279,6 +298,8 @@ static void choose_unrolling(const Nest *nest, Tile *tile)
     else if (tile->slide)
         tile->unroll = nest->target->vector_registers >= 32 ? 6 : 3;
     else if (nest->kernel->lowering->schedule->options.optimize_size)
+        tile->unroll = 1;
+    else if (tile->pairs_rows || tile->order == DOT_IN_HALVES)
         tile->unroll = 1;
     else if (tile->group && nest->target->dot.is_scalar)
         tile->unroll = (int)min_int(max_int(typical_extent(nest, inner) / tile->group, 1), 4);
@@ -291,7 +312,7 @@ static int sparse_axis(const Nest *nest)
 {
     for (int i = 0; i < nest->formula->terms.count; i++) {
         const Value *source = term_at(nest, i)->source;
-        if (!source || !value_array(source) || !source->node->attributes.constant->is_sparse)
+        if (!value_is_sparse(source))
             continue;
         for (int axis = 0; axis < nest->parallel_count; axis++) {
             Size extent = nest_extent(nest, axis);
@@ -303,11 +324,29 @@ static int sparse_axis(const Nest *nest)
     return NO_AXIS;
 }
 
+static void choose_dot(const Nest *nest, Tile *tile)
+{
+    enum { BLOCK_DEPTH = 8 };
+    const DotShape *dot = &nest->target->dot;
+    const Term *operands[2];
+    if (!nest_dot_operands(nest, operands))
+        return;
+    const Array *weights = value_array(operands[1]->source);
+    bool is_exact = operands[0]->dtype == dot->x && operands[1]->dtype == dot->y;
+    if (dot->order == DOT_IN_HALVES &&
+        (!is_exact || tile->lanes != 4 || memchr(weights->data, INT8_MIN, array_bytes(weights))))
+        return;
+    tile->order = dot->order;
+    tile->pairs_rows =
+        dot->has_blocks && is_exact && tile->lanes == 4 && tile->row_axis != NO_AXIS &&
+        !varies_along(&nest->accesses[operands[1]->id], tile->row_axis) &&
+        size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), BLOCK_DEPTH), 0);
+    tile->group = tile->pairs_rows ? BLOCK_DEPTH : dot->group;
+}
+
 static void choose_sum_tile(Nest *nest)
 {
-    const Term *operands[2];
     Tile base = nest->tile;
-    base.group = nest_dot_operands(nest, operands) ? nest->target->dot.group : 0;
     double best = INFINITY;
     int64_t most_vectors = divide_up(size_largest(nest_extent(nest, base.vector_axis)), base.lanes);
     int most_accumulators = nest->kernel->lowering->schedule->options.optimize_size ? 8 : 64;
@@ -316,6 +355,7 @@ static void choose_sum_tile(Nest *nest)
             continue;
         Tile tile = base;
         tile.row_axis = axis;
+        choose_dot(nest, &tile);
         choose_unrolling(nest, &tile);
         Summand s = describe_summand(nest, &tile);
         int64_t most_rows = axis == NO_AXIS ? 1 : max_int(size_largest(nest_extent(nest, axis)), 1);

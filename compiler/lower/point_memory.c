@@ -1,6 +1,7 @@
 /* Loads and stores at a point: contiguous where the lanes are, and otherwise as a broadcast, a
  * transposed block or a gather. */
 #include "lower/point.h"
+#include "schedule/value_facts.h"
 
 enum { KNOWN_BLOCK = -3, KNOWN_RUN = -4, WORD_BYTES = 4 };
 
@@ -147,8 +148,7 @@ static Instruction *load_scalar(Point *p, const Term *term, Size offset, Instruc
     const Access *access = &nest->accesses[term->id];
     const Array *array = access->is_packed ? NULL : value_array(term->source);
     LoopType type = loop_type(term->dtype, 1);
-    if (array && !mask && size_is_constant(offset) &&
-        term->source->node->attributes.constant->is_sparse)
+    if (array && !mask && size_is_constant(offset) && value_is_sparse(term->source))
         return loop_constant(p->b, type, scalar_load(term->dtype, array->data, offset->value));
     if (nest->tile.multiplies_lanes && term->is_summed && p->steps == nest->tile.unroll &&
         varies_along(access, nest->tile.row_axis) && !varies_along(access, nest->tile.vector_axis))

@@ -133,6 +133,23 @@ static double buffer_cycles(const Schedule *schedule, const Value *value)
            cycles_per_byte(schedule, 1.5 * largest_bytes(value));
 }
 
+/* Whether the band holds only some rows of a sparse transform, whose zeros then cannot be skipped.
+ */
+static bool cuts_transform(const Formula *formula, const Span *span)
+{
+    const Shape *shape = &formula->domain->shape;
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Term *term = formula->terms.items[i];
+        if (!value_is_sparse(term->source))
+            continue;
+        uint32_t slots = size_slots(term->map.index[0]) & ((1U << shape->rank) - 1);
+        int axis = slots ? __builtin_ctz(slots) : -1;
+        if (axis >= 0 && span_extent(span, shape, axis) % size_typical(term->source->shape.dims[0]))
+            return true;
+    }
+    return false;
+}
+
 static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
 {
     const double start_cycles = 25;
@@ -151,7 +168,7 @@ static double compute_cycles(const Target *target, const Formula *formula, const
         cycles *= 1 + 1.5 * (double)width / points + 0.15 * lanes / (double)width;
     if (is_product || !formula->sum)
         cycles *= (double)round_up(width, lanes) / (double)width;
-    return start_cycles + cycles;
+    return start_cycles + (cuts_transform(formula, span) ? 2.5 : 1) * cycles;
 }
 
 static Span span_of_tiling(const Shape *shape, const Tiling *tiling)

@@ -166,7 +166,9 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
         if (!map_uses(map, size_index(slot, extent)))
             continue;
         varying++;
-        if (!x->placement.has_order) {
+        if (value_is_sparse(x)) {
+            work *= lanes; /* its zeros can be skipped only if it is the same in every lane */
+        } else if (!x->placement.has_order) {
             work *= slot < result->shape.rank ? 0.6 : 1; /* packed weights are the fastest */
         } else if (stride_of_slot(x, map, slot) != 1) {
             choice.transposed_axis[i] = unit_step_axis(map, slot);

@@ -32,12 +32,17 @@ bool value_accumulates(const Value *value)
     return value_is(value, OP_REDUCE) || value_is(value, OP_CONTRACT);
 }
 
+bool value_is_sparse(const Value *value)
+{
+    return value && value_array(value) && value->node->attributes.constant->is_sparse;
+}
+
 bool sums_short_window(const Node *node)
 {
     enum { LONGEST_UNROLLED = 7 };
     const Attributes *attributes = &node->attributes;
     const Value *weights = node->operands[1], *result = node->results[0];
-    if (value_array(weights) && weights->node->attributes.constant->is_sparse)
+    if (value_is_sparse(weights))
         return false;
     for (int i = 0; i < attributes->size_count; i++)
         if (size_range(attributes->sizes[i]).high > LONGEST_UNROLLED)

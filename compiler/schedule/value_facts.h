@@ -12,6 +12,9 @@ int *count_uses(const Program *program);
 bool op_is_formula(Op op);
 bool value_accumulates(const Value *value); /* a reduction or a contraction */
 
+/* Whether it is a transform matrix whose zeros are to be left out. Takes NULL too. */
+bool value_is_sparse(const Value *value);
+
 /* Whether a contraction sums only a short window of its first operand, as a depthwise convolution
  * does. The window gets unrolled, and then conditions cost less than a padded copy would. */
 bool sums_short_window(const Node *node);

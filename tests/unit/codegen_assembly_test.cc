@@ -16,9 +16,9 @@ struct Expected {
 const Expected expectations[] = {
     {"x86-64-v3", 6, 2, "vfmadd231ps\t%ymm", "vmaxps", "vpmaddwd", "%rsp"},
     {"x86-64-v4", 6, 4, "vfmadd231ps\t%zmm", "vmaxps", "vpmaddwd", "%rsp"},
-    {"cortex-a53", 12, 2, R"(fmla\t.*\.s\[\d\])", "fmax\t", "smlal", R"(\[sp)"},
+    {"cortex-a53", 12, 2, R"(fmla\t.*\.s\[\d\])", "fmax\t", "sadalp", R"(\[sp)"},
     {"cortex-a76", 12, 2, R"(fmla\t.*\.s\[\d\])", "fmax\t", R"(sdot\t.*\.4b\[\d\])", R"(\[sp)"},
-    {"cortex-a7", 4, 2, "vfma.f32\tq", "vmax.f32", "vmlal.s16", R"(\[sp)"},
+    {"cortex-a7", 4, 2, "vfma.f32\tq", "vmax.f32", "vpadal.s16", R"(\[sp)"},
     {"cortex-m4", 4, 4, "vfma.f32", "vcmp", "smlad", R"(\[sp)"},
 };
 
@@ -97,9 +97,11 @@ class Assembly : public Probe
             for (int i = 0; i < rows * vectors; i++) {
                 Instruction *x[] = {activation(&body, base, k, i / vectors, shape),
                                     weights[i % vectors], loop_get(&body, sums[i])};
-                loop_set(&body, sums[i],
-                         dtype == DTYPE_F32 ? loop_element(&body, ELEMENT_MULADD, dtype, x)
-                                            : loop_dot(&body, x[2], x[1], x[0]));
+                Instruction *sum = dtype == DTYPE_F32
+                                       ? loop_element(&body, ELEMENT_MULADD, dtype, x)
+                                       : loop_dot(&body, x[2], x[0], x[1]);
+                sum->number = shape.order == DOT_IN_HALVES;
+                loop_set(&body, sums[i], sum);
             }
             for (int i = 0; i < rows * vectors; i++)
                 loop_store(b, base, constant(int64_t{i} * lanes), loop_get(b, sums[i]));

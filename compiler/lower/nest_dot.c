@@ -1,0 +1,90 @@
+/* One step of an integer tile, as the target's dot product takes it. */
+#include "lower/nest_emitter.h"
+
+/* The weights of a dot product at the point, each lane's together and in order. */
+static Instruction *load_dot_weights(Emitter *e, const Term *weights)
+{
+    static const int from_even_first[] = {0, 2, 1, 3};
+    static const int from_halves[] = {0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15};
+    const Tile *tile = &e->nest->tile;
+    Point *p = &e->point;
+    const Access *access = &e->nest->accesses[weights->id];
+    Size offset = point_size(p, access->offset);
+    if (!size_is_constant(p->lane))
+        offset = size_substitute(offset, p->lane, size_constant(p->b->context, 0));
+    Instruction *y = point_recall(p, weights->id, offset, NULL);
+    if (y)
+        return y;
+    int count = tile->lanes * tile->group, piece = tile->order == DOT_IN_HALVES ? count / 2 : count;
+    y = loop_load(p->b, loop_type(weights->dtype, piece), access->pointer, offset);
+    if (tile->order == DOT_EVEN_FIRST)
+        y = loop_shuffle(p->b, y, y, count, from_even_first);
+    if (tile->order == DOT_IN_HALVES)
+        y = loop_shuffle(p->b, y,
+                         loop_load(p->b, y->type, access->pointer, size_add_int(offset, piece)),
+                         count, from_halves);
+    return point_remember(p, weights->id, offset, NULL, y);
+}
+
+Instruction *add_dot(Emitter *e, Instruction *sum)
+{
+    const Tile *tile = &e->nest->tile;
+    const Term *operands[2];
+    nest_dot_operands(e->nest, operands);
+    Instruction *x = point_load_group(&e->point, operands[0], tile->group);
+    Instruction *dot = loop_dot(e->point.b, sum, x, load_dot_weights(e, operands[1]));
+    dot->number = tile->order == DOT_IN_HALVES;
+    return dot;
+}
+
+int rows_of_sums(const Emitter *e)
+{
+    return (int)round_up(e->rows.units, e->nest->tile.pairs_rows ? 2 : 1);
+}
+
+static Instruction *join_halves(LoopBuilder *b, Instruction *x, Instruction *y, int first,
+                                int count)
+{
+    int picks[16];
+    for (int i = 0; i < 2 * count; i++)
+        picks[i] = first + (i < count ? i : x->type.lanes + i - count);
+    return loop_shuffle(b, x, y, 2 * count, picks);
+}
+
+void swap_blocks(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS])
+{
+    for (int row = 0; e->nest->tile.pairs_rows && row < e->rows.units; row += 2) {
+        for (int vector = 0; vector < e->vectors.units; vector++) {
+            Instruction *upper = sums[row][vector], *lower = sums[row + 1][vector];
+            for (int half = 0; half < 2; half++)
+                sums[row + half][vector] = join_halves(b, upper, lower, 2 * half, 2);
+        }
+    }
+}
+
+void add_blocks(Emitter *e, Instruction *sums[][MAX_TILE_VECTORS], int row)
+{
+    const Term *operands[2];
+    Point *p = &e->point;
+    nest_dot_operands(e->nest, operands);
+    int group = e->nest->tile.group;
+    const Access *access = &e->nest->accesses[operands[0]->id];
+    Instruction *rows[2];
+    for (int i = 0; i < 2; i++) {
+        move_to(e, (int)min_int(row + i, e->rows.units - 1), 0);
+        rows[i] = loop_load(p->b, loop_type(DTYPE_I8, group), access->pointer,
+                            point_size(p, access->offset));
+    }
+    Instruction *x = join_halves(p->b, rows[0], rows[1], 0, group);
+    for (int vector = 0; vector < e->vectors.units; vector++) {
+        move_to(e, row, vector);
+        Instruction *y = load_dot_weights(e, operands[1]);
+        for (int half = 0; half < 2; half++) {
+            int picks[16];
+            for (int i = 0; i < 2 * group; i++)
+                picks[i] = 2 * group * half + i;
+            sums[row + half][vector] = loop_block_dot(p->b, sums[row + half][vector], x,
+                                                      loop_shuffle(p->b, y, y, 2 * group, picks));
+        }
+    }
+}

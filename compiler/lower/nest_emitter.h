@@ -1,0 +1,63 @@
+/* What the files that emit a nest share. */
+#ifndef INGOT_LOWER_NEST_EMITTER_H
+#define INGOT_LOWER_NEST_EMITTER_H
+
+#include "lower/point.h"
+
+enum { MAX_STRETCHES = 3 };
+
+/* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
+typedef struct {
+    Size start, count;
+    int units;
+    bool is_ragged; /* its last vector may be partial */
+} Stretch;
+
+typedef struct {
+    int count;
+    Stretch items[MAX_STRETCHES];
+} Stretches;
+
+typedef struct {
+    Size first; /* along its axis */
+    int units;
+    Size last_active;
+} Extent;
+
+typedef struct {
+    Nest *nest;
+    Point point;
+    int order[MAX_AXES]; /* the parallel axes, outermost first */
+    int task_depth;      /* how many of those the task decides */
+    Size task_counters[MAX_AXES];
+    Extent rows, vectors;
+    Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+    Size hoisted_guard;
+    Instruction *prefetched_bytes; /* a variable */
+    Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
+} Emitter;
+
+/* nest_emit.c. The elements in one row, vector or step along an axis. */
+int unit_of(const Nest *nest, int axis);
+/* Whole tiles, and then what is left: in one piece if its size is known, else in smaller tiles. */
+Stretches stretches_of(const Nest *nest, int axis, int units);
+Extent extent_at(Emitter *e, LoopBuilder *b, int axis, const Stretch *stretch, Size counter);
+void move_to(Emitter *e, int row, int vector);
+
+/* nest_sum.c */
+bool sums_across_lanes(const Nest *nest);
+/* What the whole tile shares of the summand's condition becomes one branch, such as that a row of
+ * the window lies inside the image. */
+void hoist_guard(Emitter *e);
+void start_prefetch(Emitter *e, LoopBuilder *b); /* at the start of each panel */
+void compute_sums(Emitter *e, LoopBuilder *b);   /* leaves their values in `sums` */
+
+/* nest_dot.c */
+Instruction *add_dot(Emitter *e, Instruction *sum);
+/* Where rows go in pairs, an odd one is paired with itself. */
+int rows_of_sums(const Emitter *e);
+/* Turns the sums of each pair of rows into two blocks of two by two, or back. */
+void swap_blocks(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS]);
+void add_blocks(Emitter *e, Instruction *sums[][MAX_TILE_VECTORS], int row);
+
+#endif
