@@ -12,6 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 RATE = 16000
+SILERO_BOUNDS = {"input_0": 1, "input_1": 576, "state_1": 1}
+PIPER_BOUNDS = {"batch_size": 1, "phonemes": 64, "Range": 400, "Range_1": 400}  # frames
 
 
 def downloaded(load, *arguments):
@@ -27,6 +29,19 @@ def silero_file(name):
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("needs the silero-vad package")
     return str(package.locate_file(f"silero_vad/data/{name}"))
+
+
+def piper_file():
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return downloaded(hf_hub_download, "rhasspy/piper-voices", voice)
+
+
+def piper_inputs(repeats):
+    """The phonemes of "hello" so many times, their number, and scales that turn the noise off."""
+    phonemes = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2] * repeats
+    return np.int64([phonemes]), np.int64([len(phonemes)]), np.float32([0, 1, 0])
 
 
 def speech(text, seconds=None):

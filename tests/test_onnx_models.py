@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import ingot
-from pretrained_models import RATE, downloaded, silero_file, speech
+from pretrained_models import RATE, PIPER_BOUNDS, SILERO_BOUNDS, piper_file, piper_inputs, silero_file, speech
 from support import assert_same, require, run_ingot
 
 
@@ -177,8 +177,7 @@ def test_silero_vad_streams(target):
     require("espeak-ng")
     path, rate = silero_file("silero_vad.onnx"), np.array(RATE)
     session = onnxruntime.InferenceSession(path)
-    bounds = {"input_0": 1, "input_1": 576, "state_1": 1}
-    library = ingot.compile(path, target=target, constants={"sr": rate}, bounds=bounds)
+    library = ingot.compile(path, target=target, constants={"sr": rate}, bounds=SILERO_BOUNDS)
     ours = theirs = np.zeros((2, 1, 128), np.float32)
     chances = []
     for chunk in speech("hello world", 2).unfold(1, 576, 512).unbind(1):
@@ -191,12 +190,5 @@ def test_silero_vad_streams(target):
 
 @pytest.mark.full
 def test_piper_voice_without_noise(target):
-    from huggingface_hub import hf_hub_download
-
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    path = downloaded(hf_hub_download, "rhasspy/piper-voices", voice)
-    hello = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
-    no_noise = np.float32([0, 1, 0])
-    inputs = [(np.int64([ids]), np.int64([len(ids)]), no_noise) for ids in (hello, hello * 2)]
-    bounds = {"batch_size": 1, "phonemes": 64, "Range": 400, "Range_1": 400}  # frames
-    assert_matches_runtime(path, inputs, target, bounds=bounds)
+    inputs = [piper_inputs(repeats) for repeats in (1, 2)]
+    assert_matches_runtime(piper_file(), inputs, target, bounds=PIPER_BOUNDS)

@@ -39,6 +39,7 @@ typedef struct Symbol {
     Size limit;       /* if not NULL, a proved upper bound in terms of other symbols */
     bool has_example;
     int64_t example; /* its value in the first example */
+    bool is_typical; /* the schedule chose `example`, as the value to tune for */
     /* For a size read from data: the magnitude to plan memory for, or 0 if there is none. It is
      * enforced only if a stored tensor needs it, which sets `is_capped`. */
     int64_t cap;

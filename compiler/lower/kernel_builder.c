@@ -1,5 +1,6 @@
 /* The outside of a kernel: its frame, its loop over tasks, and sharing code between twins. */
 #include "lower/lowering.h"
+#include "schedule/estimate.h"
 
 KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes)
 {
@@ -102,8 +103,8 @@ LoopBuilder kernel_halved_tasks(KernelBuilder *k, int rank, const Size *counts, 
     DType index = b.module->index_dtype;
     *first_half = loop_bind(&b, loop_size(&b, index, size_not(has_first)), (Range){0, 1});
     *end_half = loop_bind(&b, loop_size(&b, index, size_add_int(has_second, 1)), (Range){1, 2});
-    (*first_half)->symbol->has_example = (*end_half)->symbol->has_example = true;
-    (*end_half)->symbol->example = 2;
+    size_tune_for(*first_half, 0);
+    size_tune_for(*end_half, 2);
     bind_counters(&b, task, rank, counts, counters);
     return b;
 }

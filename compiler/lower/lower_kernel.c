@@ -30,8 +30,7 @@ static void name_edges(LoopBuilder *b, Box *box, const Shape *whole)
         int64_t typical = size_typical(*edge);
         *edge = loop_bind(b, loop_size(b, b->module->index_dtype, *edge),
                           (Range){max_int(range.low, 0), max_int(range.high, 0)});
-        (*edge)->symbol->has_example = true;
-        (*edge)->symbol->example = typical;
+        size_tune_for(*edge, typical);
     }
 }
 

@@ -3,6 +3,7 @@
  * This is done twice. The nominal box is that of a full band with nothing cut off at the edges, and
  * gives the capacity. The real box lies within it. */
 #include "schedule/band_tiling.h"
+#include "schedule/estimate.h"
 #include "schedule/value_facts.h"
 
 Box box_whole(Context *context, const Shape *shape)
@@ -83,6 +84,7 @@ static void tile_root(Context *context, Kernel *kernel, const Tiling *tiling, Bo
         Size count = size_div_up_int(dim, tile);
         Size counter = size_symbol(context, "band", size_range(size_index(0, count)));
         counter->symbol->limit = size_is_constant(count) ? NULL : size_add_int(count, -1);
+        size_tune_for(counter, size_typical(count) > 2); /* a band that no edge cuts */
         PUSH(context, kernel->counters, counter);
         PUSH(context, kernel->counts, count);
         nominal->low[axis] = root->box.low[axis] = size_mul_int(counter, tile);

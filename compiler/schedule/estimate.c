@@ -13,6 +13,8 @@ static int64_t typical_leaf(Size leaf, void *data)
     const Probe *probe = data;
     if (leaf->kind == SIZE_INDEX)
         return leaf->value == probe->slot ? probe->value : 0;
+    if (leaf->symbol->is_typical)
+        return leaf->symbol->example;
     Range range = size_capped_range(leaf);
     int64_t value = leaf->symbol->has_example ? leaf->symbol->example : TYPICAL_WITHOUT_EXAMPLE;
     if (range.high < INT64_MAX)
@@ -23,6 +25,12 @@ static int64_t typical_leaf(Size leaf, void *data)
 int64_t size_typical_at(Size size, int slot, int64_t value)
 {
     return size_evaluate(size, typical_leaf, &(Probe){slot, value});
+}
+
+void size_tune_for(Size symbol, int64_t value)
+{
+    symbol->symbol->is_typical = true;
+    symbol->symbol->example = value;
 }
 
 int64_t size_typical(Size size)

@@ -9,6 +9,8 @@
 int64_t size_typical(Size size);
 /* The same with the index in `slot` at `value`. */
 int64_t size_typical_at(Size size, int slot, int64_t value);
+/* Sets it for a symbol that the schedule has made. */
+void size_tune_for(Size symbol, int64_t value);
 /* The largest value that memory would be planned for, or a typical one if there is no bound. */
 int64_t size_largest(Size size);
 

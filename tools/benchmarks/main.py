@@ -3,7 +3,7 @@
   tools/benchmark peers                         the reference models, against every installed peer
   tools/benchmark peers others operators        the other groups of cases
   tools/benchmark peers resnet18 --peers ingot onnxruntime
-  tools/benchmark threads | memory | compile-time | arm-loops | cortex-m
+  tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
 `tools/setup --peers` installs ExecuTorch.
@@ -24,6 +24,7 @@ from peers import PEERS
 from race import race
 from report import MANUAL, race_table, write_chart, write_section
 from scaling import compile_time, memory, threads
+from speech_models import speech_models
 
 CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
 ALONE = {
@@ -32,6 +33,7 @@ ALONE = {
     "compile-time": compile_time,
     "arm-loops": arm_loops,
     "cortex-m": microcontrollers,
+    "speech": speech_models,
 }
 MODEL_PEERS = ["ingot", "onnxruntime", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]

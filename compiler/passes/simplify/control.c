@@ -80,8 +80,9 @@ void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
     table_set_pointer(s->bindings, symbol, clamped);
 }
 
-static void enforce_cap(Simplifier *s, Size leaf)
+static void enforce_cap(Size leaf, void *simplifier)
 {
+    Simplifier *s = simplifier;
     Symbol *symbol = leaf->symbol;
     if (!symbol->cap || symbol->cap >= size_range(leaf).high || symbol->cap < symbol->range.low)
         return;
@@ -95,8 +96,8 @@ void enforce_caps(Simplifier *s, const Node *node)
 {
     const Shape *shape = &node->results[0]->shape;
     for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dims[axis]->kind == SIZE_SYMBOL)
-            enforce_cap(s, shape->dims[axis]);
+        if (size_range(shape->dims[axis]).high > size_capped_range(shape->dims[axis]).high)
+            size_visit_leaves(shape->dims[axis], enforce_cap, s);
 }
 
 static bool settle_read(Simplifier *s, Builder *b, Node *node)
