@@ -51,7 +51,19 @@ add_custom_command(OUTPUT ${embed_dir}/pool.so
   COMMENT "Building pool.so" VERBATIM)
 set(built_files ${bitcode_files} ${embed_dir}/pool.so)
 
-set(embedded_paths ${built_files} ${harness_files} ${routine_sources} ${routine_headers} ${board_files})
+# Any build can compile for XNNPACK. To run such a library here, it needs the glue built against it.
+set(xnnpack_glue ${PROJECT_SOURCE_DIR}/runtime/xnnpack.c)
+if(XNNPACK_IS_USABLE)
+  add_custom_command(OUTPUT ${embed_dir}/xnnpack.so
+    COMMAND ${CMAKE_C_COMPILER} -O2 -shared -fPIC -Wall -Wextra -Werror -I${XNNPACK_INCLUDE_DIR}
+            ${xnnpack_glue} ${XNNPACK_LIBRARY} -o ${embed_dir}/xnnpack.so
+    DEPENDS ${xnnpack_glue} ${routine_headers}
+    COMMENT "Building xnnpack.so" VERBATIM)
+  list(APPEND built_files ${embed_dir}/xnnpack.so)
+endif()
+
+set(embedded_paths ${built_files} ${harness_files} ${routine_sources} ${routine_headers}
+    ${xnnpack_glue} ${board_files})
 set(blobs "")
 set(rows "")
 foreach(path ${embedded_paths})

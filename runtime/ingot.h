@@ -83,7 +83,16 @@ typedef struct IngotContext {
     void *user;      /* for after_step and custom operators */
     int32_t variant; /* which CPU's code to run, in an archive for several */
     int32_t failure; /* private: what the last call's error text is */
+    void *prepared;  /* private, like `release`: what --kernels xnnpack keeps on the heap */
+    void (*release)(struct IngotContext *);
 } IngotContext;
+
+/* Frees what runs of a library with --kernels xnnpack have allocated. No other library does. */
+INGOT_INLINE void ingot_release(IngotContext *context)
+{
+    if (context->release)
+        context->release(context);
+}
 
 /* An input or an output of the generic call. `shape` may be NULL, except for a dynamic input. */
 typedef struct IngotTensor {

@@ -20,5 +20,7 @@ uint64_t ingot_next_key(struct IngotRun *run);
 
 /* The context's user pointer, for a custom operator. */
 void *ingot_user_of(struct IngotRun *run);
+/* The context itself, for XNNPACK's layers. */
+void *ingot_context_of(struct IngotRun *run);
 
 #endif

@@ -161,6 +161,11 @@ void *ingot_user_of(IngotRun *run)
     return run->context->user;
 }
 
+void *ingot_context_of(IngotRun *run)
+{
+    return run->context;
+}
+
 const char *ingot_text(const uint32_t *texts, int32_t number)
 {
     return (const char *)texts +

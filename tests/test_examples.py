@@ -193,17 +193,8 @@ def test_debian_package(tmp_path):
 def test_wheel_from_a_git_url(tmp_path):
     """pip builds the wheel from the last commit, and installs it in an empty environment."""
     require("git")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "-w",
-        tmp_path,
-        f"git+{ROOT.as_uri()}",
-        timeout=3000,
-    )
+    pip = sys.executable, "-m", "pip"
+    run(*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+{ROOT.as_uri()}", timeout=3000)
     (wheel,) = tmp_path.glob("ingot_aot-*.whl")
     run(sys.executable, "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env" / "bin"

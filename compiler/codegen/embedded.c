@@ -10,3 +10,14 @@ const EmbeddedFile *embedded_file(const char *path)
             return file;
     return NULL;
 }
+
+void append_embedded_source(Text *text, const char *path)
+{
+    for (const char *line = embedded_file(path)->bytes; *line;) {
+        size_t length = strcspn(line, "\n") + 1;
+        if (strncmp(line, "#include \"", strlen("#include \"")) != 0)
+            text_append(text, line, length);
+        line += length;
+    }
+    text_print(text, "\n");
+}

@@ -3,7 +3,7 @@
 #ifndef INGOT_CODEGEN_EMBEDDED_H
 #define INGOT_CODEGEN_EMBEDDED_H
 
-#include <stddef.h>
+#include "support/text.h"
 
 typedef struct EmbeddedFile {
     const char *path;  /* from the top of the source tree, or a bare name for bitcode */
@@ -16,5 +16,7 @@ extern const EmbeddedFile embedded_files[];
 
 /* NULL if there is none. */
 const EmbeddedFile *embedded_file(const char *path);
+/* Leaves out the lines that include our own headers, which the text is to hold already. */
+void append_embedded_source(Text *text, const char *path);
 
 #endif

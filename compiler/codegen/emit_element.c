@@ -191,9 +191,9 @@ LLVMValueRef emit_reduce(Emitter *e, ElementOp op, DType dtype, LLVMValueRef x)
     int half = lanes_of(x) / 2;
     if (half == 0)
         return x;
-    LLVMValueRef halves[] = {build_slice(e, x, 0, 1, half), build_slice(e, x, half, 1, half)};
+    LLVMValueRef halves[3] = {build_slice(e, x, 0, 1, half), build_slice(e, x, half, 1, half)};
     LLVMValueRef total = emit_reduce(e, op, dtype, emit_element(e, op, dtype, halves));
     if (lanes_of(x) % 2 == 0)
         return total;
-    return emit_element(e, op, dtype, (LLVMValueRef[]){total, build_slice(e, x, 2 * half, 1, 1)});
+    return emit_element(e, op, dtype, (LLVMValueRef[3]){total, build_slice(e, x, 2 * half, 1, 1)});
 }

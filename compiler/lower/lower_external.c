@@ -44,7 +44,9 @@ void entry_lower_external(EntryBuilder *e, LoopBuilder *b, const Node *node)
 {
     const Attributes *attributes = &node->attributes;
     bool has_names = attributes->argument_count == node->operand_count;
-    Instruction *user = loop_call_named(b, loop_pointer_type(), "ingot_user_of", 1, &e->run);
+    bool is_xnnpack = !strcmp(attributes->name, XNNPACK_FUNCTION);
+    Instruction *user = loop_call_named(
+        b, loop_pointer_type(), is_xnnpack ? "ingot_context_of" : "ingot_user_of", 1, &e->run);
     Instruction *inputs = describe(e, b, node->operand_count, node->operands,
                                    has_names ? attributes->arguments : NULL);
     Instruction *outputs = describe(e, b, node->result_count, node->results, NULL);
@@ -54,8 +56,12 @@ void entry_lower_external(EntryBuilder *e, LoopBuilder *b, const Node *node)
     Instruction *status =
         loop_call_named(b, int32, attributes->name, COUNT_OF(arguments), arguments);
     Instruction *succeeded = loop_binary(b, ELEMENT_EQ, status, loop_integer(b, int32, 0));
-    entry_require(e, b, loop_bind(b, succeeded, (Range){0, 1}), CHECK_EXTERNAL,
-                  format_string(e->context, "the custom operator %s failed", attributes->name));
+    entry_require(
+        e, b, loop_bind(b, succeeded, (Range){0, 1}), CHECK_EXTERNAL,
+        is_xnnpack ? "XNNPACK could not allocate or run this layer"
+                   : format_string(e->context, "the custom operator %s failed", attributes->name));
+    if (is_xnnpack)
+        return;
 
     Schedule *schedule = e->lowering->schedule;
     for (int i = 0; i < schedule->externals.count; i++)

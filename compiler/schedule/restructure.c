@@ -163,6 +163,8 @@ static void rewrite_program(Schedule *schedule, Value *(*rewrite)(Builder *, Nod
 
 void restructure(Schedule *schedule)
 {
+    if (schedule->options.uses_xnnpack)
+        delegate_to_xnnpack(schedule->program);
     rewrite_program(schedule, rewrite_tails);
     rewrite_program(schedule, rewrite_sums);
 }

@@ -14,6 +14,9 @@ Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule);
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 
+/* Unlike those, this takes the whole program, and adds calls of XNNPACK_FUNCTION. */
+void delegate_to_xnnpack(Program *program);
+
 /* A tensor with `fill` around it that `map` can read without its condition, which must say no more
  * than that the indices are in bounds. Adjusts `map`, or gives NULL. */
 Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill);

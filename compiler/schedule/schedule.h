@@ -9,7 +9,10 @@
 
 enum { BUFFER_ALIGNMENT = 64 }; /* of the arena, the state and the weights */
 
+#define XNNPACK_FUNCTION "ingot_v1_xnnpack" /* in runtime/xnnpack.c */
+
 typedef struct ScheduleOptions {
+    bool uses_xnnpack;
     bool optimize_size;
     bool direct_convolution; /* never Winograd */
     int64_t ram_limit_bytes; /* 0 for none; the schedule tries to meet it, and does not fail */

@@ -227,6 +227,9 @@ PEERS = {
     "ingot-dynamic": ingot_peer(
         "Ingot, dynamic", load_ingot, convert=partial(convert_ingot, dynamic=True)
     ),
+    "ingot-xnnpack": ingot_peer(
+        "Ingot with XNNPACK", partial(load_ingot, flags=["--kernels=xnnpack"])
+    ),
     "ingot-int8": ingot_peer("Ingot int8", load_ingot_int8, quantized=True),
     "onnxruntime": Peer("ONNX Runtime", package("onnxruntime"), load_onnx, convert_onnx, ".onnx"),
     "onnxruntime-int8": Peer(

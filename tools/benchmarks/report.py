@@ -39,6 +39,7 @@ def ratios(seconds: dict[str, float]) -> dict[str, float | None]:
     return {
         "Speed over the best peer": speedup(seconds, "ingot"),
         "Dynamic time over fixed": ratio(seconds, "ingot-dynamic", "ingot"),
+        "Speed over XNNPACK's kernels": ratio(seconds, "ingot-xnnpack", "ingot"),
         "int8 speed over float32": ratio(seconds, "ingot", "ingot-int8"),
         "int8 speed over the best peer": speedup(seconds, "ingot-int8"),
         "Share of peak": ratio(seconds, "peak", "ingot"),

@@ -49,8 +49,12 @@ function(ingot_add_model name)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/ingot/${name}")
   set(command "${INGOT_EXECUTABLE}" compile "${arg_MODEL}" -o "${folder}" --name ${name}
               ${target_flags} ${arg_OPTIONS})
+  set(glue "")
+  if("${arg_OPTIONS}" MATCHES "--kernels[;=]xnnpack")
+    set(glue "${folder}/ingot_xnnpack.c")
+  endif()
   add_custom_command(
-    OUTPUT "${folder}/lib${name}.a" "${folder}/${name}.h" "${folder}/${name}.json"
+    OUTPUT "${folder}/lib${name}.a" "${folder}/${name}.h" "${folder}/${name}.json" ${glue}
     COMMAND ${command}
     DEPENDS "${arg_MODEL}" "${INGOT_EXECUTABLE}" ${arg_DEPENDS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
@@ -62,4 +66,10 @@ function(ingot_add_model name)
   add_dependencies(${name} ${name}_compile)
   target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${folder}>")
   target_link_libraries(${name} INTERFACE "$<BUILD_INTERFACE:${folder}/lib${name}.a>")
+  if(glue)
+    add_library(${name}_xnnpack STATIC "${glue}")
+    add_dependencies(${name}_xnnpack ${name}_compile)
+    target_link_libraries(${name}_xnnpack PRIVATE XNNPACK)
+    target_link_libraries(${name} INTERFACE ${name}_xnnpack)
+  endif()
 endfunction()

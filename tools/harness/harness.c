@@ -167,6 +167,7 @@ static const char *exchange(const Call *call, HarnessRequest header, FILE *reque
         status = model->reset(&context);
     if (status == INGOT_OK)
         status = call_on_workers(call, &context, header);
+    ingot_release(&context);
     for (int i = 0; i < call->count + 2; i++)
         if (!has_clean_margins(&call->buffers[i]))
             return "the compiled model wrote outside a buffer. This is a bug in Ingot";

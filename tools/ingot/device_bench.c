@@ -9,18 +9,6 @@
 
 enum { WORDS_PER_LINE = 4 };
 
-/* Leaves out the lines that include our own headers, which are in the file already. */
-static void append_source(Text *text, const char *path)
-{
-    for (const char *line = embedded_file(path)->bytes; *line;) {
-        size_t length = strcspn(line, "\n") + 1;
-        if (strncmp(line, "#include \"", strlen("#include \"")) != 0)
-            text_append(text, line, length);
-        line += length;
-    }
-    text_print(text, "\n");
-}
-
 static void append_tensor(Text *text, int index, const Array *array, bool needs_buffer)
 {
     size_t bytes = array_bytes(array), words = bytes / 8 + 1;
@@ -93,12 +81,12 @@ const char *device_bench_text(const Request *request, const Library *library)
         library->name,
         c->target.is_bare_metal ? "INGOT_BENCH_MOST_RUNS 100" : "_POSIX_C_SOURCE 200809L",
         library->name);
-    append_source(&text, "tools/harness/bench.h");
+    append_embedded_source(&text, "tools/harness/bench.h");
     if (!c->target.is_bare_metal)
-        append_source(&text, "runtime/ingot_pool.h");
-    append_source(&text, c->target.is_bare_metal ? "tools/harness/bench_bare.c"
-                                                 : "tools/harness/bench_hosted.c");
-    append_source(&text, "tools/harness/bench.c");
+        append_embedded_source(&text, "runtime/ingot_pool.h");
+    append_embedded_source(&text, c->target.is_bare_metal ? "tools/harness/bench_bare.c"
+                                                          : "tools/harness/bench_hosted.c");
+    append_embedded_source(&text, "tools/harness/bench.c");
     append_case(&text, request, library, entry, inputs,
                 expected_outputs(request, c, entry, inputs));
     return text.data;

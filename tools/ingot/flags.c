@@ -96,7 +96,8 @@ static const Flag flags[] = {
     {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
      "use no floats between int8 layers (the default without an FPU)"},
     {"--optimize", "GOAL", FLAGS_MODEL, TEXT, AT(optimize), "speed (the default) or size"},
-    {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
+    {"--kernels", "SOURCE", FLAGS_MODEL, TEXT, AT(kernels), "generated (the default), or xnnpack for convolutions and linear layers"},
+ {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
      "keep convolutions direct: smaller weights and less rounding"},
     {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
      "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
@@ -309,6 +310,9 @@ static void finish_options(Request *request)
     options->schedule.optimize_size = !strcmp(request->optimize, "size");
     if (!options->schedule.optimize_size && strcmp(request->optimize, "speed") != 0)
         usage_error(request, "--optimize needs speed or size, not '%s'", request->optimize);
+    options->schedule.uses_xnnpack =
+        parse_choice(request, request->kernels, (const char *[]){"generated", "xnnpack", NULL},
+                     "--kernels needs generated or xnnpack") == 2;
     options->emits_c = !strcmp(request->emit, "c");
     if (!options->emits_c && strcmp(request->emit, "archive") != 0)
         usage_error(request, "--emit needs archive or c, not '%s'", request->emit);

@@ -101,8 +101,11 @@ static json_t *write_shared(const Request *request, const Library *library)
     Image image = link_shared(context, library->members.count, library->members.items);
     image_write(&image, outputs_open(outputs, model));
     outputs_add_embedded(outputs, pool, "pool.so");
+    const char *glue = request->options.schedule.uses_xnnpack ? "xnnpack.so" : NULL;
+    if (glue)
+        add_xnnpack_glue(context, outputs, path_join(context, request->shared_folder, glue));
     outputs_commit(outputs);
-    return json_pack("{ss ss}", "model", "model.so", "pool", "pool.so");
+    return json_pack("{ss ss ss*}", "model", "model.so", "pool", "pool.so", "xnnpack", glue);
 }
 
 void command_serve(const Request *request)

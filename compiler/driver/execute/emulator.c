@@ -97,6 +97,9 @@ Emulator emulator_prepare(const Library *library)
              "this machine cannot run code for %s (%s), and no emulator is known for it. It can "
              "still be compiled, and --reference runs the model without it.",
              target->name, target->triple);
+    if (library->options->schedule.uses_xnnpack)
+        fail(context, "a library with --kernels xnnpack runs only on its own kind of machine. To "
+                      "check it there, compile with --with-bench");
     Emulator emulator = {.folder = scratch_folder(context)};
     write_sources(library, target, emulator.folder);
     show_progress(library->options, "link");

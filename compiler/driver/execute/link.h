@@ -17,5 +17,7 @@ void *loaded_symbol(void *handle, const char *name);
 
 /* The library's functions, loaded into this process. */
 IngotModel load_model(const Library *library);
+/* The shared object through which a loaded library calls XNNPACK. */
+void add_xnnpack_glue(Context *context, Outputs *outputs, const char *path);
 
 #endif

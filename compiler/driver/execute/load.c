@@ -1,4 +1,5 @@
 /* Brings linked objects into this process through the system's loader. */
+#include "codegen/embedded.h"
 #include "driver/execute/link.h"
 
 #include <dlfcn.h>
@@ -49,8 +50,31 @@ static void *exported(const Library *library, void *handle, const char *name)
     return loaded_symbol(handle, format_string(library->context, "%s_%s", library->name, name));
 }
 
+void add_xnnpack_glue(Context *context, Outputs *outputs, const char *path)
+{
+    if (!embedded_file("xnnpack.so"))
+        fail(context,
+             "this ingot was built without libxnnpack-dev, so it can compile with --kernels "
+             "xnnpack but not run the result");
+    outputs_add_embedded(outputs, path, "xnnpack.so");
+}
+
+static void load_xnnpack_glue(Context *context)
+{
+    char *folder = scratch_folder(context);
+    const char *path = path_join(context, folder, "xnnpack.so");
+    Outputs *outputs = outputs_new(context);
+    add_xnnpack_glue(context, outputs, path);
+    outputs_commit(outputs);
+    if (!dlopen(path, RTLD_NOW | RTLD_GLOBAL))
+        fail(context, "cannot load XNNPACK: %s", dlerror());
+    scratch_folder_remove(folder);
+}
+
 IngotModel load_model(const Library *library)
 {
+    if (library->options->schedule.uses_xnnpack)
+        load_xnnpack_glue(library->context);
     void *handle = load_members(library->context, library->members.count, library->members.items);
     const char *init = format_string(library->context, "init_%s", library->tag);
     return (IngotModel){exported(library, handle, "descriptor"),

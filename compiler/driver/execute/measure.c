@@ -248,6 +248,7 @@ json_t *measure(const Library *library, Measurement what)
     json_object_update_new(result, time_latency(&bench));
     if (what.wants_profile)
         json_object_update_new(result, time_steps(&bench));
+    ingot_release(&bench.run);
     show_progress(library->options, NULL);
     return result;
 }

@@ -1,6 +1,7 @@
 /* Takes a model through the pipeline once for each target, and then through code generation. */
 #include "driver/library/library.h"
 
+#include "codegen/embedded.h"
 #include "driver/library/api.h"
 #include "driver/library/elf_file.h"
 #include "driver/report.h"
@@ -45,6 +46,9 @@ static TargetList parse_targets(Context *context, const Options *options)
             targets.items[at] = targets.items[at - 1];
         targets.items[at] = target;
     }
+    if (options->schedule.uses_xnnpack && !strstr(targets.items[0].triple, "linux"))
+        fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", targets.items[0].name,
+             targets.items[0].triple);
     if (targets.count > 1 && options->has_weights_file)
         fail(context,
              "--weights-file needs a single target, as each packs its weights differently");
@@ -179,6 +183,15 @@ Library *library_build(Context *context, const Options *options)
     return library;
 }
 
+static void add_xnnpack_source(Context *context, Outputs *outputs, const char *path)
+{
+    Text text = text_new(context);
+    append_embedded_source(&text, "runtime/ingot.h");
+    append_embedded_source(&text, "runtime/xnnpack_layer.h");
+    append_embedded_source(&text, "runtime/xnnpack.c");
+    outputs_add(outputs, path, text.data, text.length);
+}
+
 void library_write(const Library *library, Outputs *outputs, const char *folder)
 {
     Context *context = library->context;
@@ -196,6 +209,8 @@ void library_write(const Library *library, Outputs *outputs, const char *folder)
     }
     outputs_add(outputs, format_string(context, "%s.h", stem), header, strlen(header));
     outputs_add(outputs, format_string(context, "%s.json", stem), report, strlen(report));
+    if (library->options->schedule.uses_xnnpack)
+        add_xnnpack_source(context, outputs, path_join(context, folder, "ingot_xnnpack.c"));
     if (library->options->has_weights_file)
         image_write(&library->variants.items[0].weights,
                     outputs_open(outputs, format_string(context, "%s.weights", stem)));

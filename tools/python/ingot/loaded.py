@@ -34,6 +34,8 @@ class Context(ctypes.Structure):
         ("user", c_void_p),
         ("variant", c_int32),
         ("failure", c_int32),
+        ("prepared", c_void_p),
+        ("release", ctypes.CFUNCTYPE(None, c_void_p)),
     )
 
 
@@ -67,11 +69,18 @@ def stop_pool(destroy: Any, pool: int, owner: int) -> None:
         destroy(pool)
 
 
+def release(context: Context) -> None:
+    if context.release:
+        context.release(ctypes.addressof(context))
+
+
 class Loaded:
     def __init__(self, shared: dict[str, str], report: dict[str, Any], threads: int) -> None:
         memory = report["memory"]
         arena_bytes = memory["arena_bytes"] + (threads - 1) * memory["worker_bytes"]
         try:
+            if "xnnpack" in shared:
+                ctypes.CDLL(shared["xnnpack"], ctypes.RTLD_GLOBAL)
             code = ctypes.CDLL(shared["model"])
             self.memory = [pages(arena_bytes), pages(memory["state_bytes"])]
         except (OSError, OverflowError) as error:
@@ -90,6 +99,7 @@ class Loaded:
         )
         init(self.address, ctypes.sizeof(Context), self.memory[0][1], arena_bytes)
         self.context.state, self.context.state_bytes = self.memory[1][1], memory["state_bytes"]
+        self.finalizers.append(weakref.finalize(self, release, self.context))
         self.owner = os.getpid()
         if threads > 1:
             self.start_pool(ctypes.CDLL(shared["pool"]), threads)
