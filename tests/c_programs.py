@@ -9,7 +9,8 @@ from support import ROOT, require, run, run_ingot
 
 PROGRAMS = ROOT / "tests" / "programs"
 BOARDS = ROOT / "targets" / "boards"
-STREAM = PROGRAMS / "stream.ir"
+COMPATIBILITY = ROOT / "tests" / "compatibility"
+STREAM = COMPATIBILITY / "stream.ir"
 WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 EMULATORS = {
     "cortex-a53": ["qemu-aarch64", "-cpu", "cortex-a53"],

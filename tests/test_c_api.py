@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 
-from c_programs import PROGRAMS, STREAM, WARNINGS, link, save_dense
+from c_programs import COMPATIBILITY, PROGRAMS, STREAM, WARNINGS, link, save_dense
 from support import ROOT, require, run, run_ingot
 
 TARGETS = ["native", "cortex-a53", "cortex-a7", "cortex-m4"]
@@ -49,7 +49,7 @@ def check_header(folder, *headers):
 @pytest.mark.parametrize("cpu", TARGETS)
 def test_version_1_program(tmp_path, cpu):
     run_ingot("compile", STREAM, "-o", tmp_path, "--target", cpu)
-    assert output_of(link(tmp_path, cpu, PROGRAMS / "api_v1.c")) == "ok\n"
+    assert output_of(link(tmp_path, cpu, COMPATIBILITY / "api_v1.c")) == "ok\n"
 
 
 def test_headers_compile_together_as_c99_and_cxx(tmp_path, dense):
@@ -97,7 +97,7 @@ def test_header_of_another_build_fails_to_link(tmp_path):
     run_ingot("compile", STREAM, "-o", tmp_path / "other", "--max", "length=32")
     run_ingot("compile", STREAM, "-o", tmp_path)
     shutil.copy(tmp_path / "other" / "stream.h", tmp_path)
-    assert "stream_run_" in link(tmp_path, "native", PROGRAMS / "api_v1.c", status=1)
+    assert "stream_run_" in link(tmp_path, "native", COMPATIBILITY / "api_v1.c", status=1)
 
 
 def test_two_models_and_two_threads(tmp_path, dense):

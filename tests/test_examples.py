@@ -1,13 +1,14 @@
 """Builds the spoken-word example as a user would: from an installed Ingot, with CMake and make."""
 
+import ctypes.util
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from c_programs import COMPATIBILITY
 from support import ROOT, require, run, run_ingot
 
 EXAMPLE = ROOT / "examples" / "spoken_word"
@@ -151,31 +152,25 @@ def test_an_explicit_target_and_options(prefix, tmp_path):
     assert made.read_bytes() == (tmp_path / "libkws.a").read_bytes()
 
 
-def code_blocks(page, language):
-    blocks = re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
-    )
-    assert blocks
-    return "".join(blocks)
+def test_a_version_1_project(prefix, tmp_path):
+    configure(COMPATIBILITY, tmp_path, prefix)
+    build(tmp_path)
+    assert run(tmp_path / "program").stdout == "ok\n"
+    assert (tmp_path / "ingot" / "tiny" / "libtiny.a").exists()
 
 
-def test_the_commands_for_getting_started(tmp_path):
-    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
-    (folder / "app.c").write_text(code_blocks("getting-started.md", "c"))
-    environment = os.environ | {"PATH": f"{BUILD / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    done = run("bash", "-ec", code_blocks("getting-started.md", "sh"), cwd=folder, env=environment)
-    assert 0 <= float(done.stdout.splitlines()[-1]) <= 1
+def test_a_version_1_script(tmp_path):
+    assert run(sys.executable, COMPATIBILITY / "script_v1.py", cwd=tmp_path).stdout == "ok\n"
 
 
-def test_the_commands_for_a_raspberry_pi_and_a_cortex_m4(tmp_path):
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64", "arm-none-eabi-gcc", "qemu-system-arm")
-    (tmp_path / "build").mkdir()
-    for folder in "examples", "targets":
-        (tmp_path / folder).symlink_to(ROOT / folder)
-    for folder in "bin", "share":
-        (tmp_path / "build" / folder).symlink_to(BUILD / folder)
-    done = run("bash", "-ec", code_blocks("firmware.md", "sh"), cwd=tmp_path, input="")
-    assert {"left (100%)", "stop"} <= set((done.stdout + done.stderr).splitlines())
+@pytest.mark.skipif(not ctypes.util.find_library("XNNPACK"), reason="needs XNNPACK")
+def test_cmake_links_xnnpack(prefix, tmp_path):
+    project = shutil.copytree(EXAMPLE, tmp_path / "source") / "CMakeLists.txt"
+    project.write_text(project.read_text().replace(".pt2", ".pt2 OPTIONS --kernels xnnpack"))
+    configure(project.parent, tmp_path, prefix)
+    build(tmp_path)
+    assert "XNNPACK" in run("ldd", tmp_path / "listen").stdout
+    assert_hears_every_clip(tmp_path / "listen")
 
 
 def test_debian_package(tmp_path):

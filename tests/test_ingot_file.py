@@ -11,7 +11,7 @@ from torch.export import Dim
 import ingot
 from support import ROOT, assert_same, run_ingot
 
-VERSION_1 = ROOT / "tests" / "data" / "version1.ingot"
+VERSION_1 = ROOT / "tests" / "compatibility" / "version1.ingot"
 
 
 class Sample(nn.Module):

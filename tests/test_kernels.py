@@ -7,7 +7,8 @@ from torch import nn
 from torch.export import Dim
 
 import ingot
-from support import assert_same, export
+from reference_models import MODELS
+from support import assert_same, check, export
 
 R = torch.randn
 FULL_TARGETS = ["x86-64", "cortex-a72", "cortex-a7", "cortex-m4", "cortex-m55"]
@@ -160,3 +161,57 @@ def test_results_do_not_depend_on_threads():
     alone = ingot.compile(program)(x)
     for threads in (2, 3):
         assert torch.equal(ingot.compile(program, threads=threads)(x), alone)
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3"])
+def test_threads_halve_any_number_of_rows(cpu):
+    layer = nn.Linear(384, 1030).requires_grad_(False)
+    rows = ({0: Dim("rows", min=2, max=200)},)
+    program = torch.export.export(layer, (R(128, 384),), dynamic_shapes=rows)
+    libraries = [ingot.compile(program, cpu, threads=threads) for threads in (1, 2, 3)]
+    for x in R(2, 384), R(13, 384), R(199, 384):
+        assert_same(libraries[0](x), layer(x))
+        assert all(torch.equal(library(x), libraries[0](x)) for library in libraries)
+
+
+@pytest.mark.parametrize("cpu", TARGETS)
+def test_a_product_deep_enough_to_be_split(cpu):
+    compare(nn.Linear(3100, 19), [(R(97, 3100),)], cpu)
+
+
+class RelativePositions(nn.Module):
+    """Scores by distance, from a slice of a table that the length decides."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.project = nn.Parameter(R(200, 56)), nn.Linear(56, 56)
+
+    def forward(self, x):
+        n = x.shape[0]
+        by_distance = x @ (self.project(self.table[100 - n : 100 + n]) / 3).T
+        picks = -(torch.arange(n) - torch.arange(n)[:, None]) + n
+        return x @ x.T + by_distance.gather(1, picks) + by_distance.gather(1, picks.T).T
+
+
+@pytest.mark.parametrize("cpu", TARGETS)
+def test_relative_positions(cpu):
+    model, lengths = RelativePositions().requires_grad_(False), ({0: Dim("n", min=1, max=100)},)
+    inputs = [(R(n, 56),) for n in (70, 1, 16, 33, 100)]
+    options = {"via": "capture", "dynamic": lengths, "guarded": True}
+    library = check(model, *inputs, target=cpu, **options)
+    assert "gather" not in kernel_names(library)
+    assert "project" not in str(library.report["steps"])  # it is done at compile time
+
+
+def test_a_sum_over_stacked_tensors_stacks_nothing():
+    weights = R(3, 1, 1)
+    mix = Call(lambda x: (torch.stack([x, x.flip(0), x.exp()]) * weights).sum(0))
+    assert compare(mix, [(R(40, 50),)], "native").report["memory"]["live_bytes"] == 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("cpu", ["native", "cortex-a53"])
+def test_mobilenet_fits_a_limit_below_its_largest_tensor(cpu):
+    case = MODELS["mobilenet_v2"]()
+    library = check(case.module, case.inputs[0], target=cpu, flags=["--ram-limit=2MB"])
+    assert library.report["memory"]["arena_bytes"] <= 2_000_000

@@ -9,7 +9,15 @@ import torch
 from torch import nn
 
 import ingot
-from pretrained_models import RATE, PIPER_BOUNDS, SILERO_BOUNDS, piper_file, piper_inputs, silero_file, speech
+from pretrained_models import (
+    PIPER_BOUNDS,
+    RATE,
+    SILERO_BOUNDS,
+    piper_file,
+    piper_inputs,
+    silero_file,
+    speech,
+)
 from support import assert_same, require, run_ingot
 
 

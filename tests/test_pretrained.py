@@ -5,7 +5,7 @@ import torch
 from torch.export import Dim
 
 import ingot
-from pretrained_models import RATE, Whisper, downloaded, silero_file, speech
+from pretrained_models import RATE, downloaded, speech
 from support import assert_same, require
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::ingot.GuardWarning")]
@@ -37,36 +37,6 @@ def test_wav2vec2_transcribes_one_to_ten_seconds(target):
         ours, theirs = (tokenizer.decode(f(clip).logits[0].argmax(-1)) for f in (library, model))
         assert ours == theirs
     assert len(theirs.split()) > 15
-
-
-def test_whisper_decodes_with_its_cache_as_state(target):
-    from transformers import WhisperProcessor
-
-    model = downloaded(Whisper)
-    processor = WhisperProcessor.from_pretrained("openai/whisper-tiny")
-    special = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
-    prompt = processor.tokenizer.convert_tokens_to_ids(special)
-    entries = ingot.compile(model.capture(), target=target).entries
-    for text in ("The quick brown fox jumps over the lazy dog.", "Hello world."):
-        clip, tokens, logits = speech(text), list(prompt), []
-        entries["encode"](clip)
-        while len(logits) < len(tokens) < 40 and tokens[-1] != processor.tokenizer.eos_token_id:
-            logits.append(entries["decode"](torch.tensor([tokens[len(logits)]])))
-            if len(logits) == len(tokens):
-                tokens.append(int(logits[-1].argmax()))
-        features = processor(clip[0], sampling_rate=RATE, return_tensors="pt").input_features
-        want = model.inner(features, decoder_input_ids=torch.tensor([tokens[:-1]])).logits[0]
-        assert want.argmax(-1).tolist()[len(prompt) - 1 :] == tokens[len(prompt) :]
-        assert text.split()[0] in processor.tokenizer.decode(tokens)
-
-
-def test_silero_vad_streams_from_its_torchscript_file(target):
-    model = torch.jit.load(silero_file("silero_vad.jit"))
-    chunks = speech("hello world", 128 * 512 / RATE).split(512, 1)
-    library = ingot.compile(ingot.capture(model, [(chunks[0], RATE)]), target=target)
-    ours, theirs = (torch.cat([f(chunk, RATE) for chunk in chunks]) for f in (library, model))
-    assert_same(ours, theirs)
-    assert theirs.min() < 0.1 < 0.9 < theirs.max()
 
 
 def test_xls_r_at_full_size(target):

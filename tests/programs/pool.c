@@ -1,6 +1,6 @@
 /* The pool alone: each task runs once, no two threads act as one worker, and idle workers sleep. */
 #define _POSIX_C_SOURCE 200809L
-#include "expect.h"
+#include "../compatibility/expect.h"
 #include "ingot_pool.h"
 
 #include <time.h>

@@ -1,7 +1,7 @@
 /* Two models in one program. One of them runs on two threads at once, alone and then with a shared
  * pool, and every answer must have the same bits. */
+#include "../compatibility/expect.h"
 #include "dense.h"
-#include "expect.h"
 #include "ingot_pool.h"
 #include "stream.h"
 

@@ -1,7 +1,7 @@
 /* Runs `dense`, compiled with --weights-file, on the file that it is given. Prints the status and
  * the first output. */
+#include "../compatibility/expect.h"
 #include "dense.h"
-#include "expect.h"
 
 int main(int count, char **arguments)
 {

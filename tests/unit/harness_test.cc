@@ -39,7 +39,7 @@ TEST(HarnessDeathTest, CatchesWritesOnEitherSideOfAnOutput)
 {
     ScopedContext context;
     Options options{};
-    options.model_path = INGOT_SOURCE_DIR "/tests/programs/stream.ir";
+    options.model_path = INGOT_SOURCE_DIR "/tests/compatibility/stream.ir";
     options.targets = "native";
     IngotModel model{};
     ASSERT_TRUE(context.attempt([&] { model = load_model(library_build(context, &options)); }))

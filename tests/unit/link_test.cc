@@ -24,7 +24,7 @@ TEST(Link, SharedObjectLoadsOnAArch64)
         GTEST_SKIP() << "needs aarch64-linux-gnu-gcc and qemu-aarch64; run tools/setup";
     ScopedContext context;
     Options options{};
-    options.model_path = INGOT_SOURCE_DIR "/tests/programs/stream.ir";
+    options.model_path = INGOT_SOURCE_DIR "/tests/compatibility/stream.ir";
     options.targets = "cortex-a53,cortex-a76";
     const char *folder = nullptr;
     ASSERT_TRUE(context.attempt([&] {
@@ -39,6 +39,6 @@ TEST(Link, SharedObjectLoadsOnAArch64)
 
     std::string there = std::string("cd '") + folder + "' && ";
     ASSERT_TRUE(succeeds(there + "aarch64-linux-gnu-gcc -I. '" INGOT_SOURCE_DIR
-                                 "/tests/programs/api_v1.c' ./stream.so -o program"));
+                                 "/tests/compatibility/api_v1.c' ./stream.so -o program"));
     EXPECT_TRUE(succeeds(there + "qemu-aarch64 -L /usr/aarch64-linux-gnu ./program > /dev/null"));
 }
