@@ -94,7 +94,7 @@ static const Flag flags[] = {
     {"--keep-float", "PATTERN", FLAGS_MODEL, TEXTS, AT(keep_float),
      "leave these modules unquantized, such as 'head' or 'blocks.*.fc2'"},
     {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
-     "use no floats between int8 layers (the default without an FPU)"},
+     "use no floats between int8 layers (the default on Cortex-M)"},
     {"--optimize", "GOAL", FLAGS_MODEL, TEXT, AT(optimize), "speed (the default) or size"},
     {"--kernels", "SOURCE", FLAGS_MODEL, TEXT, AT(kernels), "generated (the default), or xnnpack for convolutions and linear layers"},
  {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
