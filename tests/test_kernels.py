@@ -79,6 +79,22 @@ def test_convolution_kinds(cpu):
     )
 
 
+@every_target
+def test_channels_stay_innermost_through_norms_and_resizing(cpu):
+    def after_convolution(*layers):
+        return nn.Sequential(nn.Conv2d(2, 32, 1), *layers, nn.Conv2d(32, 3, 1)), (2, 2, 7, 9)
+
+    compare_each(
+        [
+            after_convolution(nn.GroupNorm(8, 32)),
+            after_convolution(nn.Upsample(scale_factor=1.7, mode="bilinear")),
+            after_convolution(nn.Upsample(size=(5, 20), mode="nearest")),
+            (nn.Conv2d(130, 70, 1), (1, 130, 17, 16)),
+        ],
+        cpu,
+    )
+
+
 @pytest.mark.parametrize("cpu", TARGETS)
 @pytest.mark.parametrize(
     ("layer", "shape"),

@@ -3,58 +3,20 @@
  * A contraction puts innermost the axis along which it will be vectorised, which for a convolution
  * is the channels, and the rest inherit from their operands. Where an operand has the wrong order,
  * a clone converts it. Constants and generated values get no order, because they can take any. */
-#include "ir/builder.h"
+#include "passes/passes.h"
 #include "schedule/estimate.h"
+#include "schedule/orders.h"
 #include "schedule/schedule.h"
 #include "schedule/value_facts.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-static void order_as_given(Value *value)
+/* Longest stride outermost, and a stride of 0 outside that. */
+static void order_by_strides(Value *value, int64_t *strides)
 {
-    value->placement.has_order = true;
-    for (int i = 0; i < value->shape.rank; i++)
-        value->placement.order[i] = (int8_t)i;
-}
-
-static void order_like(Value *value, const Value *model)
-{
-    value->placement = model->placement;
-}
-
-static void move_innermost(Value *value, int axis)
-{
-    if (!value->placement.has_order)
-        order_as_given(value);
-    int8_t *order = value->placement.order;
-    for (int i = 0, kept = 0; i < value->shape.rank; i++)
-        if (order[i] != axis)
-            order[kept++] = order[i];
-    order[value->shape.rank - 1] = (int8_t)axis;
-}
-
-/* How far in x's memory one step of `slot` goes. */
-static int64_t stride_of_slot(const Value *x, const Map *map, int slot)
-{
-    double distance = 0, stride = 1;
-    for (int depth = x->shape.rank - 1; depth >= 0; depth--) {
-        int axis = value_axis_at(x, depth);
-        Size index = map->index[axis];
-        distance += stride * (double)(size_typical_at(index, slot, 1) - size_typical(index));
-        stride *= (double)max_int(size_typical(x->shape.dims[axis]), 1);
-    }
-    return (int64_t)fmin(fabs(distance), 0x1p62);
-}
-
-/* Sorts the axes by the strides with which they walk x. An axis that does not is outermost. */
-static void order_through_map(Value *value, const Value *x, const Map *map)
-{
-    int64_t strides[MAX_RANK];
     order_as_given(value);
     int8_t *order = value->placement.order;
     for (int i = 0; i < value->shape.rank; i++) {
-        strides[i] = stride_of_slot(x, map, i);
         if (strides[i] == 0)
             strides[i] = INT64_MAX;
         int depth = i;
@@ -62,6 +24,44 @@ static void order_through_map(Value *value, const Value *x, const Map *map)
             order[depth] = order[depth - 1];
         order[depth] = (int8_t)i;
     }
+}
+
+static void order_through_map(Value *value, const Value *x, const Map *map)
+{
+    int64_t strides[MAX_RANK];
+    for (int i = 0; i < value->shape.rank; i++)
+        strides[i] = stride_of_slot(x, map, i);
+    order_by_strides(value, strides);
+}
+
+/* Where whole vectors of the source stay together, as its channels do in resizing, the result keeps
+ * its order. An axis along which an index varies stands for the one that is looked up. */
+static void order_gather(const Node *node, const Target *target)
+{
+    Value *result = node->results[0];
+    const Value *x = node->operands[0];
+    const Map *map = node->attributes.maps[0];
+    int rank = result->shape.rank, lanes = target_lanes(target, result->dtype);
+    int64_t strides[MAX_RANK];
+    bool has_vectors = false;
+    for (int axis = 0; x->placement.has_order && axis < rank; axis++) {
+        strides[axis] = stride_of_slot(x, map, axis);
+        bool is_run = strides[axis] == 1;
+        for (int i = 1; i < node->operand_count; i++) {
+            const Value *index = node->operands[i];
+            if (value_is(index, OP_MAP) &&
+                !(map_slots(index->node->attributes.maps[0]) >> axis & 1))
+                continue;
+            strides[axis] = max_int(strides[axis], stride_of_slot(x, map, rank + i - 1));
+            is_run = false;
+        }
+        has_vectors |=
+            is_run && lanes > 1 && lane_efficiency(result->shape.dims[axis], lanes) >= 0.75;
+    }
+    if (has_vectors)
+        order_by_strides(result, strides);
+    else
+        order_as_given(result);
 }
 
 /* How strongly an elementwise result should follow this operand: by the memory behind it, and most
@@ -78,13 +78,6 @@ static double influence(const Value *x, int depth)
     for (int i = 0; depth && value_is(x, OP_ELEMENTWISE) && i < x->node->operand_count; i++)
         count = fmax(count, influence(x->node->operands[i], depth - 1));
     return count;
-}
-
-static Value *clone_like(Builder *b, Value *x, const Value *model)
-{
-    Value *copy = ir_clone(b, x);
-    order_like(copy, model);
-    return copy;
 }
 
 /* Whether it takes diagonals of a product, as relative positions do. Bands of rows then need only
@@ -118,6 +111,33 @@ static bool is_across(const Value *x, const Value *tail, const Target *target)
            size_typical(x->shape.dims[value_inner_axis(tail)]) >= lanes;
 }
 
+/* A small tensor that repeats unevenly along the result's rows, as a group's mean does along its
+ * channels, is first spread to one element for each. Otherwise x itself. */
+static Value *spread_along_rows(Builder *b, Value *x, const Value *result)
+{
+    enum { FEWEST_REPEATS = 8 };
+    int inner = value_inner_axis(result);
+    if (inner < 0 || !value_is(x, OP_MAP) || x->node->operand_count > 1 || !x->placement.has_order)
+        return x;
+    const Map *map = x->node->attributes.maps[0];
+    Size slot = size_index(inner, x->shape.dims[inner]);
+    bool is_even = true;
+    for (int axis = 0; axis < map->rank; axis++)
+        is_even &= size_coefficient(map->index[axis], slot) != NULL;
+    Shape narrow = x->shape;
+    for (int axis = 0; axis < narrow.rank; axis++)
+        if (!(map_slots(map) >> axis & 1) && size_range(narrow.dims[axis]).low > 0)
+            narrow.dims[axis] = ir_size(b, 1);
+    if (is_even || FEWEST_REPEATS * shape_typical_count(&narrow) > shape_typical_count(&x->shape))
+        return x;
+    Value *spread = ir_map(b, x->node->operands[0], narrow, map);
+    order_like(spread, result);
+    Map point = map_identity(&narrow);
+    Value *whole = ir_map(b, clone_like(b, spread, result), x->shape, &point);
+    order_like(whole, result);
+    return whole;
+}
+
 static void order_elementwise(Builder *b, Node *node, const Target *target)
 {
     Value *result = node->results[0], **operands = node->operands;
@@ -127,6 +147,8 @@ static void order_elementwise(Builder *b, Node *node, const Target *target)
             model = operands[i];
     order_like(result, model);
     for (int i = 0; i < node->operand_count; i++) {
+        if (target->vector_bytes)
+            operands[i] = spread_along_rows(b, operands[i], result);
         if (skews_product(operands[i]))
             operands[i] = clone_like(b, operands[i], operands[i]);
         if (is_across(operands[i], result, target))
@@ -134,108 +156,27 @@ static void order_elementwise(Builder *b, Node *node, const Target *target)
     }
 }
 
-/* The one axis of the operand that `slot` walks an element at a time, or -1. */
-static int unit_step_axis(const Map *map, int slot)
+/* If an axis that is kept lies between short reduced ones and long ones in memory, as the groups of
+ * a group norm do, the long ones go first, with vectors that span the groups. */
+static void order_reduce(Builder *b, Node *node)
 {
-    int found = -1;
-    for (int i = 0; i < map->rank; i++) {
-        int64_t step = size_typical_at(map->index[i], slot, 1) - size_typical(map->index[i]);
-        if (step != 0 && (step != 1 || found >= 0))
-            return -1;
-        found = step ? i : found;
+    enum { SHORT = 64, LONG = 16 };
+    Value *x = node->operands[0];
+    uint32_t inner = 0, axes = node->attributes.axes;
+    double counts[2] = {1, 1}; /* reduced inside the first kept axis, and outside it */
+    bool is_outside = false;
+    for (int depth = x->shape.rank - 1; x->placement.has_order && depth >= 0; depth--) {
+        int axis = value_axis_at(x, depth);
+        is_outside |= !(axes >> axis & 1) && !size_is(x->shape.dims[axis], 1);
+        counts[is_outside] *= axes >> axis & 1 ? (double)size_typical(x->shape.dims[axis]) : 1;
+        inner |= is_outside ? 0 : axes & 1U << axis;
     }
-    return found;
-}
-
-typedef struct {
-    double cycles;
-    int transposed_axis[2]; /* of each operand, to move innermost; -1 if it can stay */
-} Vectorising;
-
-static Vectorising vectorise_along(const Node *node, int slot, Size extent, const Target *target)
-{
-    const double transposition_cycles = 0.3;
-    const Value *result = node->results[0];
-    int lanes = target_lanes(target, result->dtype), varying = 0;
-    double work = shape_typical_count(&result->shape) * node_summed_count(node) /
-                  (2 * lanes * lane_efficiency(extent, lanes));
-    Vectorising choice = {0, {-1, -1}};
-    for (int i = 0; i < 2; i++) {
-        const Value *x = node->operands[i];
-        const Map *map = node->attributes.maps[i];
-        if (!map_uses(map, size_index(slot, extent)))
-            continue;
-        varying++;
-        if (value_is_sparse(x)) {
-            work *= lanes; /* its zeros can be skipped only if it is the same in every lane */
-        } else if (!x->placement.has_order) {
-            work *= slot < result->shape.rank ? 0.6 : 1; /* packed weights are the fastest */
-        } else if (stride_of_slot(x, map, slot) != 1) {
-            choice.transposed_axis[i] = unit_step_axis(map, slot);
-            if (choice.transposed_axis[i] < 0)
-                work *= lanes;
-            else
-                choice.cycles += transposition_cycles * shape_typical_count(&x->shape);
-        }
+    if (counts[0] > 1 && counts[0] < SHORT && counts[1] >= LONG) {
+        node->operands[0] = ir_reduce(b, node->attributes.element, x, axes & ~inner);
+        order_like(node->operands[0], x);
+        node->attributes.axes = inner;
     }
-    choice.cycles += work * (varying == 2 ? 1.4 : 1);
-    if (slot >= result->shape.rank) /* each result ends in a sum across the lanes */
-        choice.cycles += 0.5 * work + 6 * shape_typical_count(&result->shape);
-    else if (slot != result->shape.rank - 1)
-        choice.cycles *= 1.02;
-    return choice;
-}
-
-/* A dot product takes neighbours in memory. If the summed axis that runs along the first operand's
- * rows is not whole groups and another is, the axis of the operand that this other walks. */
-static int axis_for_groups(const Node *node, const Target *target)
-{
-    const Attributes *a = &node->attributes;
-    const Value *x = node->operands[0], *result = node->results[0];
-    int found = -1;
-    if (result->dtype != DTYPE_I32 || target->dot.group < 2 || !x->placement.has_order ||
-        !value_array(node->operands[1]) || sums_short_window(node))
-        return -1;
-    for (int i = 0; i < a->size_count; i++) {
-        int slot = result->shape.rank + i;
-        if (!size_is(size_mod_int(a->sizes[i], target->dot.group), 0))
-            continue;
-        if (stride_of_slot(x, a->maps[0], slot) == 1)
-            return -1;
-        found = found < 0 ? unit_step_axis(a->maps[0], slot) : found;
-    }
-    return found;
-}
-
-static void order_contraction(Builder *b, Node *node, const Target *target)
-{
-    Value *result = node->results[0];
-    int rank = result->shape.rank, best_slot = -1;
-    Vectorising best = {INFINITY, {-1, -1}};
-    for (int slot = 0; slot < rank + node->attributes.size_count; slot++) {
-        Size extent = slot < rank ? result->shape.dims[slot] : node->attributes.sizes[slot - rank];
-        if (size_is(extent, 1))
-            continue;
-        Vectorising choice = vectorise_along(node, slot, extent, target);
-        if (choice.cycles < best.cycles) {
-            best = choice;
-            best_slot = slot;
-        }
-    }
-    order_as_given(result);
-    if (best_slot >= 0 && best_slot < rank)
-        move_innermost(result, best_slot);
-    for (int i = 0; i < 2 && target->vector_bytes; i++) {
-        if (best.transposed_axis[i] < 0)
-            continue;
-        node->operands[i] = clone_like(b, node->operands[i], node->operands[i]);
-        move_innermost(node->operands[i], best.transposed_axis[i]);
-    }
-    int grouped = best_slot < rank ? axis_for_groups(node, target) : -1;
-    if (grouped >= 0) {
-        node->operands[0] = clone_like(b, node->operands[0], node->operands[0]);
-        move_innermost(node->operands[0], grouped);
-    }
+    order_like(node->results[0], x);
 }
 
 static void make_contiguous(Builder *b, Value **value)
@@ -275,7 +216,9 @@ static void order_node(Schedule *schedule, Node *node)
     } else if (node->op == OP_SCATTER) {
         order_scatter(node);
     } else if (node->op == OP_GATHER) {
-        order_as_given(node->results[0]);
+        order_gather(node, schedule->target);
+    } else if (x && node->op == OP_REDUCE) {
+        order_reduce(&b, node);
     } else if (node->op == OP_CONSTANT) {
         if (node->attributes.constant->is_state)
             order_as_given(node->results[0]);
@@ -333,4 +276,5 @@ void choose_layouts(Schedule *schedule)
         hoist_above_commits(program->functions.items[i]->body);
     }
     program->context->location = NULL;
+    prune(program);
 }

@@ -1,0 +1,121 @@
+/* Picks the axis along which a contraction will be vectorised, and so the orders that it needs. */
+#include "schedule/orders.h"
+
+#include "schedule/estimate.h"
+#include "schedule/value_facts.h"
+
+#include <math.h>
+
+typedef struct {
+    double cycles;
+    int transposed_axis[2]; /* of each operand, to move innermost; -1 if it can stay */
+} Vectorising;
+
+static Vectorising vectorise_along(const Node *node, int slot, Size extent, const Target *target)
+{
+    const double transposition_cycles = 0.3;
+    const Value *result = node->results[0];
+    int lanes = target_lanes(target, result->dtype), varying = 0;
+    double work = shape_typical_count(&result->shape) * node_summed_count(node) /
+                  (2 * lanes * lane_efficiency(extent, lanes));
+    Vectorising choice = {0, {-1, -1}};
+    for (int i = 0; i < 2; i++) {
+        const Value *x = node->operands[i];
+        const Map *map = node->attributes.maps[i];
+        if (!map_uses(map, size_index(slot, extent)))
+            continue;
+        varying++;
+        if (value_is_sparse(x)) {
+            work *= lanes; /* its zeros can be skipped only if it is the same in every lane */
+        } else if (!x->placement.has_order) {
+            work *= slot < result->shape.rank ? 0.6 : 1; /* packed weights are the fastest */
+        } else if (stride_of_slot(x, map, slot) != 1) {
+            choice.transposed_axis[i] = unit_step_axis(map, slot);
+            if (choice.transposed_axis[i] < 0)
+                work *= lanes;
+            else
+                choice.cycles += transposition_cycles * shape_typical_count(&x->shape);
+        }
+    }
+    choice.cycles += work * (varying == 2 ? 1.4 : 1);
+    if (slot >= result->shape.rank) /* each result ends in a sum across the lanes */
+        choice.cycles += 0.5 * work + 6 * shape_typical_count(&result->shape);
+    else if (slot != result->shape.rank - 1)
+        choice.cycles *= 1.02;
+    return choice;
+}
+
+/* A dot product takes neighbours in memory. If the summed axis that runs along the first operand's
+ * rows is not whole groups and another is, the axis of the operand that this other walks. */
+static int axis_for_groups(const Node *node, const Target *target)
+{
+    const Attributes *a = &node->attributes;
+    const Value *x = node->operands[0], *result = node->results[0];
+    int found = -1;
+    if (result->dtype != DTYPE_I32 || target->dot.group < 2 || !x->placement.has_order ||
+        !value_array(node->operands[1]) || sums_short_window(node))
+        return -1;
+    for (int i = 0; i < a->size_count; i++) {
+        int slot = result->shape.rank + i;
+        if (!size_is(size_mod_int(a->sizes[i], target->dot.group), 0))
+            continue;
+        if (stride_of_slot(x, a->maps[0], slot) == 1)
+            return -1;
+        found = found < 0 ? unit_step_axis(a->maps[0], slot) : found;
+    }
+    return found;
+}
+
+/* A deep sum that takes each element of its broadcast operand from another line of the cache keeps
+ * evicting them. If so, the axis of the operand that the sum walks. */
+static int axis_for_lines(const Node *node, int vector_slot, const Target *target)
+{
+    enum { DEEP = 128, WIDE = 64, FAR = 256 };
+    const Attributes *a = &node->attributes;
+    const Value *x = node->operands[0], *result = node->results[0];
+    int found = -1;
+    if (!target->l2_bytes || !x->placement.has_order || !value_array(node->operands[1]) ||
+        map_slots(a->maps[0]) >> vector_slot & 1 ||
+        size_typical(result->shape.dims[vector_slot]) < WIDE)
+        return -1;
+    for (int i = 0; i < a->size_count; i++) {
+        int slot = result->shape.rank + i;
+        if (size_typical(a->sizes[i]) >= DEEP && stride_of_slot(x, a->maps[0], slot) >= FAR)
+            found = unit_step_axis(a->maps[0], slot);
+    }
+    return found;
+}
+
+void order_contraction(Builder *b, Node *node, const Target *target)
+{
+    Value *result = node->results[0];
+    int rank = result->shape.rank, best_slot = -1;
+    Vectorising best = {INFINITY, {-1, -1}};
+    for (int slot = 0; slot < rank + node->attributes.size_count; slot++) {
+        Size extent = slot < rank ? result->shape.dims[slot] : node->attributes.sizes[slot - rank];
+        if (size_is(extent, 1))
+            continue;
+        Vectorising choice = vectorise_along(node, slot, extent, target);
+        if (choice.cycles < best.cycles) {
+            best = choice;
+            best_slot = slot;
+        }
+    }
+    order_as_given(result);
+    if (best_slot >= 0 && best_slot < rank)
+        move_innermost(result, best_slot);
+    for (int i = 0; i < 2 && target->vector_bytes; i++) {
+        if (best.transposed_axis[i] < 0)
+            continue;
+        node->operands[i] = clone_like(b, node->operands[i], node->operands[i]);
+        move_innermost(node->operands[i], best.transposed_axis[i]);
+    }
+    int along = -1;
+    if (best_slot >= 0 && best_slot < rank)
+        along =
+            (int)max_int(axis_for_groups(node, target), axis_for_lines(node, best_slot, target));
+    if (along >= 0) {
+        node->operands[0] = clone_like(b, node->operands[0], node->operands[0]);
+        move_innermost(node->operands[0], along);
+    }
+}
