@@ -102,6 +102,8 @@ def test_channels_stay_innermost_through_norms_and_resizing(cpu):
         (lambda: nn.Conv2d(48, 64, 3, padding=1), (1, 48, 23, 26)),
         (lambda: nn.Conv1d(128, 128, 3, padding=1), (2, 128, 131)),
         (lambda: nn.Conv1d(96, 128, 5), (1, 96, 150)),
+        (lambda: nn.Conv1d(96, 128, 5, dilation=3, padding=6), (2, 96, 301)),
+        (lambda: nn.Conv2d(64, 64, 3, dilation=(2, 3), padding=(2, 1)), (1, 64, 31, 38)),
     ],
 )
 def test_winograd(cpu, layer, shape):

@@ -269,7 +269,8 @@ static double trial_cycles(const Trial *trial)
 
 static int list_tilings(const Target *target, const Formula *root, Tiling *tilings)
 {
-    static const int64_t tiles[] = {1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 28, 32, 48, 64, 96, 128};
+    static const int64_t tiles[] = {1,  2,  3,  4,  6,  7,  8,  12,  14,  16,
+                                    24, 28, 32, 40, 48, 64, 96, 120, 128, 192};
     const Value *domain = root->domain;
     int count = 1, inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
     Tiling outer = tilings[0] = (Tiling){0};

@@ -16,8 +16,14 @@ static int role_of(Size index, const Size *at, Convolution *c)
         Size stride = size_coefficient(index, at[2 + k]);
         if (!stride || !size_is_constant(stride) || stride->value < 1)
             continue;
+        Size dilation = size_coefficient(index, summed[1 + k]);
+        if (!dilation || !size_is_constant(dilation) || dilation->value < 1 ||
+            (dilation->value > 1 && stride->value > 1))
+            return -1;
         c->stride[k] = stride->value;
-        c->start[k] = size_sub(index, size_add(size_mul(stride, at[2 + k]), summed[1 + k]));
+        c->dilation[k] = dilation->value;
+        c->start[k] = size_sub(
+            index, size_add(size_mul(stride, at[2 + k]), size_mul(dilation, summed[1 + k])));
         return c->start[k]->has_index ? -1 : 2 + k;
     }
     return -1;

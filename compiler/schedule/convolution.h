@@ -13,11 +13,11 @@ typedef struct {
     Map view;             /* from there to x */
     const Array *weights; /* [out, in, taps...] */
     Shape result;         /* [n, out, spatial...] */
-    int64_t stride[MAX_SPATIAL];
+    int64_t stride[MAX_SPATIAL], dilation[MAX_SPATIAL];
     Size start[MAX_SPATIAL]; /* the input under the first tap of the first result */
 } Convolution;
 
-/* Only float32, undilated, and padded with zeros if at all. */
+/* Only float32, not both strided and dilated, and padded with zeros if at all. */
 bool convolution_match(Context *context, const Node *node, Convolution *c);
 
 #endif

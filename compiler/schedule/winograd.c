@@ -2,7 +2,9 @@
  *
  * The weights are transformed here. The transform of the input along each axis, the sum over
  * channels and the transform back are ordinary contractions, which fusion then runs in bands. The
- * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN. */
+ * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN.
+ *
+ * With a dilation of d, each d tiles in a row are interleaved, and their elements lie d apart. */
 #include "schedule/convolution.h"
 #include "schedule/estimate.h"
 #include "schedule/filtering.h"
@@ -22,6 +24,12 @@ static int count_entries(const Matrix matrix)
     return count;
 }
 
+static Size tile_count(const Convolution *c, int k, int64_t tile)
+{
+    return size_mul_int(size_div_up_int(c->result.dims[2 + k], tile * c->dilation[k]),
+                        c->dilation[k]);
+}
+
 /* In vector multiply-adds, with `f` NULL for the direct way. Weights stream from memory, which
  * bounds a layer with few tiles. */
 static double estimate(const Convolution *c, const Target *target, const Filtering *f)
@@ -30,7 +38,7 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
     int64_t lanes = target_lanes(target, DTYPE_F32);
     double tiles = (double)size_typical(c->result.dims[0]), products = 1, in_ops = 0, out_ops = 0;
     for (int k = 0; k < c->rank; k++) {
-        tiles *= (double)divide_up(size_typical(c->result.dims[2 + k]), f ? f[k].tile : 1);
+        tiles *= (double)size_typical(f ? tile_count(c, k, f[k].tile) : c->result.dims[2 + k]);
         products *= (double)(f ? f[k].products : c->weights->dims[2 + k]);
     }
     for (int k = 0; f && k < c->rank; k++) {
@@ -148,19 +156,23 @@ static Map map_by_roles(const Tiled *t, const Size *at)
 }
 
 /* Multiplies the parts of axis k by `matrix`. With a `step`, it cuts them from the input first. */
-static Tiled transform(Builder *b, const Tiled *t, int rank, int k, Value *matrix, int64_t step,
-                       Size tiles, bool parts_first)
+static Tiled transform(Builder *b, const Tiled *t, const Convolution *c, int k, Value *matrix,
+                       int64_t step, Size tiles, bool parts_first)
 {
+    int64_t dilation = c->dilation[k];
     Tiled next = *t;
     Size at[ROLE_COUNT] = {0};
     next.extents[TILE + k] = tiles;
     next.extents[PART + k] = matrix->shape.dims[0];
-    Shape shape = arrange(&next, rank, parts_first, at);
+    Shape shape = arrange(&next, c->rank, parts_first, at);
     Size summed = size_index(shape.rank, matrix->shape.dims[1]);
     Map entry = {2, {at[PART + k], summed}, NULL};
     at[PART + k] = step ? ir_size(b, 0) : summed;
-    if (step)
-        at[TILE + k] = size_add(size_mul_int(at[TILE + k], step), summed);
+    if (step) {
+        Size undilated = size_add(size_mul_int(size_div_int(at[TILE + k], dilation), step), summed);
+        at[TILE + k] =
+            size_add(size_mul_int(undilated, dilation), size_mod_int(at[TILE + k], dilation));
+    }
     Map read = map_by_roles(t, at);
     next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &matrix->shape.dims[1]), t->value,
                              &read, matrix, &entry);
@@ -195,10 +207,10 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
     t.axes[BATCH] = 0;
     t.axes[CHANNEL] = 1;
     for (int k = 0; k < c->rank; k++) {
-        Size tiles = size_div_up_int(c->result.dims[2 + k], f[k].tile);
+        Size tiles = tile_count(c, k, f[k].tile);
         int64_t step = (int64_t)f[k].tile * f[k].stride;
         shape.dims[2 + k] = t.extents[TILE + k] =
-            size_add_int(size_mul_int(tiles, step), f[k].span - step);
+            size_add_int(size_mul_int(tiles, step), (f[k].span - step) * c->dilation[k]);
         t.extents[PART + k] = ir_size(b, 1);
         t.axes[TILE + k] = 2 + k;
     }
@@ -226,19 +238,21 @@ Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
 
     Tiled t = padded_input(b, &c, f);
     for (int k = 0; k < c.rank; k++)
-        t = transform(b, &t, c.rank, k, sparse_matrix(b, f[k].input, f[k].products, f[k].span),
-                      (int64_t)f[k].tile * f[k].stride,
-                      size_div_up_int(c.result.dims[2 + k], f[k].tile), k == c.rank - 1);
+        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].input, f[k].products, f[k].span),
+                      (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile),
+                      k == c.rank - 1);
     t = sum_channels(b, &t, c.rank, weights);
     for (int k = 0; k < c.rank; k++)
-        t = transform(b, &t, c.rank, k, sparse_matrix(b, f[k].output, f[k].tile, f[k].products), 0,
+        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].output, f[k].tile, f[k].products), 0,
                       t.extents[TILE + k], false);
 
     Map point = map_identity(&c.result);
     Size at[ROLE_COUNT] = {point.index[0], point.index[1]};
     for (int k = 0; k < c.rank; k++) {
-        at[TILE + k] = size_div_int(point.index[2 + k], f[k].tile);
-        at[PART + k] = size_mod_int(point.index[2 + k], f[k].tile);
+        Size undilated = size_div_int(point.index[2 + k], c.dilation[k]);
+        at[TILE + k] = size_add(size_mul_int(size_div_int(undilated, f[k].tile), c.dilation[k]),
+                                size_mod_int(point.index[2 + k], c.dilation[k]));
+        at[PART + k] = size_mod_int(undilated, f[k].tile);
     }
     Map untile = map_by_roles(&t, at);
     return ir_map(b, t.value, c.result, &untile);
