@@ -10,6 +10,8 @@ from torch import nn
 from torch.export import Dim
 
 import ingot
+from c_programs import COMPATIBILITY
+from compatibility.save_pt2 import Sample
 from pt2_files import edit_member, rewrite, save
 from support import assert_matches_eager, assert_same, check, compile_model, export
 
@@ -44,6 +46,30 @@ def test_writes_reach_buffers_and_inputs(functional, target):
     program = export(Stateful(), (R(3),))
     library = ingot.compile(program.run_decompositions() if functional else program, target=target)
     assert_matches_eager(library, Stateful(), [(R(3),) for _ in range(3)])
+
+
+@pytest.mark.parametrize("release", ["2.9", "2.10", "2.12"])
+def test_archives_from_other_releases(release, target):
+    library = ingot.compile(COMPATIBILITY / f"torch-{release}.pt2", target=target)
+    assert_matches_eager(library, Sample(), [(R(1, 2, n),) for n in (4, 9)])
+
+
+@pytest.mark.full
+def test_an_archive_over_4_gb(tmp_path):
+    class Lookup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("large", torch.zeros(2**20 + 2**16, 1024))
+            self.register_buffer("beyond", R(1024))
+            self.large[-1] = R(1024)
+
+        def forward(self, rows):
+            return self.large[rows] + self.beyond
+
+    model, rows = Lookup(), T([-1, 0])
+    torch.export.save(torch.export.export(model, (rows,)), tmp_path / "model.pt2")
+    assert (tmp_path / "model.pt2").stat().st_size > 2**32
+    assert_same(ingot.compile(tmp_path / "model.pt2")(rows), model(rows))
 
 
 def test_nested_arguments_keywords_and_constants(target):
