@@ -217,8 +217,10 @@ Size size_mod(Size a, Size b)
     for (int i = 0; i < size_term_count(a); i++) {
         Size term = size_term(a, i);
         if (term->kind == SIZE_MOD && is_multiple(term->operands[1], b)) {
-            Size change = size_sub(term->operands[0], term);
-            return size_mod(size_add(a, size_mul_int(change, size_term_coefficient(a, i))), b);
+            /* The remainder goes first: x - x % m would be rewritten, and then not cancel it. */
+            int64_t k = size_term_coefficient(a, i);
+            Size y = size_sub(a, size_mul_int(term, k));
+            return size_mod(size_add(y, size_mul_int(term->operands[0], k)), b);
         }
     }
     return size_intern(a->context, SIZE_MOD, 0, 2, (Size[]){a, b}, NULL);

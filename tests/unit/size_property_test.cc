@@ -175,3 +175,20 @@ TEST(SizeProperty, SimplifyingKeepsValuesAndBoundsHold)
             check_sample(generator, generator.expression(4));
     }
 }
+
+// The tails of a tiled loop take remainders of remainders of a convolution's output size.
+TEST(SizeProperty, ARemainderOfARemainderSimplifies)
+{
+    ScopedContext context;
+    Size n = size_symbol(context, "n", {1, 1000}), k = size_symbol(context, "k", {1, 9});
+    for (int64_t stride = 1; stride <= 3; stride++) {
+        for (int64_t dilation = 1; dilation <= 4; dilation++) {
+            for (int64_t padding = 0; padding <= 8; padding++) {
+                Size span = size_add_int(size_sub(n, size_mul_int(k, dilation)), padding);
+                Size x = size_add_int(size_div_int(span, stride), 1);
+                for (int64_t tile : {4, 6, 14})
+                    ASSERT_EQ(size_mod_int(size_mod_int(x, tile), 2), size_mod_int(x, 2));
+            }
+        }
+    }
+}
