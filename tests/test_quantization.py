@@ -157,6 +157,16 @@ def test_each_dot_product_is_used_and_exact(tmp_path, grouped, cpu, flags, instr
         assert torch.equal(library(x), reference(x))
 
 
+def test_helium_reads_strided_bytes_from_the_right_place(tmp_path):
+    require(toolchain("cortex-m55")["c_compiler"], "qemu-system-arm")
+    torch.manual_seed(0)
+    layers = nn.ConvTranspose2d(17, 5, 1, 2), nn.ReLU6(), nn.Conv2d(5, 3, 4, 2, 1), nn.LeakyReLU()
+    saved = Saved(tmp_path, nn.Sequential(*layers), lambda: torch.randn(1, 17, 9, 17))
+    flags = *saved.int8, "--integer-only"
+    # The last activation stays float, so the results are not equal bit for bit.
+    assert_same(saved.run("cortex-m55", *flags), saved.run("reference", *flags))
+
+
 def test_without_an_fpu_only_the_ends_are_float(vision):
     text = vision.text(*vision.int8, "--target=cortex-m3")
     assert contraction_types(text) == ["i32"] * 6

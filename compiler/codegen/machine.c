@@ -16,6 +16,10 @@ static void start_llvm(void)
     LLVMInitializeAllTargetMCs();
     LLVMInitializeAllAsmPrinters();
     LLVMInitializeAllAsmParsers();
+    /* LLVM 19's pass for Helium's gathers and scatters gets the offsets wrong when it moves their
+     * arithmetic out of a loop. */
+    static const char *const options[] = {"ingot", "-enable-arm-maskedgatscat=false"};
+    LLVMParseCommandLineOptions((int)COUNT_OF(options), options, NULL);
 }
 
 const char *take_message(Context *context, char *message)
