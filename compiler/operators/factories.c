@@ -92,23 +92,40 @@ static Size truncated(Builder *b, Argument number)
                : number.size;
 }
 
-/* Given floats, eager works out the length in float64 unless the result is int64. */
+static bool is_unbounded(Size size)
+{
+    Range range = size_range(size);
+    return range.low < -INT32_MAX || range.high > INT32_MAX;
+}
+
+/* Given floats, eager works out the length in float64, and for an int64 result it truncates them
+ * first. A length from floats that may be anything gets the cap that capture observed. */
 static Value *arange(Builder *b, Call *call)
 {
-    Argument start = arg_number_or(call, "start", 0);
-    Argument end = arg_number_or(call, "end", 0);
-    Argument step = arg_number_or(call, "step", 1);
-    bool has_float =
-        start.kind == ARGUMENT_FLOAT || end.kind == ARGUMENT_FLOAT || step.kind == ARGUMENT_FLOAT;
+    Argument limits[] = {arg_number_or(call, "start", 0), arg_number_or(call, "end", 0),
+                         arg_number_or(call, "step", 1)};
+    bool has_float = false;
+    for (int i = 0; i < 3; i++)
+        has_float |= limits[i].kind == ARGUMENT_FLOAT;
     DType dtype = arg_dtype_or(call, "dtype", has_float ? DTYPE_F32 : DTYPE_I64);
-    if (!has_float || dtype == DTYPE_I64)
-        return ir_cast(
-            b, integer_range(b, truncated(b, start), truncated(b, end), truncated(b, step)), dtype);
+    if (!has_float || dtype == DTYPE_I64) {
+        Size whole[3];
+        bool needs_cap = false;
+        for (int i = 0; i < 3; i++) {
+            whole[i] = truncated(b, limits[i]);
+            needs_cap |= limits[i].kind == ARGUMENT_FLOAT && is_unbounded(whole[i]);
+            limits[i] = argument_int(whole[i]);
+        }
+        if (!needs_cap)
+            return ir_cast(b, integer_range(b, whole[0], whole[1], whole[2]), dtype);
+    }
 
-    Value *first = argument_as(b, start, DTYPE_F64);
-    Value *stride = argument_as(b, step, DTYPE_F64);
-    Value *steps = ir_div(b, ir_sub(b, argument_as(b, end, DTYPE_F64), first), stride);
-    Size length = checked_extent(b, float_to_size(b, steps, ELEMENT_CEIL));
+    Value *first = argument_as(b, limits[0], DTYPE_F64);
+    Value *stride = argument_as(b, limits[2], DTYPE_F64);
+    Value *steps = ir_div(b, ir_sub(b, argument_as(b, limits[1], DTYPE_F64), first), stride);
+    Size length = float_to_size(b, steps, ELEMENT_CEIL);
+    call_observe(call, length);
+    length = checked_extent(b, length);
     DType exact = dtype_is_float(dtype) ? DTYPE_F64 : DTYPE_I64;
     Value *offsets = ir_mul(b, ir_cast(b, count_up(b, length), exact), ir_cast(b, stride, exact));
     return ir_cast(b, ir_add(b, ir_cast(b, first, exact), offsets), dtype);

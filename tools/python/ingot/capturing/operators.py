@@ -16,7 +16,7 @@ from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import size_tensors
-from .ir import Dependence, leaves, map_leaves
+from .ir import Dependence, Value, leaves, map_leaves
 from .recorder import Recorder, unobserved
 from .symbolic import as_bool, forced, is_traced, origin_of, real, wrap
 
@@ -220,6 +220,8 @@ class OperatorMode(_Mode):
         node = recorder.add(str(operator), operator, arguments, values)
         if from_data and values:
             recorder.observe(node, _size_from_data(name, reals, next(leaves(result))))
+        elif name == "arange" and any(_is_traced_float(item) for item in arguments.values()):
+            recorder.observe(node, result.numel())
         return result
 
     def _shape_dependence(self, operator: Any, named: dict[str, Any]) -> Dependence:
@@ -324,6 +326,10 @@ def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) 
     watcher = _Watcher()  # type: ignore[no-untyped-call]
     result = _run_constituents(watcher, operator, args, kwargs)
     return result, watcher.found or "tensor_indices_or_sections" in named
+
+
+def _is_traced_float(item: Any) -> bool:
+    return isinstance(item, Value) and item.kind == (float,) 
 
 
 def _written(operator: Any, named: dict[str, Any]) -> list[torch.Tensor]:
