@@ -167,6 +167,7 @@ for name, build, options in [
     ("GPT2LMHeadModel", language_model, {"n_embd": 32, "n_layer": 2, "n_head": 4}),
     ("LlamaForCausalLM", language_model, SMALL | {"num_key_value_heads": 2}),
     ("Gemma2ForCausalLM", language_model, SMALL | {"head_dim": 8, "sliding_window": 8}),
+    ("MixtralForCausalLM", language_model, SMALL | {"num_key_value_heads": 2}),
     ("T5ForConditionalGeneration", language_model, T5 | {"decodes": True}),
     ("BartForConditionalGeneration", language_model, SMALL_PAIR | {"decodes": True}),
     ("HubertModel", speech_model, {}),

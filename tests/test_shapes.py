@@ -316,6 +316,18 @@ def test_matches_eager(name, target):
     check(function, *input_sets, target=target, **options)
 
 
+def test_grouped_products_with_empty_groups(target):
+    def experts(x, weights, ends):
+        return torch._grouped_mm(x, weights, ends)
+
+    ends = [T(ends, dtype=torch.int32) for ends in ([3, 5, 12], [0, 0, 12], [12, 12, 12])]
+    inputs = [(R(12, 8), R(3, 8, 20), offsets) for offsets in ends]
+    library = ingot.compile(ingot.capture(experts, inputs[:1]), target)
+    assert_matches_eager(library, experts, inputs)
+    with pytest.raises(ingot.RunError, match="must not exceed"):
+        library(*inputs[0][:2], T([5, 10, 15], dtype=torch.int32))
+
+
 def test_an_index_out_of_range_fails_the_run(target):
     def look_up(x, i, j, k):
         return x[i], x.gather(0, j), x[k.item()]

@@ -213,6 +213,45 @@ static Value *decompose_vecdot(Builder *b, Call *call)
     return ir_drop_axes(b, sum_over(b, products, axes), axes);
 }
 
+/* A mixture of experts: rows up to offs[0] meet the first matrix, those from there up to offs[1]
+ * the second, and so on. Rows past the last offset give zeros. */
+static Value *decompose_grouped_mm(Builder *b, Call *call)
+{
+    enum { MOST_GROUPS = 4096 };
+    const char *const *names = call->row->data;
+    Value *x = arg_of_rank(call, names[0], 2, 2);
+    Value *weights = arg_of_rank(call, names[1], 3, 3);
+    Value *ends = ir_cast(b, arg_of_rank(call, "offs", 1, 1), DTYPE_I64);
+    Size groups = weights->shape.dims[0], rows = x->shape.dims[0], one = ir_size(b, 1);
+    if (!size_is_constant(groups) || groups->value > MOST_GROUPS)
+        fail(b->context, "the number of matrices is %s, but must be fixed and at most %d",
+             size_text(groups), MOST_GROUPS);
+    ir_require_equal(b, groups, ends->shape.dims[0], "the numbers of matrices and of offsets");
+
+    Shape shape = shape_of(2, (Size[]){rows, last_size(weights)});
+    Value *y = ir_broadcast(b, ir_integer(b, x->dtype, 0), shape);
+    Value *previous = ir_integer(b, DTYPE_I64, 0);
+    Range range = {0, size_range(rows).high};
+    for (int64_t i = 0; i < groups->value; i++) {
+        Value *end = ir_slice(b, ends, 0, ir_size(b, i), one, 1);
+        Size start = ir_read(b, previous, range);
+        Size count = ir_read(b, ir_sub(b, end, previous), range);
+        ir_check(b, size_nonnegative(size_sub(rows, size_add(start, count))), CHECK_ASSERTION,
+                 "`offs` must not exceed the number of rows");
+        Value *matrix = ir_drop_axes(b, ir_slice(b, weights, 0, ir_size(b, i), one, 1), 1);
+        Value *part = matrix_product(b, ir_slice(b, x, 0, start, count, 1), matrix);
+        Map place = map_identity(&part->shape);
+        place.index[0] = size_add(place.index[0], start);
+        y = ir_scatter(b, y, part, &place, SCATTER_REPLACE, 0, NULL, NULL);
+        previous = end;
+    }
+    if (arg_tensor_or_null(call, "bias"))
+        fail(b->context, "a bias is not supported; add it to the result");
+    return y;
+}
+
+static const char *const rows_and_matrices[] = {"self", "mat2"};
+static const char *const input_and_weight[] = {"input", "weight"};
 static const char *const matrices[] = {"mat1", "mat2"};
 static const char *const matrix_and_vector[] = {"mat", "vec"};
 static const char *const batches[] = {"batch1", "batch2"};
@@ -231,6 +270,8 @@ static const Operator rows[] = {
     {"aten.addmv", .tensor = decompose_addmm, .data = matrix_and_vector},
     {"aten.baddbmm", .tensor = decompose_addmm, .data = batches},
     {"aten.addbmm", .tensor = decompose_addmm, .data = batches, .variant = SUMS_BATCH},
+    {"aten._grouped_mm", .tensor = decompose_grouped_mm, .data = rows_and_matrices},
+    {"transformers.grouped_mm_fallback", .tensor = decompose_grouped_mm, .data = input_and_weight},
     {"aten.addr", .tensor = decompose_addr},
     {"aten.outer", .general = decompose_outer},
     {"aten.ger", .general = decompose_outer},

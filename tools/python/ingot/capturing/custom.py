@@ -11,6 +11,7 @@ from .operators import call, is_composite, pin_sizes
 from .recorder import Recorder
 
 _BUILT_IN = ("aten", "prim", "prims", "profiler", "torchvision")
+_DECOMPOSED = ("transformers::grouped_mm_fallback",)
 
 
 def custom_operator(function: Any) -> Any:
@@ -19,7 +20,9 @@ def custom_operator(function: Any) -> Any:
         function = getattr(function, function.overloads()[0])
     if not isinstance(function, torch._ops.OpOverload) or function.namespace in _BUILT_IN:
         return None
-    return None if is_composite(function) or function._schema.is_mutable else function
+    if function.name() in _DECOMPOSED or is_composite(function) or function._schema.is_mutable:
+        return None
+    return function
 
 
 def promised_shapes(operator: Any, args: Any, kwargs: Any) -> list[Any] | None:
