@@ -115,7 +115,9 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
             return build_in_pieces(e, 1, 3, operands, dot_dsp, NULL);
         if (target->architecture == ARCH_X86_64)
             return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");
-        return build_in_pieces(e, 4, 3, operands, dot_neon, "llvm.aarch64.neon.sdot");
+        /* Only the last operand of sdot can be one lane of a register. */
+        return build_in_pieces(e, 4, 3, (LLVMValueRef[]){operands[0], operands[2], operands[1]},
+                               dot_neon, "llvm.aarch64.neon.sdot");
     }
     if (group != 2 || x == DTYPE_U16 || y == DTYPE_U16 || target->architecture != ARCH_X86_64)
         return dot_portable(e, dot, group);

@@ -25,9 +25,10 @@ std::string describe(const char *name, TargetOverrides overrides)
     std::string text =
         context_try(request.context, configure, &request) != STATUS_OK
             ? request.context->error
-            : format_string(request.context, "%s vectors=%d fma=%d dot=%d abi=%s pic=%d", t.triple,
-                            t.vector_bytes, t.has_fma, t.dot.group, t.float_abi ? t.float_abi : "-",
-                            t.is_pic);
+            : format_string(request.context, "%s vectors=%d fma=%d dot=%d%s abi=%s pic=%d",
+                            t.triple, t.vector_bytes, t.has_fma, t.dot.group,
+                            t.dot.order == DOT_IN_HALVES ? " halves" : "",
+                            t.float_abi ? t.float_abi : "-", t.is_pic);
     context_destroy(request.context);
     return text;
 }
@@ -47,11 +48,17 @@ TEST(Target, FlagsChangeWhatFollowsFromThem)
         {"x86-64", {.cpu = "alderlake"}, "vectors=32 fma=1 dot=4"},
         {"x86-64", {.cpu = "skylake-avx512"}, "vectors=64 fma=1 dot=2"},
         {"x86-64", {.cpu = "znver4"}, "vectors=64 fma=1 dot=4"},
-        {"cortex-a53", {.cpu = "cortex-a78"}, "vectors=16 fma=1 dot=4"},
-        {"cortex-a76", {.cpu = "cortex-a57"}, "vectors=16 fma=1 dot=1"},
-        {"x86-64", {.triple = "aarch64-linux-android"}, "vectors=16 fma=1 dot=1 abi=- pic=1"},
-        {"x86-64", {.triple = "arm64-apple-macos", .cpu = "apple-m1"}, "vectors=16 fma=1 dot=4"},
-        {"x86-64", {.triple = "armv7a-linux-androideabi"}, "vectors=16 fma=0 dot=1 abi=softfp"},
+        {"cortex-a53", {.cpu = "cortex-a78"}, "vectors=16 fma=1 dot=4 abi"},
+        {"cortex-a76", {.cpu = "cortex-a57"}, "vectors=16 fma=1 dot=4 halves"},
+        {"x86-64",
+         {.triple = "aarch64-linux-android"},
+         "vectors=16 fma=1 dot=4 halves abi=- pic=1"},
+        {"x86-64",
+         {.triple = "arm64-apple-macos", .cpu = "apple-m1"},
+         "vectors=16 fma=1 dot=4 abi"},
+        {"x86-64",
+         {.triple = "armv7a-linux-androideabi"},
+         "vectors=16 fma=0 dot=4 halves abi=softfp"},
         {"x86-64",
          {.triple = "thumbv6m-none-eabi", .cpu = "cortex-m0plus"},
          "vectors=0 fma=0 dot=1 abi=soft pic=0"},
