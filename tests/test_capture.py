@@ -376,6 +376,8 @@ def test_the_models_own_check_runs_in_the_library(target):
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
 def test_a_range_between_floats_from_data_gets_a_cap(dtype, target):
     inputs = [(tensor(ends),) for ends in ([6.5, -2.5], [20.0, 3.0], [-1.0, -1.0])]
+
     def model(ends):
         return torch.arange(ends[0], ends[1], -1, dtype=dtype)
+
     assert_matches_eager(ingot.compile(ingot.capture(model, inputs[:1]), target), model, inputs)

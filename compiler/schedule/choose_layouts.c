@@ -208,7 +208,8 @@ static void order_node(Schedule *schedule, Node *node)
 {
     Builder b = builder_before(schedule->program, node);
     b.context->location = node->location;
-    Value *x = op_is_formula(node->op) && node->operand_count ? node->operands[0] : NULL;
+    bool is_formula = op_is_formula(node->op);
+    Value *x = is_formula && node->operand_count ? node->operands[0] : NULL;
     if (node->op == OP_CONTRACT) {
         order_contraction(&b, node, schedule->target);
     } else if (node->op == OP_ELEMENTWISE) {
@@ -225,7 +226,7 @@ static void order_node(Schedule *schedule, Node *node)
     } else if (node->op == OP_MAP) {
         if (x && x->placement.has_order)
             order_through_map(node->results[0], x, node->attributes.maps[0]);
-    } else if (op_is_formula(node->op)) {
+    } else if (is_formula) {
         if (x)
             order_like(node->results[0], x);
     } else {

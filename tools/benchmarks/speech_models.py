@@ -108,8 +108,8 @@ def median_seconds(pair: Pair, rounds: int = 11) -> list[float]:
 def speech_models(folder: Path, target: str) -> str:
     """Silero VAD, a Piper voice and Whisper, against ONNX Runtime."""
     pairs = {"Silero VAD, 32 ms": silero(target), "Piper, 60 phonemes": piper(target)}
-    for pair in pairs.values():
-        assert_same(*(run() for run in pair), tolerance=LARGEST_ERROR)
+    for run, run_peer in pairs.values():
+        assert_same(run(), run_peer(), tolerance=LARGEST_ERROR)
     pairs |= whisper(folder, target)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = []

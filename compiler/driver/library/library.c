@@ -32,6 +32,9 @@ static TargetList parse_targets(Context *context, const Options *options)
     char *names = format_string(context, "%s", options->targets);
     for (const char *name; (name = strsep(&names, ","));) {
         Target target = target_configure(context, name, options->overrides);
+        if (options->schedule.uses_xnnpack && !strstr(target.triple, "linux"))
+            fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", target.name,
+                 target.triple);
         target = options->emits_c ? target_without_simd(target) : target;
         for (int i = 0; i < targets.count; i++)
             if (strcmp(targets.items[i].triple, target.triple) != 0 ||
@@ -46,9 +49,7 @@ static TargetList parse_targets(Context *context, const Options *options)
             targets.items[at] = targets.items[at - 1];
         targets.items[at] = target;
     }
-    if (options->schedule.uses_xnnpack && !strstr(targets.items[0].triple, "linux"))
-        fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", targets.items[0].name,
-             targets.items[0].triple);
+
     if (targets.count > 1 && options->has_weights_file)
         fail(context,
              "--weights-file needs a single target, as each packs its weights differently");

@@ -329,7 +329,7 @@ def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) 
 
 
 def _is_traced_float(item: Any) -> bool:
-    return isinstance(item, Value) and item.kind == (float,) 
+    return isinstance(item, Value) and item.kind == (float,)
 
 
 def _written(operator: Any, named: dict[str, Any]) -> list[torch.Tensor]:
