@@ -75,6 +75,10 @@ def run_sample(op, x, args, kwargs):
             values,
             x.gather(dim, indices.unsqueeze(dim) if indices.dim() < x.dim() else indices),
         ]
+    if op.name in ("sort", "argsort") and x.dim() and not kwargs.get("stable"):  # ties in any order
+        *values, indices = result
+        dim = kwargs.get("dim", next(iter(args), -1))
+        return [*values, x.gather(dim, indices), indices.sort(dim).values]
     return result
 
 

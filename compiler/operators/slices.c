@@ -213,7 +213,7 @@ static Argument tensor_split(Builder *b, Call *call)
     if (tensor->shape.rank)
         return split_at(b, x, axis, tensor_elements(call, tensor));
     Size sections = arg_size(call, "tensor_indices_or_sections");
-    int count = list_length(call, sections);
+    int count = size_is_constant(sections) ? list_length(call, sections) : call->node->result_count;
     ir_require_equal(b, sections, ir_size(b, count), "the sections and those that were traced");
     return split_evenly(b, x, axis, count);
 }

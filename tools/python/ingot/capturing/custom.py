@@ -10,7 +10,7 @@ from .ir import Node, leaves
 from .operators import call, is_composite, pin_sizes
 from .recorder import Recorder
 
-_BUILT_IN = ("aten", "prim", "prims", "profiler", "torchvision")
+_BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision")
 _DECOMPOSED = ("transformers::grouped_mm_fallback",)
 
 
