@@ -15,7 +15,10 @@ WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 EMULATORS = {
     "cortex-a53": ["qemu-aarch64", "-cpu", "cortex-a53"],
     "cortex-a7": ["qemu-arm", "-cpu", "cortex-a7"],
-    "cortex-m4": "qemu-system-arm -M mps2-an386 -nographic -nic none -semihosting -kernel".split(),
+    # With -icount its clock counts instructions, so the host's load cannot stop it.
+    "cortex-m4": (
+        "qemu-system-arm -M mps2-an386 -nographic -nic none -semihosting -icount shift=0 -kernel"
+    ).split(),
 }
 
 
