@@ -23,6 +23,7 @@ from support import assert_same, compile_model
 
 EXAMPLE_SIZE = 5  # of the dynamic axis, and of no other
 MAX_ELEMENTS = 20_000
+AMBIGUOUS_SHARING = "may share memory|differ between the paths"  # docs/capture.md
 
 # In a template, x, y and z are tensors, d and e are axes of x, and k is a small number.
 VIEWS = [
@@ -220,7 +221,7 @@ def find_failure(program, target):
             model, examples, via="capture", dynamic=program.dynamic(), target=target
         )
     except (ingot.CaptureError, ingot.CompileError) as error:
-        is_documented = " if " in program.source() and "may share memory" in str(error)
+        is_documented = " if " in program.source() and re.search(AMBIGUOUS_SHARING, str(error))
         return None if is_documented else (type(error).__name__, str(error))
 
     others = [program.inputs(special=(math.nan, math.inf, -math.inf))]

@@ -316,6 +316,13 @@ def test_matches_eager(name, target):
     check(function, *input_sets, target=target, **options)
 
 
+def test_empty_tensors_where_eager_has_special_rules(target):
+    def model(x, weight, y):
+        return F.conv1d(x, weight), y.index_fill(1, T([-1]), 7)
+
+    check(model, (R(2, 0, 19), R(8, 0, 3), R(0, 0)), target=target, via="capture")
+
+
 def test_grouped_products_with_empty_groups(target):
     def experts(x, weights, ends):
         return torch._grouped_mm(x, weights, ends)

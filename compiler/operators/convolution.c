@@ -191,6 +191,10 @@ static Value *decompose_convolution(Builder *b, Call *call)
     Value *y = merge_axes(b, &c, contract(b, &c));
     if (arg_given(call, "bias"))
         y = ir_add(b, y, along_axis(b, arg_as_or(call, "bias", y->dtype, 0), 1, rank));
+    /* Eager gives no channels for an input that has none. */
+    Size none = ir_size(b, 0);
+    if (ir_decide(b, size_equal(c.x->shape.dims[1], none), false, "whether there are no channels"))
+        y = ir_slice(b, y, 1, none, none, 1);
     return is_batched ? y : ir_drop_axes(b, y, axis_bit(0));
 }
 

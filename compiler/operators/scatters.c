@@ -92,6 +92,11 @@ static Value *index_update(Builder *b, Call *call)
     if (arg_given(call, "alpha"))
         updates = ir_mul(b, updates, argument_as(b, arg(call, "alpha"), x->dtype));
 
+    /* Eager looks at no index if there is nothing to fill. */
+    for (int other = 0; fills && other < x->shape.rank; other++)
+        if (other != axis && size_is(x->shape.dims[other], 0))
+            return self;
+
     Shape shape = x->shape;
     shape.dims[axis] = index->shape.dims[0];
     Destination to = {.map = map_identity(&shape), .extent = x->shape.dims[axis]};
