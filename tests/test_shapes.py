@@ -323,6 +323,15 @@ def test_empty_tensors_where_eager_has_special_rules(target):
     check(model, (R(2, 0, 19), R(8, 0, 3), R(0, 0)), target=target, via="capture")
 
 
+def test_padding_times_infinity_is_nan(target):
+    def model(x):
+        padded = F.pad(F.pad(x, (1, -1)), (1, -1, 2, 0))
+        return padded @ padded.mT
+
+    x = R(6, 2, 6, 19)
+    check(model, (x,), (x.index_fill(3, T([3]), math.inf),), target=target)
+
+
 def test_grouped_products_with_empty_groups(target):
     def experts(x, weights, ends):
         return torch._grouped_mm(x, weights, ends)

@@ -102,6 +102,19 @@ static Size add_summed_axis(Expansion *e, Size extent)
     return index;
 }
 
+/* Constants, or a few steps from them, as when narrow weights are unpacked. */
+static bool is_weights(const Value *x, int steps)
+{
+    if (value_array(x))
+        return true;
+    if (!x->node || !op_is_formula(x->node->op) || !steps)
+        return false;
+    for (int i = 0; i < x->node->operand_count; i++)
+        if (!is_weights(x->node->operands[i], steps - 1))
+            return false;
+    return true;
+}
+
 static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
 {
     const Attributes *attributes = &node->attributes;
@@ -117,7 +130,10 @@ static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
         Term *factor = expand_through(e, x, attributes->maps[i], indices, NULL, zero);
         factors[i] = add_element(e, ELEMENT_CAST, dtype, factor, NULL, NULL);
     }
-    e->formula->sum_condition = map_at(attributes->maps[0], indices).condition;
+    /* Padding can be skipped unless it may meet an infinity or a NaN, with which it makes NaN. */
+    enum { MOST_STEPS = 10 };
+    if (!dtype_is_float(dtype) || is_weights(node->operands[1], MOST_STEPS))
+        e->formula->sum_condition = map_at(attributes->maps[0], indices).condition;
     return add_element(e, ELEMENT_MUL, dtype, factors[0], factors[1], NULL);
 }
 
