@@ -172,6 +172,8 @@ def random_line(rng, templates, tensors):
         return None
     d, e = (rng.randrange(max(tensors[x].dim(), 1)) for _ in range(2))
     y, z = rng.choices(names, k=2)
+    if template in BRANCHES and tensors[y].abs().sum() >= 2**24:
+        return None  # The sum is no longer exact, so its order could pick the branch.
     numbers = {"k": rng.randrange(3), "s": rng.choice([1, 2]), "n": rng.choice([1, 3, 8, 17, 40])}
     line = template.format(x=x, y=y, z=z, d=d, e=e, **numbers)
 
