@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CHUNK_BYTES = 1 << 20, ALIGNMENT = 16 };
 
@@ -84,17 +85,12 @@ void fail_verbatim(Context *context, const char *message)
     longjmp(*context->internals->handler, 1);
 }
 
-void fail(Context *context, const char *format, ...)
+static const char *diagnostic(Context *context, const char *kind, const char *message)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    const char *message = format_string_list(context, format, arguments);
-    va_end(arguments);
-
     const Location *at = context->location;
     if (context->subject)
         message = format_string(context, "%s: %s", context->subject, message);
-    message = format_string(context, "error: %s", message);
+    message = format_string(context, "%s: %s", kind, message);
     if (at && at->file && at->line)
         message = format_string(context, "%s:%d: %s", at->file, at->line, message);
     else if (at && at->file)
@@ -103,7 +99,35 @@ void fail(Context *context, const char *format, ...)
         message = format_string(context, "%s\n    %s", message, at->code);
     if (at && at->module && *at->module)
         message = format_string(context, "%s\n    in %s", message, at->module);
-    fail_verbatim(context, message);
+    return message;
+}
+
+void fail(Context *context, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = format_string_list(context, format, arguments);
+    va_end(arguments);
+    fail_verbatim(context, diagnostic(context, "error", message));
+}
+
+void warn(Context *context, const char *format, ...)
+{
+    /* For the process, like the stream: one command may compile a model in several contexts. */
+    static Context *lasting;
+    static LIST(const char *) given;
+
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = format_string_list(context, format, arguments);
+    va_end(arguments);
+    message = diagnostic(context, "warning", message);
+    for (int i = 0; i < given.count; i++)
+        if (!strcmp(given.items[i], message))
+            return;
+    lasting = lasting ? lasting : context_create();
+    PUSH(lasting, given, format_string(lasting, "%s", message));
+    fprintf(stderr, "%s%s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
 }
 
 void assertion_failed(const char *condition, const char *file, int line)

@@ -48,6 +48,8 @@ void context_defer(Context *context, void (*release)(void *), void *resource);
 NORETURN void fail(Context *context, const char *format, ...) PRINTF_LIKE(2);
 /* Fails with a message that is already complete, such as an earlier `context->error`. */
 NORETURN void fail_verbatim(Context *context, const char *message);
+/* Prints a warning in the form of fail()'s message to standard error, unless it has already. */
+void warn(Context *context, const char *format, ...) PRINTF_LIKE(2);
 NORETURN void assertion_failed(const char *condition, const char *file, int line);
 
 /* Zeroed memory that lives as long as the context. Fails if there is none. */
