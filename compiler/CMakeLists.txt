@@ -1,5 +1,5 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/targets/cpus*.c)
-add_library(ingot_compiler STATIC ${sources} ${PROJECT_SOURCE_DIR}/tools/harness/harness.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/targets/cpus.c)
+add_library(ingot_compiler STATIC ${sources} ${PROJECT_SOURCE_DIR}/runtime/harness/harness.c)
 target_include_directories(ingot_compiler PUBLIC . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(ingot_compiler PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64
   INGOT_VERSION="${PROJECT_VERSION}" INGOT_LLVM_VERSION="${LLVM_version}")

@@ -1,5 +1,5 @@
 # Builds kernels/ and the runtime to bitcode, and puts that inside the compiler together with the
-# sources, the board files and a table of them all (see compiler/codegen/embedded.h).
+# sources, the board files and a table of them all (see compiler/support/embedded.h).
 
 set(embed_dir ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 file(MAKE_DIRECTORY ${embed_dir})
@@ -42,12 +42,12 @@ add_bitcode(math ${PROJECT_SOURCE_DIR}/kernels/math.c ${flags_64} -O2 -ffp-contr
             -DINGOT_WIDENED)
 
 # What runs a model on other machines, the page of `ingot inspect`, and the thread pool for Python.
-file(GLOB harness_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/harness/*
+file(GLOB harness_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/harness/*
      ${PROJECT_SOURCE_DIR}/tools/ingot/page.html)
 add_custom_command(OUTPUT ${embed_dir}/pool.so
   COMMAND ${CMAKE_C_COMPILER} -O2 -shared -fPIC -pthread -I${PROJECT_SOURCE_DIR}/runtime
-          ${PROJECT_SOURCE_DIR}/tools/harness/pool.c -o ${embed_dir}/pool.so
-  DEPENDS ${PROJECT_SOURCE_DIR}/tools/harness/pool.c ${routine_headers}
+          ${PROJECT_SOURCE_DIR}/runtime/harness/pool.c -o ${embed_dir}/pool.so
+  DEPENDS ${PROJECT_SOURCE_DIR}/runtime/harness/pool.c ${routine_headers}
   COMMENT "Building pool.so" VERBATIM)
 set(built_files ${bitcode_files} ${embed_dir}/pool.so)
 
@@ -79,7 +79,7 @@ foreach(path ${embedded_paths})
   string(APPEND rows "    {\"${name}\", ${label}, ${label}_end},\n")
 endforeach()
 file(CONFIGURE OUTPUT ${embed_dir}/files.c CONTENT [[
-#include "codegen/embedded.h"
+#include "support/embedded.h"
 #define HIDDEN __attribute__((visibility("hidden")))
 @blobs@
 const EmbeddedFile embedded_files[] = {

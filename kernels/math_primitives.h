@@ -12,7 +12,7 @@
 #define ROUNDER ((Real)IMPLICIT_BIT * (Real)1.5)
 
 #ifdef INGOT_WIDENED
-/* compiler/codegen/widen.c puts the target's instructions in their place. */
+/* compiler/codegen/llvm/widen.c puts the target's instructions in their place. */
 __attribute__((const)) bool TYPED(has_fused)(void);
 __attribute__((const)) bool TYPED(has_scale)(void);
 __attribute__((const)) Real TYPED(fused)(Real x, Real y, Real z);

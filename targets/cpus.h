@@ -1,8 +1,8 @@
-/* The table of named targets. What follows from a triple and features is left to cpus_derive.c. */
+/* The table of named targets. What follows from a triple and features is left to compiler/target/derive.c. */
 #ifndef INGOT_TARGETS_CPUS_H
 #define INGOT_TARGETS_CPUS_H
 
-#include "targets/target.h"
+#include "target/target.h"
 
 typedef struct Cpu {
     const char *name; /* also LLVM's name for it */

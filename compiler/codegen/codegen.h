@@ -3,7 +3,7 @@
 #define INGOT_CODEGEN_CODEGEN_H
 
 #include "loops/loop.h"
-#include "targets/target.h"
+#include "target/target.h"
 
 typedef struct CodegenOptions {
     const char *prefix; /* for the names of functions and data that are not exported */

@@ -2,8 +2,8 @@
 #ifndef INGOT_IMPORT_FORMATS_H
 #define INGOT_IMPORT_FORMATS_H
 
+#include "formats/zip_file.h"
 #include "import/import.h"
-#include "import/zip_file.h"
 
 enum { INGOT_FILE_VERSION = 1 }; /* the newest format of .ingot files */
 

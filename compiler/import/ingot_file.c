@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "import/json_fields.h"
-#include "import/safetensors.h"
+#include "formats/json_fields.h"
+#include "formats/safetensors.h"
 #include "ir/text.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 };

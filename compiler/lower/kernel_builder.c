@@ -1,6 +1,6 @@
 /* The outside of a kernel: its frame, its loop over tasks, and sharing code between twins. */
+#include "cost/estimate.h"
 #include "lower/lowering.h"
-#include "schedule/estimate.h"
 
 KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes)
 {

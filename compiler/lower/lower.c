@@ -1,7 +1,7 @@
 /* Lowers each function to an entry point that launches its kernels in order. */
+#include "ir/value_facts.h"
 #include "lower/entry.h"
-#include "schedule/lifetimes.h"
-#include "schedule/value_facts.h"
+#include "memory/lifetimes.h"
 
 static Size constant(const EntryBuilder *e, int64_t value)
 {

@@ -1,7 +1,7 @@
 /* Lowers the nodes that run in the entry point itself, because they define sizes, steer the run or
  * call out of it. */
+#include "ir/value_facts.h"
 #include "lower/entry.h"
-#include "schedule/value_facts.h"
 
 #include <inttypes.h>
 

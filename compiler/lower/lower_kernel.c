@@ -1,7 +1,7 @@
 /* Lowers a kernel of formulas: for each band, the nest of each stage in turn. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "lower/nest.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 static bool is_empty(const Box *box)
 {

@@ -1,7 +1,7 @@
 /* Lowers the primitives that work along whole rows: scan, sort and fft. Each row is a task. */
+#include "cost/estimate.h"
 #include "kernels/kernels.h"
 #include "lower/lowering.h"
-#include "schedule/estimate.h"
 
 #include <math.h>
 

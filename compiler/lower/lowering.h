@@ -2,7 +2,7 @@
 #ifndef INGOT_LOWER_LOWERING_H
 #define INGOT_LOWER_LOWERING_H
 
-#include "schedule/plan.h"
+#include "memory/plan.h"
 #include "support/table.h"
 
 typedef struct {

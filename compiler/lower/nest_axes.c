@@ -1,8 +1,8 @@
 /* Finds a nest's axes. Index maps become offsets; an axis is split where that removes a division
  * from them, and neighbours merge where every offset runs straight through both. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "lower/nest.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 #include <stdlib.h>
 

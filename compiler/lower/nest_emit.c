@@ -1,6 +1,6 @@
 /* Emits a nest's loops, and at each tile applies the tail to the sums and stores. */
+#include "cost/estimate.h"
 #include "lower/nest_emitter.h"
-#include "schedule/estimate.h"
 
 static void add_stretch(Stretches *list, Size start, Size count, int units, bool is_ragged)
 {

@@ -1,7 +1,7 @@
 /* Rearranges the constants that a nest reads into the order in which it reads them: a panel for
  * each tile's vectors, and within it each step of the sum. Edges are padded with zeros. */
+#include "cost/estimate.h"
 #include "lower/nest.h"
-#include "schedule/estimate.h"
 
 #include <string.h>
 

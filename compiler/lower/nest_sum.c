@@ -1,7 +1,7 @@
 /* Accumulates one register tile: the loops over the summed axes, and their prefetch. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "lower/nest_emitter.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 enum { LINE_BYTES = 64 };
 

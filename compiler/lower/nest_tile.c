@@ -1,8 +1,8 @@
 /* Chooses a nest's vector axis and register tile by estimating cycles from the target's table: its
  * multiply-add and load units, its latency, its registers and its caches. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "lower/nest.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 #include <math.h>
 #include <string.h>

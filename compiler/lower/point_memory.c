@@ -1,7 +1,7 @@
 /* Loads and stores at a point: contiguous where the lanes are, and otherwise as a broadcast, a
  * transposed block or a gather. */
+#include "ir/value_facts.h"
 #include "lower/point.h"
-#include "schedule/value_facts.h"
 
 enum { KNOWN_BLOCK = -3, KNOWN_RUN = -4, WORD_BYTES = 4 };
 

@@ -1,6 +1,6 @@
 /* Attention, and the fused layers that nn.MultiheadAttention and nn.TransformerEncoderLayer call
  * at inference. All become the same products and softmax that hand-written attention does. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 Value *share_heads(Builder *b, Value *x, const Value *query)
 {

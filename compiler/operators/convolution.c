@@ -1,7 +1,7 @@
 /* Convolution in one to three dimensions, as one contraction of the input with the weight. Padding
  * is a condition of the input's map. The result's axes are the batch, the channels (two axes if
  * grouped) and the positions, and the summed axes are the input channels and the taps. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 enum { MAX_SPATIAL = 3, TRANSPOSED = 4 };
 

@@ -1,7 +1,7 @@
 /* Tensors made from sizes and numbers alone. */
 #include "operators/element_type.h"
-#include "operators/formula.h"
 #include "operators/python_number.h"
+#include "operators/vocabulary.h"
 
 static const ElementType default_type = {DTYPE_F32, false};
 

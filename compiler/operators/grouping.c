@@ -1,6 +1,6 @@
 /* Operators that put elements into groups: searching among boundaries, distinct values, histograms
  * and bags of embeddings. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 static Value *search_row(Builder *b, Value *sorted, Value *index)
 {

@@ -1,7 +1,7 @@
 /* F.interpolate, one axis at a time. Each axis has vectors of source indices and weights, which
  * fold to constants where the sizes are fixed. They are computed in floats, step for step as eager
  * does, so that both round a position to the same sample. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 /* A row's variant is its number of spatial axes, plus a mode. */
 enum {

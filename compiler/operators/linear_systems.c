@@ -1,7 +1,7 @@
 /* Inverses, solutions, determinants and Cholesky factors of batches of square matrices. Each is a
  * loop over the columns whose body updates the whole matrix, which suits the small ones that
  * models use for geometry and normalising flows. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 static Value *arg_square(Call *call, const char *name)
 {

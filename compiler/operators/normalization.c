@@ -1,5 +1,5 @@
 /* Batch, instance, layer, group, RMS and weight normalisation. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 enum { WITH_STATISTICS = 1, WITH_RESERVE = 2, ALWAYS_TRAINING = 4 };
 

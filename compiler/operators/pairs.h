@@ -2,7 +2,7 @@
 #ifndef INGOT_OPERATORS_PAIRS_H
 #define INGOT_OPERATORS_PAIRS_H
 
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 typedef struct {
     Value *real, *imaginary;

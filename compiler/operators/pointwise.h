@@ -3,7 +3,7 @@
 #ifndef INGOT_OPERATORS_POINTWISE_H
 #define INGOT_OPERATORS_POINTWISE_H
 
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 enum { MAX_POINTWISE_OPERANDS = 3 };
 

@@ -1,6 +1,6 @@
 /* Pooling: a reduction over a view of windows, whose axes are the input's leading ones, then the
  * windows, then the taps within a window. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 /* A row's variant is its number of spatial axes, plus these. */
 enum { MAX_SPATIAL = 3, SPATIAL_MASK = 3, ADAPTIVE = 4, WITH_INDICES = 8 };

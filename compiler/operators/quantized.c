@@ -1,6 +1,6 @@
 /* The operators that PyTorch's PT2E flow leaves in a graph. They decompose to plain arithmetic, in
  * which the quantizer later finds contractions of two dequantized operands. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 enum { PER_CHANNEL = 1 };
 

@@ -1,6 +1,6 @@
 /* LSTM, GRU and plain RNN. Each layer and direction projects its whole input in one product, and
  * then loops over time with the state and the outputs so far as carried values. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 typedef enum { CELL_TANH, CELL_RELU, CELL_GRU, CELL_LSTM } CellKind;
 

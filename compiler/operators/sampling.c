@@ -1,6 +1,6 @@
 /* Reading an image at positions that come from data: grid_sample and torchvision's roi_align. Each
  * axis gives a few taps, and the result sums a gather for every combination of them. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 enum { MAX_SPATIAL = 3, MAX_TAPS = 4 };
 /* As ATen numbers them. */

@@ -1,5 +1,5 @@
 /* Softmax and its logarithm. Subtracting each row's maximum keeps exp from overflowing. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 Value *softmax_over(Builder *b, Value *x, uint32_t axes, bool zero_if_masked)
 {

@@ -1,6 +1,6 @@
 /* Sorting, and the order statistics that are read from a sorted axis. Among equal elements the
  * earlier comes first, also where eager leaves their order open. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 typedef struct {
     Value *x; /* at least a vector */

@@ -1,5 +1,5 @@
 /* torchvision's non-maximum suppression, as a loop over the boxes in order of score. */
-#include "operators/formula.h"
+#include "operators/vocabulary.h"
 
 static Value *of_box(Builder *b, Value *x, Size box)
 {

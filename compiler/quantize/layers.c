@@ -2,8 +2,8 @@
  * found at run time for each row, or on the one that the model brought along. */
 #include "quantize/quantizer.h"
 
-#include "schedule/rewrites.h"
-#include "schedule/value_facts.h"
+#include "ir/value_facts.h"
+#include "restructure/rewrites.h"
 
 #include <float.h>
 #include <math.h>

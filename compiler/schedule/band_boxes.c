@@ -2,9 +2,9 @@
  *
  * This is done twice. The nominal box is that of a full band with nothing cut off at the edges, and
  * gives the capacity. The real box lies within it. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "schedule/band_tiling.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 Box box_whole(Context *context, const Shape *shape)
 {

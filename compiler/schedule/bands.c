@@ -1,9 +1,9 @@
 /* Chooses a kernel's stages and the size of its bands, by estimating the cycles of each choice:
  * work done twice in overlapping bands, weights read again for each band, and the traffic of
  * intermediates at the level of the cache that they would occupy. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "schedule/band_tiling.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 #include <math.h>
 #include <stdlib.h>

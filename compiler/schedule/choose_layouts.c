@@ -3,11 +3,11 @@
  * A contraction puts innermost the axis along which it will be vectorised, which for a convolution
  * is the channels, and the rest inherit from their operands. Where an operand has the wrong order,
  * a clone converts it. Constants and generated values get no order, because they can take any. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "passes/passes.h"
-#include "schedule/estimate.h"
 #include "schedule/orders.h"
 #include "schedule/schedule.h"
-#include "schedule/value_facts.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "schedule/formula.h"
 
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "support/table.h"
 
 #include <string.h>

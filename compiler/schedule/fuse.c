@@ -3,9 +3,9 @@
  * First, from the last node to the first, a value is inlined into the formulas that use it unless
  * that would repeat real work; a formula holds at most one sum, with its elementwise tail. Then
  * each stored value in turn gathers the producers that are better computed in bands. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 #include "schedule/bands.h"
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* Picks the axis along which a contraction will be vectorised, and so the orders that it needs. */
 #include "schedule/orders.h"
 
-#include "schedule/estimate.h"
-#include "schedule/value_facts.h"
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
 
 #include <math.h>
 

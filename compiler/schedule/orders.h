@@ -3,7 +3,7 @@
 #define INGOT_SCHEDULE_ORDERS_H
 
 #include "ir/builder.h"
-#include "targets/target.h"
+#include "target/target.h"
 
 void order_as_given(Value *value);
 void order_like(Value *value, const Value *model);

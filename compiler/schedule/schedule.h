@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 #include "loops/loop.h"
-#include "targets/target.h"
+#include "target/target.h"
 
 enum { BUFFER_ALIGNMENT = 64 }; /* of the arena, the state and the weights */
 

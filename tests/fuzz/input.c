@@ -1,8 +1,8 @@
 /* A sample is a .npy or a WAV file. */
 #include "harness.h"
 
-#include "driver/npy.h"
-#include "driver/wav.h"
+#include "formats/npy.h"
+#include "formats/wav.h"
 
 void try_sample(const Sample *sample)
 {

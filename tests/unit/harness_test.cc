@@ -4,8 +4,8 @@
 #include <gtest/gtest.h>
 
 extern "C" {
-#include "driver/execute/link.h"
-#include "tools/harness/harness.h"
+#include "execute/link.h"
+#include "runtime/harness/harness.h"
 }
 
 namespace

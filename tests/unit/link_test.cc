@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 extern "C" {
-#include "driver/execute/link.h"
+#include "execute/link.h"
 }
 
 namespace

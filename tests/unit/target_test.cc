@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 extern "C" {
-#include "targets/target.h"
+#include "target/target.h"
 }
 
 namespace

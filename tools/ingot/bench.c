@@ -1,5 +1,5 @@
 /* `ingot bench`: times a model on this machine. */
-#include "driver/execute/measure.h"
+#include "execute/measure.h"
 #include "print.h"
 #include "session.h"
 

@@ -1,8 +1,8 @@
-/* Writes NAME_bench.c: the sources in tools/harness for this kind of system, joined into one file,
- * with one call's inputs and the outputs that they should give. */
-#include "codegen/embedded.h"
-#include "driver/tensors.h"
+/* Writes NAME_bench.c: the sources in runtime/harness for this kind of system, joined into one
+ * file, with one call's inputs and the outputs that they should give. */
+#include "import/tensors.h"
 #include "session.h"
+#include "support/embedded.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -81,12 +81,12 @@ const char *device_bench_text(const Request *request, const Library *library)
         library->name,
         c->target.is_bare_metal ? "INGOT_BENCH_MOST_RUNS 100" : "_POSIX_C_SOURCE 200809L",
         library->name);
-    append_embedded_source(&text, "tools/harness/bench.h");
+    append_embedded_source(&text, "runtime/harness/bench.h");
     if (!c->target.is_bare_metal)
         append_embedded_source(&text, "runtime/ingot_pool.h");
-    append_embedded_source(&text, c->target.is_bare_metal ? "tools/harness/bench_bare.c"
-                                                          : "tools/harness/bench_hosted.c");
-    append_embedded_source(&text, "tools/harness/bench.c");
+    append_embedded_source(&text, c->target.is_bare_metal ? "runtime/harness/bench_bare.c"
+                                                          : "runtime/harness/bench_hosted.c");
+    append_embedded_source(&text, "runtime/harness/bench.c");
     append_case(&text, request, library, entry, inputs,
                 expected_outputs(request, c, entry, inputs));
     return text.data;

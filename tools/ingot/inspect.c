@@ -1,9 +1,9 @@
 /* `ingot inspect`: shows what the compiler makes of a model, as text, JSON or a page. */
-#include "codegen/embedded.h"
-#include "driver/describe.h"
-#include "driver/tensors.h"
+#include "import/tensors.h"
+#include "library/describe.h"
 #include "print.h"
 #include "session.h"
+#include "support/embedded.h"
 #include "support/text.h"
 
 #include <stdlib.h>

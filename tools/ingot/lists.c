@@ -1,5 +1,5 @@
 /* `ingot targets` and `ingot ops`. */
-#include "driver/report.h"
+#include "library/report.h"
 #include "operators/operator.h"
 #include "request.h"
 

@@ -1,7 +1,7 @@
 /* The summary of a library, and the tables of a measurement. */
 #include "print.h"
 
-#include "driver/describe.h"
+#include "library/describe.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef INGOT_TOOL_PRINT_H
 #define INGOT_TOOL_PRINT_H
 
-#include "driver/report.h"
+#include "library/report.h"
 
 const char *text_at(const json_t *object, const char *key); /* empty if absent */
 int64_t integer_at(const json_t *object, const char *key);

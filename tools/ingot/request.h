@@ -2,7 +2,7 @@
 #ifndef INGOT_TOOL_REQUEST_H
 #define INGOT_TOOL_REQUEST_H
 
-#include "driver/compilation.h"
+#include "pipeline/compilation.h"
 
 enum { EXIT_PROBLEM = 1, EXIT_USAGE = 2 };
 

@@ -1,6 +1,6 @@
 /* `ingot run`: calls a model once, and writes or prints its outputs. */
-#include "driver/npy.h"
-#include "driver/tensors.h"
+#include "formats/npy.h"
+#include "import/tensors.h"
 #include "session.h"
 
 enum { PRINTED_ELEMENTS = 12 };

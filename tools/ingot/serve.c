@@ -7,8 +7,8 @@
  *
  * With --shared, a model that this machine can run is instead written as a shared object, which the
  * report names. */
-#include "driver/execute/link.h"
-#include "driver/report.h"
+#include "execute/link.h"
+#include "library/report.h"
 #include "session.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Compiles as far as the request needs, and gathers what a call takes. */
 #include "session.h"
 
-#include "driver/tensors.h"
+#include "import/tensors.h"
 #include "support/text.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef INGOT_TOOL_SESSION_H
 #define INGOT_TOOL_SESSION_H
 
-#include "driver/execute/executor.h"
+#include "execute/executor.h"
 #include "request.h"
 
 #include <jansson.h>

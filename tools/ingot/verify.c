@@ -1,6 +1,6 @@
 /* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside
  * the reference evaluator, and compares. */
-#include "driver/tensors.h"
+#include "import/tensors.h"
 #include "session.h"
 
 #include <math.h>

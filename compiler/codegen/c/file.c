@@ -1,6 +1,6 @@
 /* A whole C file: the routines that the module uses, its data and its functions. */
 #include "codegen/c/printer.h"
-#include "codegen/embedded.h"
+#include "support/embedded.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -3,9 +3,9 @@
 #ifndef INGOT_IMPORT_PT2_READER_H
 #define INGOT_IMPORT_PT2_READER_H
 
+#include "formats/json_fields.h"
 #include "import/calls.h"
 #include "import/formats.h"
-#include "import/json_fields.h"
 #include "support/table.h"
 
 /* One graph: the model's, or a function given to a higher-order operator. */

@@ -4,8 +4,8 @@
 #ifndef INGOT_OPERATORS_ONNX_ONNX_H
 #define INGOT_OPERATORS_ONNX_ONNX_H
 
-#include "operators/formula.h"
 #include "operators/onnx/types.h"
+#include "operators/vocabulary.h"
 
 /* A row with one result, and a row with several. */
 #define ONNX(name, function, ...) {"onnx." name, .tensor = (function), .aliases = true, __VA_ARGS__}

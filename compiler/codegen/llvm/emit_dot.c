@@ -1,0 +1,130 @@
+/* Integer dot products: the target's instruction where the operands suit it, and else widening
+ * multiplications. None of them saturates. */
+#include "codegen/llvm/emitter.h"
+
+static LLVMValueRef extend(Emitter *e, const Instruction *x, DType to)
+{
+    return LLVMBuildIntCast2(e->builder, e->values[x->id], number_type(e, to, x->type.lanes),
+                             dtype_kind(x->type.dtype) == KIND_SIGNED, "");
+}
+
+static LLVMValueRef dot_vnni(Emitter *e, const LLVMValueRef *x, const void *name)
+{
+    int bits = 32 * lanes_of(x[0]);
+    return build_intrinsic(
+        e, format_string(e->context, "llvm.x86.avx512.%s.%d", (const char *)name, bits), NULL, 3,
+        x);
+}
+
+static LLVMValueRef dot_pairs_x86(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    int lanes = lanes_of(x[0]);
+    const char *name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
+                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                    : "llvm.x86.avx512.pmaddw.d.512";
+    return LLVMBuildAdd(e->builder, x[0], build_intrinsic(e, name, NULL, 2, x + 1), "");
+}
+
+static LLVMValueRef dot_neon(Emitter *e, const LLVMValueRef *x, const void *name)
+{
+    return build_intrinsic(e, name, (LLVMTypeRef[]){LLVMTypeOf(x[0]), LLVMTypeOf(x[1]), NULL}, 3,
+                           x);
+}
+
+/* Four products of 16 bits by 8. sxtb16 widens the even bytes of a word, or after a rotation that
+ * it includes, the odd ones. The shuffle here cancels the one that undoes the weights' packing. */
+static LLVMValueRef dot_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    LLVMBuilderRef b = e->builder;
+    LLVMTypeRef word = integer_type(e, 32);
+    LLVMValueRef sum = x[0], pairs = LLVMBuildBitCast(b, x[1], integer_type(e, 64), "");
+    LLVMValueRef bytes = build_shuffle(e, x[2], x[2], 4, (const int[]){0, 2, 1, 3});
+    bytes = LLVMBuildBitCast(b, bytes, word, "");
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef pair = LLVMBuildLShr(b, pairs, integer_like(pairs, 32 * half), "");
+        LLVMValueRef weights = build_simple_intrinsic(
+            e, "llvm.fshr", 3, (LLVMValueRef[]){bytes, bytes, lane_number(e, 8 * half)});
+        LLVMValueRef operands[] = {LLVMBuildTrunc(b, pair, word, ""),
+                                   build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &weights), sum};
+        sum = build_intrinsic(e, "llvm.arm.smlad", NULL, 3, operands);
+    }
+    return sum;
+}
+
+/* NEON without a dot product: two products fit 16 bits unless both are -128 * -128, and neighbours
+ * among those then add into 32. The shuffle of y cancels the one that undoes its packing. */
+static LLVMValueRef dot_halves(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    static const int halves[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    LLVMBuilderRef b = e->builder;
+    LLVMTypeRef bytes = number_type(e, DTYPE_I8, 8), wide = number_type(e, DTYPE_I16, 8);
+    LLVMValueRef pairs = LLVMBuildBitCast(b, x[1], wide, ""), total = NULL;
+    LLVMValueRef y = build_shuffle(e, x[2], x[2], 16, halves);
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef part = LLVMBuildBitCast(b, build_slice(e, pairs, half, 2, 4), bytes, "");
+        LLVMValueRef product =
+            LLVMBuildMul(b, LLVMBuildSExt(b, part, wide, ""),
+                         LLVMBuildSExt(b, build_slice(e, y, 8 * half, 1, 8), wide, ""), "");
+        total = total ? LLVMBuildAdd(b, total, product, "") : product;
+    }
+    LLVMTypeRef types[] = {LLVMTypeOf(x[0]), wide, NULL};
+    if (e->target->architecture == ARCH_ARM)
+        return build_intrinsic(e, "llvm.arm.neon.vpadals", types, 2, (LLVMValueRef[]){x[0], total});
+    return LLVMBuildAdd(b, x[0], build_intrinsic(e, "llvm.aarch64.neon.saddlp", types, 1, &total),
+                        "");
+}
+
+/* LLVM finds NEON's smlal and Helium's vmlava in this. */
+static LLVMValueRef dot_portable(Emitter *e, const Instruction *dot, int group)
+{
+    LLVMValueRef sums = e->values[dot->operands[0]->id];
+    LLVMValueRef products = LLVMBuildMul(e->builder, extend(e, dot->operands[1], DTYPE_I32),
+                                         extend(e, dot->operands[2], DTYPE_I32), "");
+    if (dot->type.lanes == 1 && group > 1)
+        return LLVMBuildAdd(e->builder, sums,
+                            build_simple_intrinsic(e, "llvm.vector.reduce.add", 1, &products), "");
+    for (int i = 0; i < group; i++)
+        sums =
+            LLVMBuildAdd(e->builder, sums, build_slice(e, products, i, group, dot->type.lanes), "");
+    return sums;
+}
+
+LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
+{
+    const Target *target = e->target;
+    DType x = dot->operands[1]->type.dtype;
+    DType y = dot->operands[2]->type.dtype;
+    int group = dot->operands[1]->type.lanes / dot->type.lanes;
+    int lanes = register_lanes(e, dot->type.lanes);
+
+    LLVMValueRef operands[3];
+    for (int i = 0; i < 3; i++)
+        operands[i] = e->values[dot->operands[i]->id];
+
+    if (dot->op == LOOP_BLOCK_DOT)
+        return dot_neon(e, operands, "llvm.aarch64.neon.smmla");
+    if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
+        if (target->dot.order == DOT_IN_HALVES)
+            return dot->number && dot->type.lanes % 4 == 0
+                       ? build_in_pieces(e, 4, 3, operands, dot_halves, NULL)
+                       : dot_portable(e, dot, group);
+        if (target->dot.order == DOT_EVEN_FIRST)
+            return build_in_pieces(e, 1, 3, operands, dot_dsp, NULL);
+        if (target->architecture == ARCH_X86_64)
+            return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");
+        /* Only the last operand of sdot can be one lane of a register. */
+        return build_in_pieces(e, 4, 3, (LLVMValueRef[]){operands[0], operands[2], operands[1]},
+                               dot_neon, "llvm.aarch64.neon.sdot");
+    }
+    if (group != 2 || x == DTYPE_U16 || y == DTYPE_U16 || target->architecture != ARCH_X86_64)
+        return dot_portable(e, dot, group);
+
+    for (int i = 1; i < 3; i++)
+        operands[i] = extend(e, dot->operands[i], DTYPE_I16);
+
+    return build_in_pieces(e, lanes, 3, operands, target->dot.group == 4 ? dot_vnni : dot_pairs_x86,
+                           "vpdpwssd");
+}

@@ -1,0 +1,199 @@
+/* The elementwise operations. What the target has no instruction for comes from kernels/math.c, and
+ * never from an LLVM intrinsic that would turn into a call to libm. */
+#include "codegen/llvm/emitter.h"
+
+static bool has_float_unit(const Target *target, DType dtype)
+{
+    if (target->architecture == ARCH_ARM)
+        return target->has_fpu && (dtype == DTYPE_F32 || target_has(target, "fp64"));
+    return target->architecture != ARCH_OTHER;
+}
+
+bool has_fused_multiply(const Target *target, DType dtype)
+{
+    return target->has_fma && has_float_unit(target, dtype);
+}
+
+static bool has_rounding(const Target *target, DType dtype)
+{
+    if (target->architecture == ARCH_X86_64)
+        return target_has(target, "sse4.1");
+    if (target->architecture == ARCH_ARM && !target_has(target, "fp-armv8d16sp"))
+        return false;
+    return has_float_unit(target, dtype);
+}
+
+static LLVMValueRef emit_rounding(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *x)
+{
+    if (!has_rounding(e->target, dtype))
+        return emit_math(e, element_info(op)->name, dtype, x);
+    /* LLVM selects no instruction for roundeven on 32-bit ARM. */
+    const char *to_even = e->target->architecture == ARCH_ARM ? "rint" : "roundeven";
+    const char *name = op == ELEMENT_ROUND ? to_even : element_info(op)->name;
+    return build_simple_intrinsic(e, format_string(e->context, "llvm.%s", name), 1, x);
+}
+
+static bool is_never_nan(Emitter *e, LLVMValueRef x)
+{
+    return LLVMIsConstant(x) && LLVMIsNull(LLVMBuildFCmp(e->builder, LLVMRealUNO, x, x, ""));
+}
+
+/* x86's min and max give their second operand if either is NaN, as the first select here does. */
+static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x, LLVMValueRef y)
+{
+    LLVMBuilderRef b = e->builder;
+    const Target *target = e->target;
+    bool is_neon = target->architecture == ARCH_ARM && target->has_lane_multiply &&
+                   lanes_of(x) > 1 && element_bits_of(x) == 32;
+    if (target->architecture == ARCH_AARCH64 || is_neon)
+        return build_simple_intrinsic(e, op == ELEMENT_MIN ? "llvm.minimum" : "llvm.maximum", 2,
+                                      (LLVMValueRef[]){x, y});
+    if (is_never_nan(e, y) && !is_never_nan(e, x))
+        return emit_float_extreme(e, op, y, x);
+    LLVMValueRef wins = build_compare(e, op == ELEMENT_MIN ? LLVMRealOLT : LLVMRealOGT, x, y);
+    LLVMValueRef extreme = LLVMBuildSelect(b, wins, x, y, "");
+    if (is_never_nan(e, x))
+        return extreme;
+    /* On x86 a NaN with every bit set makes this select a plain "or" with the mask. */
+    bool has_masks = target->architecture == ARCH_X86_64;
+    LLVMValueRef nan = has_masks ? LLVMConstAllOnes(LLVMTypeOf(x)) : x;
+    return LLVMBuildSelect(b, build_compare(e, LLVMRealUNO, x, x), nan, extreme, "");
+}
+
+static LLVMValueRef emit_float(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *x)
+{
+    static const LLVMOpcode opcodes[ELEMENT_COUNT] = {
+        [ELEMENT_ADD] = LLVMFAdd,
+        [ELEMENT_SUB] = LLVMFSub,
+        [ELEMENT_MUL] = LLVMFMul,
+        [ELEMENT_DIV] = LLVMFDiv,
+    };
+    static const LLVMRealPredicate predicates[ELEMENT_COUNT] = {
+        [ELEMENT_EQ] = LLVMRealOEQ,
+        [ELEMENT_NE] = LLVMRealUNE,
+        [ELEMENT_LT] = LLVMRealOLT,
+        [ELEMENT_LE] = LLVMRealOLE,
+    };
+    LLVMBuilderRef b = e->builder;
+    ASSERT(dtype == DTYPE_F32 || dtype == DTYPE_F64);
+    if (opcodes[op])
+        return LLVMBuildBinOp(b, opcodes[op], x[0], x[1], "");
+    if (predicates[op])
+        return build_compare(e, predicates[op], x[0], x[1]);
+    switch (op) {
+    case ELEMENT_NEG:
+        return LLVMBuildFNeg(b, x[0], "");
+    case ELEMENT_ABS:
+        return build_simple_intrinsic(e, "llvm.fabs", 1, x);
+    case ELEMENT_FLOOR:
+    case ELEMENT_CEIL:
+    case ELEMENT_ROUND:
+    case ELEMENT_TRUNC:
+        return emit_rounding(e, op, dtype, x);
+    case ELEMENT_MIN:
+    case ELEMENT_MAX:
+        return emit_float_extreme(e, op, x[0], x[1]);
+    case ELEMENT_MULADD:
+        if (has_fused_multiply(e->target, dtype))
+            return build_simple_intrinsic(e, "llvm.fma", 3, x);
+        return LLVMBuildFAdd(b, LLVMBuildFMul(b, x[0], x[1], ""), x[2], "");
+    default:
+        if (op == ELEMENT_SQRT && has_float_unit(e->target, dtype))
+            return build_simple_intrinsic(e, "llvm.sqrt", 1, x);
+        return emit_math(e, element_info(op)->name, dtype, x);
+    }
+}
+
+/* A divisor of 0, or of -1 under the lowest integer, would trap. Both divide by 1 instead. */
+static LLVMValueRef emit_division(Emitter *e, ElementOp op, bool is_signed, LLVMValueRef x,
+                                  LLVMValueRef y)
+{
+    LLVMBuilderRef b = e->builder;
+    LLVMValueRef traps = LLVMBuildIsNull(b, y, "");
+    if (is_signed)
+        traps = LLVMBuildOr(b, traps, LLVMBuildICmp(b, LLVMIntEQ, y, integer_like(y, -1), ""), "");
+    LLVMValueRef divisor = LLVMBuildSelect(b, traps, integer_like(y, 1), y, "");
+    if (op == ELEMENT_REM)
+        return LLVMBuildBinOp(b, is_signed ? LLVMSRem : LLVMURem, x, divisor, "");
+    LLVMValueRef quotient = LLVMBuildBinOp(b, is_signed ? LLVMSDiv : LLVMUDiv, x, divisor, "");
+    return LLVMBuildSelect(b, traps, LLVMBuildMul(b, x, y, ""), quotient, "");
+}
+
+static LLVMValueRef emit_shift(Emitter *e, ElementOp op, bool is_signed, LLVMValueRef x,
+                               LLVMValueRef y)
+{
+    LLVMBuilderRef b = e->builder;
+    LLVMValueRef widest = integer_like(y, element_bits_of(y) - 1);
+    LLVMValueRef is_within = LLVMBuildICmp(b, LLVMIntULE, y, widest, "");
+    if (op == ELEMENT_SHR && is_signed)
+        return LLVMBuildAShr(b, x, LLVMBuildSelect(b, is_within, y, widest, ""), "");
+    LLVMValueRef shifted = LLVMBuildBinOp(b, op == ELEMENT_SHL ? LLVMShl : LLVMLShr, x, y, "");
+    return LLVMBuildSelect(b, is_within, shifted, integer_like(x, 0), "");
+}
+
+static LLVMValueRef emit_integer(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *x)
+{
+    static const LLVMOpcode opcodes[ELEMENT_COUNT] = {
+        [ELEMENT_ADD] = LLVMAdd, [ELEMENT_SUB] = LLVMSub, [ELEMENT_MUL] = LLVMMul,
+        [ELEMENT_AND] = LLVMAnd, [ELEMENT_OR] = LLVMOr,   [ELEMENT_XOR] = LLVMXor,
+    };
+    static const LLVMIntPredicate predicates[ELEMENT_COUNT][2] = {
+        [ELEMENT_LT] = {LLVMIntULT, LLVMIntSLT},
+        [ELEMENT_LE] = {LLVMIntULE, LLVMIntSLE},
+        [ELEMENT_EQ] = {LLVMIntEQ, LLVMIntEQ},
+        [ELEMENT_NE] = {LLVMIntNE, LLVMIntNE},
+    };
+    LLVMBuilderRef b = e->builder;
+    bool is_signed = dtype_kind(dtype) == KIND_SIGNED;
+    if (dtype == DTYPE_BOOL && (op == ELEMENT_ADD || op == ELEMENT_MAX))
+        op = ELEMENT_OR;
+    if (dtype == DTYPE_BOOL && (op == ELEMENT_MUL || op == ELEMENT_MIN))
+        op = ELEMENT_AND;
+    if (opcodes[op])
+        return LLVMBuildBinOp(b, opcodes[op], x[0], x[1], "");
+    if (predicates[op][0])
+        return LLVMBuildICmp(b, predicates[op][is_signed], x[0], x[1], "");
+    switch (op) {
+    case ELEMENT_NEG:
+        return LLVMBuildNeg(b, x[0], "");
+    case ELEMENT_ABS: {
+        LLVMValueRef arguments[] = {x[0], LLVMConstNull(integer_type(e, 1))};
+        return is_signed ? build_simple_intrinsic(e, "llvm.abs", 2, arguments) : x[0];
+    }
+    case ELEMENT_NOT:
+        return LLVMBuildNot(b, x[0], "");
+    case ELEMENT_DIV:
+    case ELEMENT_REM:
+        return emit_division(e, op, is_signed, x[0], x[1]);
+    case ELEMENT_MIN:
+        return build_simple_intrinsic(e, is_signed ? "llvm.smin" : "llvm.umin", 2, x);
+    case ELEMENT_MAX:
+        return build_simple_intrinsic(e, is_signed ? "llvm.smax" : "llvm.umax", 2, x);
+    case ELEMENT_SHL:
+    case ELEMENT_SHR:
+        return emit_shift(e, op, is_signed, x[0], x[1]);
+    case ELEMENT_MULADD:
+        return LLVMBuildAdd(b, LLVMBuildMul(b, x[0], x[1], ""), x[2], "");
+    default:
+        UNREACHABLE();
+    }
+}
+
+LLVMValueRef emit_element(Emitter *e, ElementOp op, DType dtype, const LLVMValueRef *operands)
+{
+    if (op == ELEMENT_SELECT)
+        return LLVMBuildSelect(e->builder, operands[0], operands[1], operands[2], "");
+    return (dtype_is_float(dtype) ? emit_float : emit_integer)(e, op, dtype, operands);
+}
+
+LLVMValueRef emit_reduce(Emitter *e, ElementOp op, DType dtype, LLVMValueRef x)
+{
+    int half = lanes_of(x) / 2;
+    if (half == 0)
+        return x;
+    LLVMValueRef halves[3] = {build_slice(e, x, 0, 1, half), build_slice(e, x, half, 1, half)};
+    LLVMValueRef total = emit_reduce(e, op, dtype, emit_element(e, op, dtype, halves));
+    if (lanes_of(x) % 2 == 0)
+        return total;
+    return emit_element(e, op, dtype, (LLVMValueRef[3]){total, build_slice(e, x, 2 * half, 1, 1)});
+}

@@ -1,9 +1,0 @@
-#ifndef INGOT_DRIVER_SENSORS_H
-#define INGOT_DRIVER_SENSORS_H
-
-#include "driver/compilation.h"
-
-/* Applies --int16-input and --uint8-input to a pure program. */
-void adapt_sensor_inputs(Compilation *c);
-
-#endif

@@ -1,0 +1,131 @@
+/* Builds the runner in a scratch folder with the target's C compiler, exactly as a user would link
+ * the archive. Each call is one run of it, which finds its request in that folder. */
+#include "execute/emulator.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void add_words(Context *context, StringList *command, const char *words)
+{
+    char *rest = format_string(context, "%s", words);
+    for (const char *word; (word = strsep(&rest, " "));)
+        if (*word)
+            PUSH(context, *command, word);
+}
+
+static void run_program(Context *context, const char *folder, StringList command, const char *job)
+{
+    const char *program = command.items[0], *log = path_join(context, folder, "log");
+    const char **arguments = NEW_ARRAY(context, const char *, command.count + 1);
+    memcpy(arguments, command.items, (size_t)command.count * sizeof *arguments);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC,
+                                     0600);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    posix_spawn_file_actions_addchdir_np(&actions, folder);
+    pid_t child;
+    int error = posix_spawnp(&child, program, &actions, NULL, (char *const *)arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (error)
+        fail(context, "cannot %s: %s: %s. tools/setup installs the cross compilers and QEMU.", job,
+             program, strerror(error));
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != 0)
+        fail(context, "cannot %s: %s %s\n%.2000s", job, program,
+             WIFEXITED(status) ? "failed" : strsignal(WTERMSIG(status)),
+             (const char *)file_read(context, log).data);
+}
+
+static void add_embedded(Outputs *outputs, Context *context, const char *folder, const char *path)
+{
+    outputs_add_embedded(outputs, path_join(context, folder, strrchr(path, '/') + 1), path);
+}
+
+static void write_sources(const Library *library, const Target *target, const char *folder)
+{
+    static const char *const sources[] = {
+        "runtime/harness/harness.h", "runtime/harness/harness.c", "runtime/harness/runner.c",
+        "runtime/ingot_pool.h",      "targets/boards/startup.c",  "targets/boards/cortex_m.ld"};
+    Context *context = library->context;
+    Outputs *outputs = outputs_new(context);
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        add_embedded(outputs, context, folder, sources[i]);
+    if (target->board)
+        add_embedded(outputs, context, folder,
+                     format_string(context, "targets/boards/%s.ld", target->board));
+    const char *header = header_text(library);
+    outputs_add(outputs, path_join(context, folder, "model.h"), header, strlen(header));
+    Image archive = archive_image(library);
+    image_write(&archive, outputs_open(outputs, path_join(context, folder, "model.a")));
+    outputs_commit(outputs);
+}
+
+static StringList build_command(const Library *library, const Target *target)
+{
+    Context *context = library->context;
+    StringList command = {0};
+    add_words(
+        context, &command,
+        format_string(context,
+                      "%s %s -O1 -include model.h -DMODEL=%s_MODEL -o runner runner.c harness.c",
+                      target->c_compiler, target->c_flags, upper_case(context, library->name)));
+    add_words(context, &command,
+              target->board ? format_string(context,
+                                            "startup.c model.a -nostartfiles --specs=rdimon.specs "
+                                            "-T %s.ld -T cortex_m.ld",
+                                            target->board)
+                            : "model.a -static -pthread");
+    return command;
+}
+
+Emulator emulator_prepare(const Library *library)
+{
+    Context *context = library->context;
+    const Target *target = &library_compilation(library)->target;
+    bool is_native = target_runs_on_host(context, target);
+    if (!target->c_compiler ||
+        !(is_native || (target->emulator && (target->board || target->emulator_cpu))))
+        fail(context,
+             "this machine cannot run code for %s (%s), and no emulator is known for it. It can "
+             "still be compiled, and --reference runs the model without it.",
+             target->name, target->triple);
+    if (library->options->schedule.uses_xnnpack)
+        fail(context, "a library with --kernels xnnpack runs only on its own kind of machine. To "
+                      "check it there, compile with --with-bench");
+    Emulator emulator = {.folder = scratch_folder(context)};
+    write_sources(library, target, emulator.folder);
+    show_progress(library->options, "link");
+    run_program(context, emulator.folder, build_command(library, target),
+                format_string(context, "link the model for %s", target->name));
+    show_progress(library->options, NULL);
+
+    const char *command = "./runner";
+    if (target->board)
+        command = format_string(context,
+                                "%s -M %s -display none -monitor none -serial none -nic none "
+                                "-semihosting -kernel runner",
+                                target->emulator, target->board);
+    else if (!is_native)
+        command =
+            format_string(context, "%s -cpu %s runner", target->emulator, target->emulator_cpu);
+    add_words(context, &emulator.command, command);
+    return emulator;
+}
+
+Bytes emulator_call(const Emulator *emulator, Context *call, Bytes request)
+{
+    Outputs *outputs = outputs_new(call);
+    outputs_add(outputs, path_join(call, emulator->folder, "request"), request.data,
+                request.length);
+    outputs_commit(outputs);
+    run_program(call, emulator->folder, emulator->command, "run the model");
+    return file_read(call, path_join(call, emulator->folder, "response"));
+}

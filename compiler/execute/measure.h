@@ -1,0 +1,28 @@
+/* Times a library in this process. */
+#ifndef INGOT_EXECUTE_MEASURE_H
+#define INGOT_EXECUTE_MEASURE_H
+
+#include "library/library.h"
+
+#include <jansson.h>
+
+typedef struct Measurement {
+    int entry, threads;
+    const Array *inputs;
+    int64_t runs; /* or 0 to go by `seconds` */
+    double seconds;
+    bool wants_profile;
+} Measurement;
+
+/* What `ingot bench --json` prints. The context owns it. */
+json_t *measure(const Library *library, Measurement what);
+
+/* A function that does the most floating-point work that one core of the target can. */
+typedef struct Peak {
+    void (*spin)(float *sink, intptr_t turns);
+    double flops_per_turn;
+} Peak;
+
+Peak peak_load(Context *context, const Target *target);
+
+#endif

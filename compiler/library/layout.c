@@ -1,0 +1,104 @@
+/* Puts a stamp before the state and before the weights, and the first state after the weights.
+ *
+ * A stamp's hash covers what the code assumes, and not the values. For the weights that includes
+ * the code itself, because a small constant may have been folded into it. */
+#include "library/library.h"
+#include "support/table.h"
+
+#include <string.h>
+
+static uint64_t hash_int(uint64_t hash, int64_t value)
+{
+    return hash_bytes(hash, &value, sizeof value);
+}
+
+static uint64_t hash_string(uint64_t hash, const char *string)
+{
+    return string ? hash_bytes(hash, string, strlen(string) + 1) : hash;
+}
+
+static uint64_t hash_segments(uint64_t hash, SegmentList segments)
+{
+    for (int i = 0; i < segments.count; i++) {
+        const Segment *segment = &segments.items[i];
+        hash =
+            hash_int(hash_int(hash_string(hash, segment->name), segment->offset), segment->bytes);
+    }
+    return hash;
+}
+
+static uint64_t hash_state_types(Context *context, uint64_t hash, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            hash = hash_state_types(context, hash, node->regions[i]);
+        if (node->op != OP_CONSTANT || !node->attributes.constant->is_state)
+            continue;
+        const Value *value = node->results[0];
+        hash = hash_string(hash_string(hash, dtype_name(value->dtype)),
+                           shape_text(context, &value->shape));
+        hash = hash_bytes(hash, value->placement.order, (size_t)value->shape.rank);
+    }
+    return hash;
+}
+
+static bool is_zero(const Segment *segment)
+{
+    const char *data = segment->data;
+    return !data || !segment->bytes ||
+           (!data[0] && !memcmp(data, data + 1, (size_t)segment->bytes - 1));
+}
+
+static IngotStamp stamp(const char *magic, uint64_t layout)
+{
+    return (IngotStamp){load_little((const uint8_t *)magic, 8), layout};
+}
+
+void lay_out_variant(Variant *variant)
+{
+    const Schedule *schedule = &variant->compilation->schedule;
+    Context *context = variant->compilation->context;
+    IngotLayout *layout = &variant->layout;
+    Image *weights = &variant->weights;
+
+    IngotStamp *weights_stamp = NEW(context, IngotStamp);
+    image_append(context, weights, weights_stamp, sizeof *weights_stamp);
+    image_align(weights, INGOT_ALIGNMENT);
+    image_append_segments(context, weights, schedule->weights, schedule->weight_bytes);
+    for (int i = 0; i < schedule->state.count; i++) {
+        const Segment *segment = &schedule->state.items[i];
+        if (is_zero(segment))
+            continue;
+        int64_t at = image_append(context, weights, segment->data, (size_t)segment->bytes);
+        PUSH(context, variant->spans,
+             (IngotSpan){(uint64_t)segment->offset + INGOT_ALIGNMENT, (uint64_t)at,
+                         (uint64_t)segment->bytes});
+    }
+    if (image_align(weights, INGOT_ALIGNMENT) == INGOT_ALIGNMENT)
+        *weights = (Image){0};
+
+    uint64_t hash = hash_segments(0, schedule->state);
+    for (int i = 0; i < schedule->program->functions.count; i++)
+        hash = hash_state_types(context, hash, schedule->program->functions.items[i]->body);
+    layout->state_stamp = stamp("INGOTST1", hash);
+    hash = hash_bytes(hash_segments(hash, schedule->weights), variant->spans.items,
+                      (size_t)variant->spans.count * sizeof(IngotSpan));
+    for (int i = 0; i < schedule->module->functions.count; i++)
+        hash = hash_string(hash, loop_function_text(context, schedule->module->functions.items[i]));
+    for (int i = 0; i < schedule->module->data.count; i++)
+        hash = hash_bytes(hash, schedule->module->data.items[i]->contents,
+                          schedule->module->data.items[i]->bytes);
+    layout->weights_stamp = *weights_stamp = stamp("INGOTWT1", hash);
+
+    if (schedule->state_bytes)
+        layout->state_bytes =
+            (uint64_t)round_up(schedule->state_bytes, INGOT_ALIGNMENT) + INGOT_ALIGNMENT;
+    layout->weights_bytes = (uint64_t)weights->bytes;
+    layout->worker_bytes = (uint64_t)schedule->scratch_bytes;
+    layout->span_count = (uint64_t)variant->spans.count;
+}
+
+const char *weights_symbol(const Variant *variant)
+{
+    return format_string(variant->compilation->context, "%s_weights", variant->prefix);
+}

@@ -1,0 +1,218 @@
+/* Takes a model through the pipeline once for each target, and then through code generation. */
+#include "library/library.h"
+
+#include "formats/elf_file.h"
+#include "library/api.h"
+#include "library/report.h"
+#include "support/embedded.h"
+#include "support/table.h"
+
+#include <string.h>
+
+typedef LIST(Target) TargetList;
+
+/* One step for one variant. */
+typedef struct {
+    Library *library;
+    Variant *variant;
+} Job;
+
+/* Orders the CPUs of one architecture: by vector width, dot products, and number of features. */
+static int64_t demands(const Target *target)
+{
+    int64_t features = 0;
+    for (const char *at = target->features; *at; at++)
+        features += *at == '+';
+    return ((int64_t)target->vector_bytes * 16 + target->dot.group) * 65536 + features;
+}
+
+static TargetList parse_targets(Context *context, const Options *options)
+{
+    TargetList targets = {0};
+    char *names = format_string(context, "%s", options->targets);
+    for (const char *name; (name = strsep(&names, ","));) {
+        Target target = target_configure(context, name, options->overrides);
+        if (options->schedule.uses_xnnpack && !strstr(target.triple, "linux"))
+            fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", target.name,
+                 target.triple);
+        target = options->emits_c ? target_without_simd(target) : target;
+        for (int i = 0; i < targets.count; i++)
+            if (strcmp(targets.items[i].triple, target.triple) != 0 ||
+                !strcmp(targets.items[i].name, target.name))
+                fail(context,
+                     "targets in one archive must be different CPUs of one triple, but "
+                     "%s is %s and %s is %s",
+                     targets.items[i].name, targets.items[i].triple, name, target.triple);
+        PUSH(context, targets, target);
+        int at = targets.count - 1;
+        for (; at > 0 && demands(&targets.items[at - 1]) > demands(&target); at--)
+            targets.items[at] = targets.items[at - 1];
+        targets.items[at] = target;
+    }
+
+    if (targets.count > 1 && options->has_weights_file)
+        fail(context,
+             "--weights-file needs a single target, as each packs its weights differently");
+    if (options->weights_section && !target_uses_elf(&targets.items[0]))
+        fail(context, "--weights-section needs a target with ELF objects");
+    return targets;
+}
+
+/* Each variant has its own context, because passes narrow the sizes in theirs. */
+static void for_each_variant(Library *library, void (*step)(void *job))
+{
+    for (int i = 0; i < library->variants.count; i++) {
+        Job job = {library, &library->variants.items[i]};
+        Context *context = job.variant->compilation->context;
+        if (context_try(context, step, &job) != STATUS_OK)
+            fail_verbatim(library->context, context->error);
+    }
+}
+
+static void schedule_variant(void *data)
+{
+    const Job *job = data;
+    Variant *variant = job->variant;
+    run_pipeline(variant->compilation, LAST_PASS);
+    double start = seconds_now();
+    lay_out_variant(variant);
+    show_timing(job->library->options, "lay out", start);
+
+    const Schedule *schedule = &variant->compilation->schedule;
+    Figures *f = &job->library->figures;
+    for (int i = 0; i < schedule->entries.count; i++) {
+        f->arena =
+            max_int(f->arena, schedule->entries.items[i].arena_bytes + schedule->scratch_bytes);
+        f->live = max_int(f->live, schedule->entries.items[i].live_bytes);
+    }
+    f->arena = max_int(f->arena, INGOT_ALIGNMENT); /* C has no empty arrays */
+    f->worker = max_int(f->worker, schedule->scratch_bytes);
+    f->state = max_int(f->state, (int64_t)variant->layout.state_bytes);
+    f->weights += variant->weights.bytes;
+    f->steps = (int)max_int(f->steps, schedule->steps.count);
+}
+
+static Member *add_member(Library *library, const char *stem, Object object)
+{
+    Context *context = library->context;
+    const Target *target = &library_compilation(library)->target;
+    if (target_uses_elf(target)) {
+        if (target->is_bare_metal)
+            object = elf_without_stack_note(context, object);
+        ElfFile file = elf_open(context, object);
+        library->figures.code += elf_loaded_bytes(&file);
+    } else {
+        library->figures.code += (int64_t)object.length;
+    }
+    PUSH(context, library->members, (Member){.name = format_string(context, "%s.o", stem), object});
+    return &library->members.items[library->members.count - 1];
+}
+
+static Member *add_module(Library *library, const LoopModule *module, const Target *target,
+                          const char *prefix)
+{
+    const Options *options = library->options;
+    CodegenOptions how = {.prefix = format_string(library->context, "%s_", prefix),
+                          .optimize_size = options->schedule.optimize_size};
+    show_progress(options, "generate code");
+    double start = seconds_now();
+    Member *member = add_member(library, prefix, codegen_object(module, target, how));
+    show_timing(options, "generate code", start);
+    show_progress(options, NULL);
+    for (int i = 0; i < module->functions.count; i++)
+        if (module->functions.items[i]->is_exported)
+            PUSH(library->context, member->exports, module->functions.items[i]->name);
+    return member;
+}
+
+static void generate_variant(void *data)
+{
+    Library *library = ((Job *)data)->library;
+    const Variant *variant = ((Job *)data)->variant;
+    const Compilation *c = variant->compilation;
+    Figures *f = &library->figures;
+    bool holds_weights = variant->weights.bytes && !library->options->has_weights_file;
+    bool inlines_weights =
+        holds_weights && (library->options->emits_c || !target_uses_elf(&c->target));
+    f->texts += api_build_variant(library, variant, inlines_weights);
+    if (library->options->emits_c)
+        return;
+    Member *member = add_module(library, c->schedule.module, &c->target, variant->prefix);
+    f->stack = max_int(f->stack, member->object.stack_bytes);
+    if (inlines_weights) {
+        f->code -= variant->weights.bytes;
+    } else if (holds_weights) {
+        member->variant = variant;
+        PUSH(library->context, member->exports, weights_symbol(variant));
+    }
+
+    const char *check = format_string(c->context, "%s_cpu_supported", variant->prefix);
+    member = add_member(library, check, codegen_cpu_check(c->context, &c->target, check));
+    PUSH(library->context, member->exports, check);
+}
+
+Library *library_build(Context *context, const Options *options)
+{
+    Library *library = NEW(context, Library);
+    *library = (Library){.context = context, .options = options, .tag = ""};
+    library->name = library_name(context, options);
+    last_dumped_pass(context, options); /* a misspelt name fails before any work is done */
+    TargetList targets = parse_targets(context, options);
+    for (int i = 0; i < targets.count; i++) {
+        Context *own = i == 0 ? context : context_beside(context);
+        const char *cpu = identifier(context, targets.items[i].name, "cpu");
+        Variant variant = {.compilation = compilation_new(own, options, &targets.items[i])};
+        variant.prefix = targets.count == 1 ? library->name
+                                            : format_string(context, "%s_%s", library->name, cpu);
+        PUSH(context, library->variants, variant);
+    }
+    for_each_variant(library, schedule_variant);
+    check_ram(library);
+
+    name_signatures(library);
+    const char *header = header_text(library);
+    library->tag = format_string(context, "%08x", (uint32_t)hash_bytes(0, header, strlen(header)));
+    for_each_variant(library, generate_variant);
+    Figures *f = &library->figures;
+    if (targets.count > 1) {
+        LoopModule *dispatcher = api_build_dispatcher(library, &f->texts);
+        f->stack +=
+            add_module(library, dispatcher, &targets.items[0], library->name)->object.stack_bytes;
+    }
+    f->flash = f->code + (options->has_weights_file ? 0 : f->weights);
+    check_flash(library);
+    return library;
+}
+
+static void add_xnnpack_source(Context *context, Outputs *outputs, const char *path)
+{
+    Text text = text_new(context);
+    append_embedded_source(&text, "runtime/ingot.h");
+    append_embedded_source(&text, "runtime/xnnpack_layer.h");
+    append_embedded_source(&text, "runtime/xnnpack.c");
+    outputs_add(outputs, path, text.data, text.length);
+}
+
+void library_write(const Library *library, Outputs *outputs, const char *folder)
+{
+    Context *context = library->context;
+    const char *stem = path_join(context, folder, library->name);
+    const char *header = header_text(library);
+    const char *report = json_pretty(context, report_library(library));
+    if (library->options->emits_c) {
+        const char *source = source_text(library);
+        outputs_add(outputs, format_string(context, "%s.c", stem), source, strlen(source));
+    } else {
+        Image archive = archive_image(library);
+        image_write(&archive, outputs_open(outputs, path_join(context, folder,
+                                                              format_string(context, "lib%s.a",
+                                                                            library->name))));
+    }
+    outputs_add(outputs, format_string(context, "%s.h", stem), header, strlen(header));
+    outputs_add(outputs, format_string(context, "%s.json", stem), report, strlen(report));
+    if (library->options->schedule.uses_xnnpack)
+        add_xnnpack_source(context, outputs, path_join(context, folder, "ingot_xnnpack.c"));
+    if (library->options->has_weights_file)
+        image_write(&library->variants.items[0].weights,
+                    outputs_open(outputs, format_string(context, "%s.weights", stem)));
+}

@@ -1,0 +1,73 @@
+/* What the user asks for, and the one pipeline that takes a model file to loops. */
+#ifndef INGOT_PIPELINE_COMPILATION_H
+#define INGOT_PIPELINE_COMPILATION_H
+
+#include "import/import.h"
+#include "quantize/quantize.h"
+#include "schedule/schedule.h"
+
+/* NAME=VALUE on the command line. */
+typedef struct Setting {
+    const char *name, *value;
+} Setting;
+
+typedef LIST(Setting) SettingList;
+typedef LIST(const char *) StringList;
+
+typedef struct Options {
+    const char *model_path;
+    const char *name;    /* NULL for the file's stem */
+    const char *targets; /* names, separated by commas */
+    TargetOverrides overrides;
+    SettingList bounds, constants;
+    const char *int16_input, *uint8_input; /* names of inputs that take a sensor's data */
+    const char *mean, *deviation;          /* for uint8_input: numbers, separated by commas */
+    const char *channel_order;
+    QuantizeOptions quantize; /* without its samples */
+    const char *calibration_folder;
+    ScheduleOptions schedule;
+    const char *weights_section; /* NULL for one in .rodata */
+    bool has_weights_file;
+    bool emits_c;              /* instead of an archive */
+    int64_t flash_limit_bytes; /* 0 for none */
+    StringList dump_after;     /* names of passes, or "all" */
+    bool shows_progress, shows_timing;
+} Options;
+
+typedef struct Compilation {
+    Context *context;
+    const Options *options;
+    Target target;
+    Model model;
+    Schedule schedule;
+    StringList operators; /* the name of each that the outputs need */
+    int next_pass;
+} Compilation;
+
+/* A context for compiling the model once more. It is destroyed with `owner`. */
+Context *context_beside(Context *owner);
+
+/* `target` may be NULL if the pipeline will stop at LAST_PURE_PASS. */
+Compilation *compilation_new(Context *context, const Options *options, const Target *target);
+
+/* The options' own, with the samples read and the target taken into account. */
+QuantizeOptions quantize_options(const Compilation *c);
+
+#define LAST_FLOAT_PASS "simplify"
+#define LAST_PURE_PASS "quantize"
+#define LAST_PASS "lower"
+
+/* Runs the passes that have not yet run, up to and including `last`. */
+void run_pipeline(Compilation *c, const char *last);
+
+/* The last of the passes that the options ask to dump. */
+const char *last_dumped_pass(Context *context, const Options *options);
+
+/* Says on a terminal what is going on. NULL clears the line. */
+void show_progress(const Options *options, const char *activity);
+
+/* With --time-passes, says how long it has been since `start`. */
+void show_timing(const Options *options, const char *activity, double start);
+double seconds_now(void);
+
+#endif

@@ -1,0 +1,218 @@
+/* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "passes/bind.h"
+#include "passes/passes.h"
+#include "passes/sensors.h"
+#include "pipeline/compilation.h"
+#include "quantize/calibration.h"
+#include "support/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A pass has one of the three functions, by how much it needs to see. */
+typedef struct {
+    const char *name;
+    void (*on_compilation)(Compilation *c);
+    void (*on_program)(Program *program);
+    void (*on_schedule)(Schedule *schedule);
+} Pass;
+
+static void import(Compilation *c)
+{
+    c->model = import_model(c->context, c->options->model_path);
+    c->schedule.program = c->model.program;
+}
+
+static void list_operators(Compilation *c, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        if (node->op != OP_CONSTANT)
+            PUSH(c->context, c->operators,
+                 node->op == OP_CALL ? node->attributes.name : op_info(node->op)->name);
+        for (int i = 0; i < node->region_count; i++)
+            list_operators(c, node->regions[i]);
+        for (int i = 0; i < node->attributes.argument_count; i++)
+            if (node->attributes.arguments[i].kind == ARGUMENT_REGION)
+                list_operators(c, node->attributes.arguments[i].region);
+    }
+}
+
+static void prune_and_count(Compilation *c)
+{
+    Program *program = c->model.program;
+    prune(program);
+    for (int i = 0; i < program->functions.count; i++)
+        list_operators(c, program->functions.items[i]->body);
+}
+
+/* A microcontroller's FPU takes several times the instructions of a widening multiply. */
+static bool rescales_in_integers(Target target)
+{
+    return !target.has_fpu || (target.architecture == ARCH_ARM && !target.l2_bytes);
+}
+
+QuantizeOptions quantize_options(const Compilation *c)
+{
+    const Options *given = c->options;
+    QuantizeOptions options = given->quantize;
+    if (options.mode != QUANTIZE_INT8)
+        return options;
+    options.samples = calibration_read(c->context, c->model.program->functions.items[0],
+                                       given->calibration_folder);
+    if (c->target.name)
+        options.is_integer_only |= rescales_in_integers(c->target);
+    else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
+        options.is_integer_only |=
+            rescales_in_integers(target_configure(c->context, given->targets, given->overrides));
+    return options;
+}
+
+static void quantize_and_simplify(Compilation *c)
+{
+    QuantizeOptions options = quantize_options(c);
+    quantize(c->model.program, &options);
+    simplify(c->model.program);
+}
+
+/* A file of IR text may start at any stage, so each pass runs only up to the stage that it takes.
+ */
+static const struct {
+    Pass pass;
+    Stage takes;
+} pipeline[] = {
+    {{"import", .on_compilation = import}, STAGE_CALLS},
+    {{"bind", .on_compilation = bind_inputs}, STAGE_PURE},
+    {{"prune", .on_compilation = prune_and_count}, STAGE_PURE},
+    {{"decompose", .on_program = decompose}, STAGE_CALLS},
+    {{"bound", .on_compilation = bound_data_sizes}, STAGE_PURE},
+    {{"propagate-strides", .on_program = propagate_strides}, STAGE_PRIMITIVE},
+    {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
+    {{"sensor-inputs", .on_compilation = adapt_sensor_inputs}, STAGE_PURE},
+    {{"simplify", .on_program = simplify}, STAGE_PURE},
+    {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
+    {{"restructure", .on_schedule = restructure}, STAGE_PURE},
+    {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
+    {{"fuse", .on_schedule = fuse}, STAGE_PURE},
+    {{"insert-clones", .on_schedule = insert_clones}, STAGE_FUSED},
+    {{"plan-memory", .on_schedule = plan_memory}, STAGE_FUSED},
+    {{"lower", .on_schedule = lower}, STAGE_PLANNED},
+};
+
+static int find_pass(Context *context, const char *name)
+{
+    Text names = text_new(context);
+    for (size_t i = 0; i < COUNT_OF(pipeline); i++) {
+        if (!strcmp(pipeline[i].pass.name, name))
+            return (int)i;
+        text_print(&names, "%s, ", pipeline[i].pass.name);
+    }
+    fail(context, "there is no pass '%s'. The passes are %sor all", name, names.data);
+}
+
+const char *last_dumped_pass(Context *context, const Options *options)
+{
+    int64_t last = 0;
+    for (int i = 0; i < options->dump_after.count; i++) {
+        const char *name = options->dump_after.items[i];
+        last = max_int(last, find_pass(context, strcmp(name, "all") ? name : LAST_PASS));
+    }
+    return pipeline[last].pass.name;
+}
+
+static void dump_if_requested(const Compilation *c, const char *pass)
+{
+    const StringList *wanted = &c->options->dump_after;
+    for (int i = 0; i < wanted->count; i++) {
+        bool is_all = !strcmp(wanted->items[i], "all");
+        if (!is_all && strcmp(wanted->items[i], pass) != 0)
+            continue;
+        show_progress(c->options, NULL);
+        if (is_all || wanted->count > 1)
+            printf("# after %s\n", pass);
+        fputs(strcmp(pass, LAST_PASS) ? program_text(c->model.program, false)
+                                      : loop_module_text(c->schedule.module),
+              stdout);
+        fflush(stdout);
+        return;
+    }
+}
+
+static void verify_or_abort(const Compilation *c, const char *pass)
+{
+    const char *problem = program_verify(c->model.program);
+    if (problem)
+        assertion_failed(format_string(c->context, "after %s: %s", pass, problem), __FILE__,
+                         __LINE__);
+}
+
+void run_pipeline(Compilation *c, const char *last)
+{
+    for (int end = find_pass(c->context, last); c->next_pass <= end; c->next_pass++) {
+        const Pass *pass = &pipeline[c->next_pass].pass;
+        if (c->model.program && c->model.program->stage > pipeline[c->next_pass].takes)
+            continue;
+        show_progress(c->options, pass->name);
+        double start = seconds_now();
+        if (pass->on_compilation)
+            pass->on_compilation(c);
+        else if (pass->on_program)
+            pass->on_program(c->model.program);
+        else
+            pass->on_schedule(&c->schedule);
+        c->context->location = NULL;
+        c->context->subject = NULL;
+        show_timing(c->options, pass->name, start);
+        dump_if_requested(c, pass->name);
+        verify_or_abort(c, pass->name);
+    }
+    show_progress(c->options, NULL);
+}
+
+static void destroy_context(void *context)
+{
+    context_destroy(context);
+}
+
+Context *context_beside(Context *owner)
+{
+    Context *context = context_create();
+    context_defer(owner, destroy_context, context);
+    return context;
+}
+
+Compilation *compilation_new(Context *context, const Options *options, const Target *target)
+{
+    Compilation *c = NEW(context, Compilation);
+    c->context = context;
+    c->options = options;
+    if (target)
+        c->target = *target;
+    c->schedule.target = &c->target;
+    c->schedule.options = options->schedule;
+    return c;
+}
+
+void show_progress(const Options *options, const char *activity)
+{
+    if (options->shows_progress)
+        fprintf(stderr, "\r\033[K%s%s", activity ? activity : "", activity ? "..." : "");
+}
+
+void show_timing(const Options *options, const char *activity, double start)
+{
+    if (!options->shows_timing)
+        return;
+    show_progress(options, NULL);
+    fprintf(stderr, "%9.1f ms  %s\n", (seconds_now() - start) * 1e3, activity);
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,123 @@
+/* A .npz file holds every input of a sample, by name or by position. The other kinds hold one. */
+#include "quantize/calibration.h"
+
+#include "formats/zip_file.h"
+#include "import/tensors.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+enum { MAX_FOLDER_DEPTH = 8 };
+
+typedef LIST(const char *) PathList;
+
+static bool has_suffix(const char *path, const char *suffix)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && !strcasecmp(dot, suffix);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static void list_samples(Context *context, const char *folder, int depth, PathList *paths)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, alphasort);
+    if (count < 0)
+        fail(context, "cannot read the calibration folder %s: %s", folder, strerror(errno));
+    PathList found = {0};
+    for (int i = 0; i < count; i++) {
+        PUSH(context, found, path_join(context, folder, entries[i]->d_name));
+        free(entries[i]);
+    }
+    free((void *)entries);
+    for (int i = 0; i < found.count; i++) {
+        const char *path = found.items[i];
+        struct stat status;
+        if (!stat(path, &status) && S_ISDIR(status.st_mode) && depth < MAX_FOLDER_DEPTH)
+            list_samples(context, path, depth + 1, paths);
+        else if (has_suffix(path, ".npy") || has_suffix(path, ".npz") || has_suffix(path, ".wav"))
+            PUSH(context, *paths, path);
+    }
+}
+
+typedef struct {
+    Context *context, *archive; /* the second holds the open file */
+    const Function *function;
+    const char *path;
+    Bytes *members;
+} Extraction;
+
+static void extract_members(void *data)
+{
+    const Extraction *e = data;
+    ZipFile *file = zip_file_open(e->archive, e->path);
+    for (int i = 0; i < e->function->inputs.count; i++) {
+        const char *input = e->function->inputs.items[i].name;
+        const char *member = format_string(e->archive, "%s.npy", input);
+        if (!zip_file_has(file, member))
+            member = format_string(e->archive, "arr_%d.npy", i);
+        if (!zip_file_has(file, member))
+            fail(e->archive, "it has no array named '%s' or 'arr_%d'", input, i);
+        size_t length;
+        const char *bytes = zip_file_read(file, member, INT32_MAX, &length);
+        e->members[i] = (Bytes){duplicate(e->context, bytes, length + 1, 1), length};
+    }
+}
+
+/* Each archive is closed at once, since there may be more of them than a process can hold open. */
+static void read_archive(Context *context, const Function *function, const char *path,
+                         Array *inputs)
+{
+    Extraction e = {context, context_create(), function, path,
+                    NEW_ARRAY(context, Bytes, function->inputs.count)};
+    e.archive->subject = path;
+    const char *error = context_try(e.archive, extract_members, &e) == STATUS_OK
+                            ? NULL
+                            : format_string(context, "%s", e.archive->error);
+    context_destroy(e.archive);
+    if (error)
+        fail_verbatim(context, error);
+    for (int i = 0; i < function->inputs.count; i++)
+        inputs[i] = input_parse(context, function, i, path, e.members[i]);
+}
+
+static Array *read_sample(Context *context, const Function *function, const char *path)
+{
+    int count = function->inputs.count;
+    Array *inputs = NEW_ARRAY(context, Array, count);
+    if (has_suffix(path, ".npz"))
+        read_archive(context, function, path, inputs);
+    else if (count == 1)
+        inputs[0] = input_read(context, function, 0, path);
+    else
+        fail(context, "%s: the model takes %d inputs; save each sample with numpy.savez", path,
+             count);
+    for (int i = 0; i < count; i++)
+        for (int64_t k = 0, end = dtype_is_float(inputs[i].dtype) ? array_count(&inputs[i]) : 0;
+             k < end; k++)
+            if (isnan(scalar_load(inputs[i].dtype, inputs[i].data, k).real))
+                fail(context, "%s: input '%s' holds NaN", path, function->inputs.items[i].name);
+    return inputs;
+}
+
+SampleList calibration_read(Context *context, const Function *function, const char *folder)
+{
+    PathList paths = {0};
+    list_samples(context, folder, 0, &paths);
+    if (!paths.count)
+        fail(context, "the calibration folder %s has no .npy, .npz or .wav files", folder);
+    SampleList samples = {0};
+    for (int i = 0; i < paths.count; i++)
+        PUSH(context, samples,
+             (CalibrationSample){paths.items[i], read_sample(context, function, paths.items[i])});
+    return samples;
+}

@@ -1,0 +1,107 @@
+/* Gives an integer contraction the operands that the target's dot product takes. */
+#include "ir/value_facts.h"
+#include "restructure/rewrites.h"
+
+#include "ir/evaluate.h"
+
+/* The sum of the weights for each result, as a constant that is 1 long where they do not vary. */
+static Value *weight_totals(Builder *b, const Node *node)
+{
+    const Attributes *attributes = &node->attributes;
+    const Map *map = attributes->maps[1];
+    Shape shape = node->results[0]->shape;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (!map_uses(map, size_index(axis, shape.dims[axis])))
+            shape.dims[axis] = ir_size(b, 1);
+    }
+    Value *totals =
+        ir_contract(b, DTYPE_I32, shape, shape_of(attributes->size_count, attributes->sizes),
+                    ir_integer(b, DTYPE_I8, INT8_MIN), &(Map){0}, node->operands[1], map);
+    const Array *array = evaluate_constant(b->program, totals);
+    return array ? ir_array(b, *array) : NULL;
+}
+
+static bool shares_first_operand(const Node *node)
+{
+    const Shape *shape = &node->results[0]->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!size_is(shape->dims[axis], 1) &&
+            !map_uses(node->attributes.maps[0], size_index(axis, shape->dims[axis])))
+            return true;
+    return false;
+}
+
+/* The summed slot that runs along x's rows in memory: the channels, which index an axis all by
+ * themselves, or where there is only one channel the last tap. */
+static int innermost_summed(const Node *node)
+{
+    const Attributes *a = &node->attributes;
+    int rank = node->results[0]->shape.rank, found = a->size_count - 1;
+    for (int i = 0; i < a->size_count; i++)
+        for (int axis = 0; axis < a->maps[0]->rank; axis++)
+            if (!size_is(a->sizes[i], 1) &&
+                a->maps[0]->index[axis] == size_index(rank + i, a->sizes[i]))
+                found = i;
+    return found;
+}
+
+/* Lengthens the innermost summed axis to whole groups, with weights of zero. */
+static void pad_to_groups(Builder *b, Node *node, int group)
+{
+    Attributes *a = &node->attributes;
+    int rank = node->results[0]->shape.rank, inner = innermost_summed(node);
+    if (inner < 0 || !size_is_constant(a->sizes[inner]) || a->sizes[inner]->value % group == 0 ||
+        2 * a->sizes[inner]->value <= group || a->maps[1]->condition)
+        return;
+    Size length = a->sizes[inner], padded = ir_size(b, round_up(length->value, group));
+    Size old_slot = size_index(rank + inner, length), slot = size_index(rank + inner, padded);
+    Value *operands[2];
+    Map maps[2];
+    for (int side = 0; side < 2; side++) {
+        maps[side] = *a->maps[side];
+        for (int axis = 0; axis < maps[side].rank; axis++)
+            maps[side].index[axis] = size_substitute(maps[side].index[axis], old_slot, slot);
+        map_require(&maps[side],
+                    map_in_bounds(b->context, &maps[side], &node->operands[side]->shape));
+        operands[side] = pad_for_map(b, node->operands[side], &maps[side], (Scalar){0});
+    }
+    /* The added steps must all fall outside the weights. */
+    bool ends_with_weights = false;
+    for (int axis = 0; axis < maps[1].rank; axis++)
+        ends_with_weights |=
+            a->maps[1]->index[axis] == old_slot && node->operands[1]->shape.dims[axis] == length;
+    const Array *weights = operands[1] ? evaluate_constant(b->program, operands[1]) : NULL;
+    if (!ends_with_weights || !operands[0] || !weights)
+        return;
+    Size *sizes =
+        duplicate(b->context, (const void *)a->sizes, (size_t)a->size_count, sizeof(Size));
+    sizes[inner] = padded;
+    a->sizes = sizes;
+    node->operands[0] = operands[0];
+    node->operands[1] = ir_array(b, *weights);
+    for (int side = 0; side < 2; side++)
+        a->maps[side] = ir_keep_map(b, &maps[side]);
+}
+
+/* With x + 128 in place of x, the sum gains 128 times the sum of the weights. */
+Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target)
+{
+    Value *result = node->results[0];
+    if (node->operands[0]->dtype != DTYPE_I8 || node->operands[1]->dtype != DTYPE_I8 ||
+        result->dtype != DTYPE_I32 || !value_array(node->operands[1]) ||
+        node->attributes.maps[0]->condition || (!target->vector_bytes && !target->dot.is_scalar) ||
+        !shares_first_operand(node))
+        return NULL;
+    if (target->dot.group <= 4)
+        pad_to_groups(b, node, target->dot.group);
+    Value *x = node->operands[0];
+    if (target->dot.x == DTYPE_I16)
+        node->operands[0] = ir_cast(b, x, DTYPE_I16);
+    Value *correction = target->dot.x == DTYPE_U8 ? weight_totals(b, node) : NULL;
+    if (!correction)
+        return NULL;
+    Value *shifted = ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, INT8_MIN), DTYPE_U8);
+    Value *sum = ir_value(b, OP_CONTRACT, 2, (Value *[]){shifted, node->operands[1]},
+                          node->attributes, DTYPE_I32, result->shape);
+    return ir_add(b, sum, correction);
+}

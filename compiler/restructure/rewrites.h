@@ -1,0 +1,24 @@
+/* The rewrites of restructure(). Each gives a value to replace the node's result, or NULL. */
+#ifndef INGOT_RESTRUCTURE_REWRITES_H
+#define INGOT_RESTRUCTURE_REWRITES_H
+
+#include "ir/builder.h"
+#include "schedule/schedule.h"
+
+/* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
+Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
+
+/* A deep matrix product as the sum of a few whose weights fit the cache. */
+Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule);
+
+/* May instead change the node's operands, and give NULL. */
+Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
+
+/* Unlike those, this takes the whole program, and adds calls of XNNPACK_FUNCTION. */
+void delegate_to_xnnpack(Program *program);
+
+/* A tensor with `fill` around it that `map` can read without its condition, which must say no more
+ * than that the indices are in bounds. Adjusts `map`, or gives NULL. */
+Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill);
+
+#endif

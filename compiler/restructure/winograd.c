@@ -1,0 +1,259 @@
+/* Winograd's minimal filtering for dense convolutions in one or two dimensions.
+ *
+ * The weights are transformed here. The transform of the input along each axis, the sum over
+ * channels and the transform back are ordinary contractions, which fusion then runs in bands. The
+ * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN.
+ *
+ * With a dilation of d, each d tiles in a row are interleaved, and their elements lie d apart. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
+#include "restructure/convolution.h"
+#include "restructure/filtering.h"
+#include "restructure/rewrites.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef double Matrix[MAX_PRODUCTS][MAX_PRODUCTS];
+
+static int count_entries(const Matrix matrix)
+{
+    int count = 0;
+    for (int i = 0; i < MAX_PRODUCTS * MAX_PRODUCTS; i++)
+        count += matrix[i / MAX_PRODUCTS][i % MAX_PRODUCTS] != 0;
+    return count;
+}
+
+static Size tile_count(const Convolution *c, int k, int64_t tile)
+{
+    return size_mul_int(size_div_up_int(c->result.dims[2 + k], tile * c->dilation[k]),
+                        c->dilation[k]);
+}
+
+/* In vector multiply-adds, with `f` NULL for the direct way. Weights stream from memory, which
+ * bounds a layer with few tiles. */
+static double estimate(const Convolution *c, const Target *target, const Filtering *f)
+{
+    const double streamed_bytes_per_op = 3.5, ops_per_pass = 5;
+    int64_t lanes = target_lanes(target, DTYPE_F32);
+    double tiles = (double)size_typical(c->result.dims[0]), products = 1, in_ops = 0, out_ops = 0;
+    for (int k = 0; k < c->rank; k++) {
+        tiles *= (double)size_typical(f ? tile_count(c, k, f[k].tile) : c->result.dims[2 + k]);
+        products *= (double)(f ? f[k].products : c->weights->dims[2 + k]);
+    }
+    for (int k = 0; f && k < c->rank; k++) {
+        in_ops += products * (ops_per_pass + (double)count_entries(f[k].input) / f[k].products);
+        out_ops += products * (ops_per_pass + (double)count_entries(f[k].output) / f[k].products);
+    }
+    double in = (double)c->weights->dims[1], out = (double)c->weights->dims[0];
+    double in_vectors = ceil(in / (double)lanes), out_vectors = ceil(out / (double)lanes);
+    double summing = tiles * products * (in + 3) * out_vectors;
+    double streaming = products * in * out * sizeof(float) / streamed_bytes_per_op;
+    return tiles * (in_ops * in_vectors + out_ops * out_vectors) + fmax(summing, streaming) +
+           0.2 * fmin(summing, streaming);
+}
+
+/* The limits on points keep the error within a few times that of the direct sum. */
+static bool choose_filtering(const Convolution *c, const Target *target, Filtering *best)
+{
+    int most_points = c->rank == 1 ? 8 : 6;
+    double best_cost = 0.87 * estimate(c, target, NULL); /* larger weights must pay their way */
+    bool found = false;
+    for (int tile = 2; tile <= 6; tile += 2) {
+        Filtering f[MAX_SPATIAL];
+        bool exists = true;
+        for (int k = 0; k < c->rank && exists; k++)
+            exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
+                     filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
+                     f[k].points <= most_points;
+        if (exists && estimate(c, target, f) < best_cost) {
+            memcpy(best, f, (size_t)c->rank * sizeof *f);
+            best_cost = 0.95 * estimate(c, target, f);
+            found = true;
+        }
+    }
+    return found;
+}
+
+/* [products..., in, out], or NULL if a weight is not finite. One axis counts as two. */
+static Value *transform_weights(Builder *b, const Convolution *c, const Filtering *filterings)
+{
+    static const Filtering trivial = {.taps = 1, .products = 1, .filter = {{1}}};
+    const Filtering *down = c->rank == 2 ? filterings : &trivial,
+                    *across = filterings + c->rank - 1;
+    int64_t out = c->weights->dims[0], in = c->weights->dims[1];
+    int64_t dims[] = {down->products, across->products, in, out};
+    Array result = array_new(b->context, DTYPE_F32, 2 + c->rank, dims + 2 - c->rank);
+    size_t filter_bytes = (size_t)down->taps * (size_t)across->taps * sizeof(float);
+    for (int64_t pair = 0; pair < in * out; pair++) {
+        float w[MAX_FILTER_TAPS * MAX_FILTER_TAPS];
+        memcpy(w, (const char *)c->weights->data + (pair % out * in + pair / out) * filter_bytes,
+               filter_bytes);
+        float *next = (float *)result.data + pair;
+        for (int i = 0; i < down->products; i++) {
+            double row[MAX_FILTER_TAPS] = {0};
+            for (int k = 0; k < down->taps; k++)
+                for (int t = 0; t < across->taps; t++)
+                    row[t] += down->filter[i][k] * w[k * across->taps + t];
+            for (int j = 0; j < across->products; j++, next += in * out) {
+                double sum = 0;
+                for (int t = 0; t < across->taps; t++)
+                    sum += across->filter[j][t] * row[t];
+                *next = (float)sum;
+                if (!isfinite(*next))
+                    return NULL;
+            }
+        }
+    }
+    return ir_array(b, result);
+}
+
+static Value *sparse_matrix(Builder *b, const Matrix matrix, int rows, int columns)
+{
+    Array array = array_new(b->context, DTYPE_F32, 2, (int64_t[]){rows, columns});
+    for (int i = 0; i < rows * columns; i++)
+        ((float *)array.data)[i] = (float)matrix[i / columns][i % columns];
+    Value *value = ir_array(b, array);
+    value->node->attributes.constant->is_sparse = true;
+    return value;
+}
+
+/* A tensor on the way: a batch, then for each spatial axis a tile and a part, then channels. A part
+ * is a product or a position in the tile. Until an axis is transformed, its tiles are the input's
+ * own elements and it has one part. */
+enum { BATCH, CHANNEL, TILE, PART = TILE + MAX_SPATIAL, ROLE_COUNT = PART + MAX_SPATIAL };
+
+typedef struct {
+    Value *value;
+    Size extents[ROLE_COUNT];
+    int axes[ROLE_COUNT]; /* by role; -1 for none */
+} Tiled;
+
+/* The sum over channels wants the parts outermost, and the others want each inside its tile. */
+static Shape arrange(Tiled *t, int rank, bool parts_first, Size *at)
+{
+    Shape shape = {0};
+    int roles[ROLE_COUNT] = {BATCH}, count = 1;
+    for (int i = 0; i < 2 * rank; i++)
+        roles[count++] =
+            parts_first ? (i < rank ? PART + i : TILE + i - rank) : (i % 2 ? PART : TILE) + i / 2;
+    roles[count++] = CHANNEL;
+    for (int i = 0; i < count; i++) {
+        t->axes[roles[i]] = i;
+        at[roles[i]] = size_index(i, t->extents[roles[i]]);
+        shape_append(&shape, t->extents[roles[i]]);
+    }
+    return shape;
+}
+
+static Map map_by_roles(const Tiled *t, const Size *at)
+{
+    Map map = {.rank = t->value->shape.rank};
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (t->axes[role] >= 0)
+            map.index[t->axes[role]] = at[role];
+    return map;
+}
+
+/* Multiplies the parts of axis k by `matrix`. With a `step`, it cuts them from the input first. */
+static Tiled transform(Builder *b, const Tiled *t, const Convolution *c, int k, Value *matrix,
+                       int64_t step, Size tiles, bool parts_first)
+{
+    int64_t dilation = c->dilation[k];
+    Tiled next = *t;
+    Size at[ROLE_COUNT] = {0};
+    next.extents[TILE + k] = tiles;
+    next.extents[PART + k] = matrix->shape.dims[0];
+    Shape shape = arrange(&next, c->rank, parts_first, at);
+    Size summed = size_index(shape.rank, matrix->shape.dims[1]);
+    Map entry = {2, {at[PART + k], summed}, NULL};
+    at[PART + k] = step ? ir_size(b, 0) : summed;
+    if (step) {
+        Size undilated = size_add(size_mul_int(size_div_int(at[TILE + k], dilation), step), summed);
+        at[TILE + k] =
+            size_add(size_mul_int(undilated, dilation), size_mod_int(at[TILE + k], dilation));
+    }
+    Map read = map_by_roles(t, at);
+    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &matrix->shape.dims[1]), t->value,
+                             &read, matrix, &entry);
+    return next;
+}
+
+static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights)
+{
+    Tiled next = *t;
+    Size at[ROLE_COUNT] = {0};
+    next.extents[CHANNEL] = weights->shape.dims[rank + 1];
+    Shape shape = arrange(&next, rank, true, at);
+    Map weight = {.rank = rank + 2};
+    for (int k = 0; k < rank; k++)
+        weight.index[k] = at[PART + k];
+    weight.index[rank + 1] = at[CHANNEL];
+    weight.index[rank] = at[CHANNEL] = size_index(shape.rank, t->extents[CHANNEL]);
+    Map read = map_by_roles(t, at);
+    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &t->extents[CHANNEL]), t->value,
+                             &read, weights, &weight);
+    return next;
+}
+
+/* The input with zeros around it, as far as whole tiles reach. */
+static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
+{
+    Tiled t = {.extents = {c->result.dims[0]}};
+    memset(t.axes, -1, sizeof t.axes);
+    Shape shape = c->input;
+    shape.dims[0] = t.extents[BATCH];
+    shape.dims[1] = t.extents[CHANNEL] = ir_size(b, c->weights->dims[1]);
+    t.axes[BATCH] = 0;
+    t.axes[CHANNEL] = 1;
+    for (int k = 0; k < c->rank; k++) {
+        Size tiles = tile_count(c, k, f[k].tile);
+        int64_t step = (int64_t)f[k].tile * f[k].stride;
+        shape.dims[2 + k] = t.extents[TILE + k] =
+            size_add_int(size_mul_int(tiles, step), (f[k].span - step) * c->dilation[k]);
+        t.extents[PART + k] = ir_size(b, 1);
+        t.axes[TILE + k] = 2 + k;
+    }
+    Map shift = map_identity(&shape);
+    for (int k = 0; k < c->rank; k++)
+        shift.index[2 + k] = size_add(shift.index[2 + k], c->start[k]);
+    map_require(&shift, map_in_bounds(b->context, &shift, &c->input));
+    t.value = ir_map_or(b, ir_map(b, c->x, c->input, &c->view), shape, &shift,
+                        ir_number(b, DTYPE_F32, 0));
+    return t;
+}
+
+Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
+{
+    const ScheduleOptions *options = &schedule->options;
+    Convolution c;
+    Filtering f[MAX_SPATIAL];
+    if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
+        schedule->target->is_bare_metal || !convolution_match(b->context, node, &c) ||
+        !choose_filtering(&c, schedule->target, f))
+        return NULL;
+    Value *weights = transform_weights(b, &c, f);
+    if (!weights)
+        return NULL;
+
+    Tiled t = padded_input(b, &c, f);
+    for (int k = 0; k < c.rank; k++)
+        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].input, f[k].products, f[k].span),
+                      (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile),
+                      k == c.rank - 1);
+    t = sum_channels(b, &t, c.rank, weights);
+    for (int k = 0; k < c.rank; k++)
+        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].output, f[k].tile, f[k].products), 0,
+                      t.extents[TILE + k], false);
+
+    Map point = map_identity(&c.result);
+    Size at[ROLE_COUNT] = {point.index[0], point.index[1]};
+    for (int k = 0; k < c.rank; k++) {
+        Size undilated = size_div_int(point.index[2 + k], c.dilation[k]);
+        at[TILE + k] = size_add(size_mul_int(size_div_int(undilated, f[k].tile), c.dilation[k]),
+                                size_mod_int(point.index[2 + k], c.dilation[k]));
+        at[PART + k] = size_mod_int(undilated, f[k].tile);
+    }
+    Map untile = map_by_roles(&t, at);
+    return ir_map(b, t.value, c.result, &untile);
+}
