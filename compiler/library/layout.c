@@ -27,21 +27,6 @@ static uint64_t hash_segments(uint64_t hash, SegmentList segments)
     return hash;
 }
 
-static uint64_t hash_state_types(Context *context, uint64_t hash, const Region *region)
-{
-    FOR_EACH_NODE (node, region) {
-        for (int i = 0; i < node->region_count; i++)
-            hash = hash_state_types(context, hash, node->regions[i]);
-        if (node->op != OP_CONSTANT || !node->attributes.constant->is_state)
-            continue;
-        const Value *value = node->results[0];
-        hash = hash_string(hash_string(hash, dtype_name(value->dtype)),
-                           shape_text(context, &value->shape));
-        hash = hash_bytes(hash, value->placement.order, (size_t)value->shape.rank);
-    }
-    return hash;
-}
-
 static bool is_zero(const Segment *segment)
 {
     const char *data = segment->data;
@@ -77,12 +62,10 @@ void lay_out_variant(Variant *variant)
     if (image_align(weights, INGOT_ALIGNMENT) == INGOT_ALIGNMENT)
         *weights = (Image){0};
 
-    uint64_t hash = hash_segments(0, schedule->state);
-    for (int i = 0; i < schedule->program->functions.count; i++)
-        hash = hash_state_types(context, hash, schedule->program->functions.items[i]->body);
-    layout->state_stamp = stamp("INGOTST1", hash);
-    hash = hash_bytes(hash_segments(hash, schedule->weights), variant->spans.items,
-                      (size_t)variant->spans.count * sizeof(IngotSpan));
+    layout->state_stamp = stamp("INGOTST1", schedule->state_hash);
+    uint64_t hash =
+        hash_bytes(hash_segments(schedule->state_hash, schedule->weights), variant->spans.items,
+                   (size_t)variant->spans.count * sizeof(IngotSpan));
     for (int i = 0; i < schedule->module->functions.count; i++)
         hash = hash_string(hash, loop_function_text(context, schedule->module->functions.items[i]));
     for (int i = 0; i < schedule->module->data.count; i++)

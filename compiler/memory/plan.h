@@ -28,9 +28,8 @@ typedef struct {
 } ValuePlan;
 
 typedef struct Plan {
-    ValuePlan *values;   /* by id */
-    BufferList *arenas;  /* by function, lowest first */
-    struct Table *state; /* from a Constant to its offset */
+    ValuePlan *values;  /* by id */
+    BufferList *arenas; /* by function, lowest first */
 } Plan;
 
 /* The strides, in elements, of a value laid out in `shape`. */

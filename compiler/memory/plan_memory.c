@@ -200,19 +200,11 @@ static void merge(Planner *p, Buffer *into, Buffer *from)
 
 static void place_constant(Planner *p, Value *value)
 {
-    Schedule *schedule = p->schedule;
     const Constant *constant = value->node->attributes.constant;
     if (!constant->is_state)
         return;
-    int64_t *offset = table_get_pointer(p->plan->state, constant);
-    if (!offset) {
-        Segment segment = {constant->name, schedule->state_bytes,
-                           (int64_t)array_bytes(&constant->array), constant->array.data};
-        PUSH(p->context, schedule->state, segment);
-        schedule->state_bytes += round_up(segment.bytes, BUFFER_ALIGNMENT);
-        offset = duplicate(p->context, &segment.offset, 1, sizeof *offset);
-        table_set_pointer(p->plan->state, constant, offset);
-    }
+    ASSERT(value_is_contiguous(value)); /* as in the blocks that users have saved */
+    const int64_t *offset = table_get_pointer(p->schedule->state_offsets, constant);
     join(p, new_buffer(p, SPACE_STATE, *offset), value);
 }
 
@@ -404,7 +396,8 @@ void plan_memory(Schedule *schedule)
     Context *context = program->context;
     Plan *plan = schedule->plan = NEW(context, Plan);
     *plan = (Plan){NEW_ARRAY(context, ValuePlan, program->value_count),
-                   NEW_ARRAY(context, BufferList, program->functions.count), table_new(context)};
+                   NEW_ARRAY(context, BufferList, program->functions.count)};
+    lay_out_state(schedule);
     for (int i = 0; i < program->functions.count; i++) {
         const Function *function = program->functions.items[i];
         Planner p = {schedule, context, plan, function, lifetimes_of(program, function), {0}, NULL};

@@ -93,6 +93,7 @@ static const struct {
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
     {{"sensor-inputs", .on_compilation = adapt_sensor_inputs}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
+    {{"lay-out-state", .on_schedule = lay_out_state}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},

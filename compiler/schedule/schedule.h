@@ -73,6 +73,12 @@ typedef struct Schedule {
     const Target *target;
     ScheduleOptions options;
 
+    /* Filled by lay_out_state(). */
+    SegmentList state;
+    int64_t state_bytes;
+    uint64_t state_hash;
+    struct Table *state_offsets; /* from a Constant to its offset */
+
     /* The rest is filled by plan_memory() and lower(). */
     LoopModule *module;
     LIST(Entry) entries; /* one for each function */
@@ -82,13 +88,16 @@ typedef struct Schedule {
     LIST(const Node *) externals; /* the first call of each of the user's functions */
     int kernel_count;
     int64_t scratch_bytes; /* for each worker, after the arena; a multiple of BUFFER_ALIGNMENT */
-    SegmentList weights, state;
-    int64_t weight_bytes, state_bytes;
+    SegmentList weights;
+    int64_t weight_bytes;
     /* Private. */
     double unfused_peak_bytes; /* what the hungriest formula needs by itself */
     struct Plan *plan;
 } Schedule;
 
+/* Gives a place to each tensor of the state that has none. What has one never moves, so state that
+ * a later pass adds comes after the model's own. */
+void lay_out_state(Schedule *schedule);
 /* PURE to PURE: replaces contractions by cheaper equivalents, and moves maps out of the way. */
 void restructure(Schedule *schedule);
 void choose_layouts(Schedule *schedule);
