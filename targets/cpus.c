@@ -2,6 +2,8 @@
  * repeats those that its CPU implies. Caches are the smallest in common use. */
 #include "targets/cpus.h"
 
+#include <stddef.h>
+
 #define X86 "x86_64-unknown-linux-gnu"
 #define AARCH64 "aarch64-unknown-linux-gnu"
 #define ARMV7 "armv7a-unknown-linux-gnueabihf"
@@ -13,35 +15,38 @@
 // clang-format off
 const Cpu cpus[] = {
     /* name, summary, triple, features,
-     * {FMA units, FMA latency, load units, L1 kB, L2 kB}, QEMU, FPU */
+     * {FMA units, FMA latency, load units, L1 kB, L2 kB, traits}, QEMU, FPU */
     {"x86-64", "any 64-bit x86, with SSE2", X86, "+sse2",
-     {2, 4, 2, 32, 256}, "qemu64", NULL},
+     {2, 4, 2, 32, 256, 0}, "qemu64", NULL},
     {"x86-64-v3", "x86 with AVX2 and FMA", X86, X86_V3,
-     {2, 4, 2, 32, 256}, "max", NULL},
+     {2, 4, 2, 32, 256, 0}, "max", NULL},
     {"x86-64-v4", "x86 with AVX-512", X86, X86_V4,
-     {2, 4, 2, 32, 1024}, NULL, NULL},
+     {2, 4, 2, 32, 1024, 0}, NULL, NULL},
     {"cortex-a53", "AArch64 Linux with NEON (Raspberry Pi 3)", AARCH64, "+neon,-crypto,-aes,-sha2",
-     {1, 8, 1, 32, 128}, "cortex-a53", NULL},
+     {1, 8, 1, 32, 128, 0}, "cortex-a53", NULL},
     {"cortex-a55", "AArch64 Linux with NEON and dot product", AARCH64,
-     "+neon,+dotprod,-crypto,-aes,-sha2", {1, 4, 1, 32, 128}, "cortex-a76", NULL},
+     "+neon,+dotprod,-crypto,-aes,-sha2", {1, 4, 1, 32, 128, 0}, "cortex-a76", NULL},
     {"cortex-a72", "AArch64 Linux with NEON (Raspberry Pi 4)", AARCH64, "+neon,-crypto,-aes,-sha2",
-     {1, 7, 1, 32, 256}, "cortex-a72", NULL},
+     {1, 7, 1, 32, 256, 0}, "cortex-a72", NULL},
     {"cortex-a76", "AArch64 Linux with NEON and dot product (Raspberry Pi 5)", AARCH64,
-     "+neon,+dotprod,-crypto,-aes,-sha2", {2, 4, 2, 64, 256}, "cortex-a76", NULL},
+     "+neon,+dotprod,-crypto,-aes,-sha2", {2, 4, 2, 64, 256, 0}, "cortex-a76", NULL},
     {"cortex-a7", "ARMv7 Linux with NEON and FMA (Raspberry Pi 2)", ARMV7, "+neon,+vfp4,+dsp",
-     {1, 8, 1, 32, 128}, "cortex-a7", "neon-vfpv4"},
+     {1, 8, 1, 32, 128, 0}, "cortex-a7", "neon-vfpv4"},
     {"cortex-a9", "ARMv7 Linux with NEON", ARMV7, "+neon,+vfp3,+dsp",
-     {1, 8, 1, 32, 128}, "cortex-a9", "neon-fp16"},
+     {1, 8, 1, 32, 128, 0}, "cortex-a9", "neon-fp16"},
     {"cortex-m3", "bare metal without an FPU", "thumbv7m-unknown-none-eabi", "",
-     {1, 1, 1, 0, 0}, "mps2-an385", NULL},
+     {1, 1, 1, 0, 0, MICROCONTROLLER}, "mps2-an385", NULL},
     {"cortex-m4", "bare metal with a single-precision FPU", "thumbv7em-unknown-none-eabihf",
-     "+vfp4d16sp,+dsp", {1, 3, 1, 0, 0}, "mps2-an386", "fpv4-sp-d16"},
+     "+vfp4d16sp,+dsp", {1, 3, 1, 0, 0, MICROCONTROLLER}, "mps2-an386", "fpv4-sp-d16"},
     {"cortex-m7", "bare metal with a double-precision FPU", "thumbv7em-unknown-none-eabihf",
-     "+fp-armv8d16,+dsp", {1, 3, 1, 16, 0}, "mps2-an500", "fpv5-d16"},
+     "+fp-armv8d16,+dsp", {1, 3, 1, 16, 0, MICROCONTROLLER}, "mps2-an500", "fpv5-d16"},
     {"cortex-m33", "bare metal with a single-precision FPU", "thumbv8m.main-unknown-none-eabihf",
-     "+fp-armv8d16sp,+dsp", {1, 3, 1, 0, 0}, "mps2-an505", "fpv5-sp-d16"},
+     "+fp-armv8d16sp,+dsp", {1, 3, 1, 0, 0, MICROCONTROLLER}, "mps2-an505", "fpv5-sp-d16"},
     {"cortex-m55", "bare metal with Helium", "thumbv8.1m.main-unknown-none-eabihf",
-     "+mve,+mve.fp,+fp-armv8d16,+dsp", {1, 2, 1, 16, 0}, "mps3-an547", "auto"},
+     "+mve,+mve.fp,+fp-armv8d16,+dsp", {1, 2, 1, 16, 0, MICROCONTROLLER}, "mps3-an547", "auto"},
     {0},
 };
 // clang-format on
+
+const Core unlisted_core = {2, 4, 2, 32, 256, 0};
+const Core unlisted_microcontroller = {1, 3, 1, 0, 0, MICROCONTROLLER};

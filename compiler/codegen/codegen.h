@@ -3,6 +3,7 @@
 #define INGOT_CODEGEN_CODEGEN_H
 
 #include "loops/loop.h"
+#include "support/files.h"
 #include "target/target.h"
 
 typedef struct CodegenOptions {
@@ -12,8 +13,7 @@ typedef struct CodegenOptions {
 } CodegenOptions;
 
 typedef struct Object {
-    const void *bytes;
-    size_t length;
+    Bytes bytes;
     int64_t stack_bytes; /* the deepest chain of frames, apart from the user's hooks */
 } Object;
 
@@ -28,15 +28,5 @@ Object codegen_cpu_check(Context *context, const Target *target, const char *sym
 /* The module as one file of C99, with the source of what it calls in kernels/ and runtime/. It
  * needs pointers of the module's width. Vectors become scalars. */
 const char *codegen_c(const LoopModule *module, const char *prefix);
-
-/* What targets/ asks of LLVM. */
-void codegen_describe_host(Context *context, const char **triple, const char **cpu,
-                           const char **features);
-const char *codegen_normalize_triple(Context *context, const char *triple);
-/* The features that matter to us among those that LLVM gives this CPU. */
-const char *codegen_cpu_features(Context *context, const char *triple, const char *cpu);
-/* Fails unless LLVM can generate code for the triple, CPU and features. Returns the bytes in a
- * pointer. */
-int codegen_check_target(Context *context, const Target *target);
 
 #endif

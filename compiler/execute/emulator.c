@@ -94,9 +94,9 @@ Emulator emulator_prepare(const Library *library)
     if (!target->c_compiler ||
         !(is_native || (target->emulator && (target->board || target->emulator_cpu))))
         fail(context,
-             "this machine cannot run code for %s (%s), and no emulator is known for it. It can "
+             "this machine cannot run code for %s, and no emulator is known for it. It can "
              "still be compiled, and --reference runs the model without it.",
-             target->name, target->triple);
+             target->label);
     if (library->options->schedule.uses_xnnpack)
         fail(context, "a library with --kernels xnnpack runs only on its own kind of machine. To "
                       "check it there, compile with --with-bench");

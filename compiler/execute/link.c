@@ -67,7 +67,7 @@ static Global *find_global(Linker *l, const char *name)
 
 static void add_input(Linker *l, const Member *member, int64_t *end)
 {
-    Input input = {elf_open(l->context, member->object), NULL};
+    Input input = {elf_open(l->context, member->object.bytes), NULL};
     const ElfFile *file = &input.file;
     l->machine = file->machine;
     input.addresses = NEW_ARRAY(l->context, int64_t, file->section_count);

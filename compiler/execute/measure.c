@@ -155,13 +155,13 @@ static int32_t after_step(void *user, int32_t step)
 }
 
 /* A step's operations and bytes are known at the bounds only. */
-static bool is_at_bounds(const Bench *bench, const Schedule *schedule)
+static bool is_at_bounds(const Bench *bench, const Lowered *lowered)
 {
     for (int i = 0; i < bench->function->inputs.count; i++)
         if (array_count(&bench->what.inputs[i]) !=
             largest_count(&bench->function->body->parameters.items[i]->shape))
             return false;
-    return schedule->capped_symbols.count == 0;
+    return lowered->plan->capped_symbols.count == 0;
 }
 
 static json_t *rate(bool is_known, double amount, double seconds)
@@ -169,14 +169,14 @@ static json_t *rate(bool is_known, double amount, double seconds)
     return is_known && seconds > 0 ? json_real(amount / seconds * 1e-9) : json_null();
 }
 
-static json_t *describe_steps(const Bench *bench, const Schedule *schedule, const Samples *samples,
+static json_t *describe_steps(const Bench *bench, const Lowered *lowered, const Samples *samples,
                               double peak)
 {
-    bool is_known = is_at_bounds(bench, schedule);
+    bool is_known = is_at_bounds(bench, lowered);
     json_t *steps = json_array();
     double total_flops = 0, total_seconds = 0;
-    for (int i = 0; i < schedule->steps.count; i++) {
-        const Step *step = &schedule->steps.items[i];
+    for (int i = 0; i < lowered->steps.count; i++) {
+        const Step *step = &lowered->steps.items[i];
         double calls = (double)bench->step_calls[i], seconds = percentile(samples[i], 50);
         if (calls == 0)
             continue;
@@ -197,7 +197,7 @@ static json_t *time_steps(Bench *bench)
 {
     Context *context = bench->context;
     const Compilation *c = bench->library->variants.items[bench->run.variant].compilation;
-    size_t count = (size_t)c->schedule.steps.count;
+    size_t count = (size_t)c->lowered.steps.count;
     Peak peak = peak_load(context, &c->target);
     float *sink = NEW_ARRAY(context, float, 1024);
     Samples peaks = {0}, *samples = NEW_ARRAY(context, Samples, count);
@@ -215,8 +215,7 @@ static json_t *time_steps(Bench *bench)
         peak.spin(sink, PEAK_TURNS);
         PUSH(context, peaks, PEAK_TURNS * peak.flops_per_turn / (seconds_now() - before));
     }
-    return describe_steps(bench, &c->schedule, samples,
-                          percentile(peaks, 50) * bench->what.threads);
+    return describe_steps(bench, &c->lowered, samples, percentile(peaks, 50) * bench->what.threads);
 }
 
 json_t *measure(const Library *library, Measurement what)

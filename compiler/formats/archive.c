@@ -1,8 +1,6 @@
 /* Writes the static archive, with a symbol index and with no dates or owners. Apple's linker reads
  * the BSD format, and all others the GNU one. */
-#include "formats/elf_file.h"
-#include "library/library.h"
-#include "support/text.h"
+#include "formats/archive.h"
 
 #include <string.h>
 
@@ -16,16 +14,6 @@ static Image whole(Context *context, const void *data, size_t bytes)
     Image image = {0};
     image_append(context, &image, data, bytes);
     return image;
-}
-
-static Image member_contents(const Library *library, const Member *member)
-{
-    Context *context = library->context;
-    if (!member->variant)
-        return whole(context, member->object.bytes, member->object.length);
-    ElfFile file = elf_open(context, member->object);
-    return elf_define(context, &file, weights_symbol(member->variant),
-                      library->options->weights_section, &member->variant->weights);
 }
 
 /* In the BSD format a name comes before the contents, and is padded so that they are aligned. */
@@ -60,12 +48,13 @@ static void append_word(Text *text, int64_t value, bool is_big_endian)
     text_append(text, &word, sizeof word);
 }
 
-static Text symbol_index(const Library *library, const int64_t *offsets, int64_t start, bool is_bsd)
+static Text symbol_index(Context *context, ArchiveMemberList list, const int64_t *offsets,
+                         int64_t start, bool is_bsd)
 {
-    Text entries = text_new(library->context), names = text_new(library->context);
+    Text entries = text_new(context), names = text_new(context);
     int count = 0;
-    for (int m = 0; m < library->members.count; m++) {
-        const StringList *exports = &library->members.items[m].exports;
+    for (int m = 0; m < list.count; m++) {
+        const StringList *exports = &list.items[m].exports;
         for (int i = 0; i < exports->count; i++, count++) {
             if (is_bsd)
                 append_word(&entries, (int64_t)names.length, false);
@@ -76,7 +65,7 @@ static Text symbol_index(const Library *library, const int64_t *offsets, int64_t
     }
     while (names.length % BSD_ALIGNMENT)
         text_append(&names, "", 1);
-    Text index = text_new(library->context);
+    Text index = text_new(context);
     append_word(&index, is_bsd ? (int64_t)entries.length : count, !is_bsd);
     text_append(&index, entries.data, entries.length);
     if (is_bsd)
@@ -86,12 +75,11 @@ static Text symbol_index(const Library *library, const int64_t *offsets, int64_t
 }
 
 /* The magic, the index and the GNU format's long names. Its size does not depend on `start`. */
-static Image front_matter(const Library *library, const int64_t *offsets, int64_t start,
-                          const Text *long_names, bool is_bsd)
+static Image front_matter(Context *context, ArchiveMemberList list, const int64_t *offsets,
+                          int64_t start, const Text *long_names, bool is_bsd)
 {
-    Context *context = library->context;
     Image front = whole(context, magic, strlen(magic));
-    Text index = symbol_index(library, offsets, start, is_bsd);
+    Text index = symbol_index(context, list, offsets, start, is_bsd);
     append_member(context, &front, is_bsd ? "__.SYMDEF" : "/",
                   whole(context, index.data, index.length), is_bsd);
     if (!is_bsd)
@@ -100,23 +88,21 @@ static Image front_matter(const Library *library, const int64_t *offsets, int64_
     return front;
 }
 
-Image archive_image(const Library *library)
+Image archive_of(Context *context, ArchiveMemberList list, bool is_bsd)
 {
-    Context *context = library->context;
-    bool is_bsd = strstr(library_compilation(library)->target.triple, "apple");
-    int64_t *offsets = NEW_ARRAY(context, int64_t, library->members.count);
+    int64_t *offsets = NEW_ARRAY(context, int64_t, list.count);
     Text long_names = text_new(context);
     Image members = {0};
-    for (int i = 0; i < library->members.count; i++) {
-        const Member *member = &library->members.items[i];
+    for (int i = 0; i < list.count; i++) {
+        const ArchiveMember *member = &list.items[i];
         const char *name =
             is_bsd ? member->name : format_string(context, "/%zu", long_names.length);
         text_print(&long_names, "%s/\n%s", member->name, strlen(member->name) % 2 ? "\n" : "");
         offsets[i] = members.bytes;
-        append_member(context, &members, name, member_contents(library, member), is_bsd);
+        append_member(context, &members, name, member->contents, is_bsd);
     }
-    int64_t start = front_matter(library, offsets, 0, &long_names, is_bsd).bytes;
-    Image archive = front_matter(library, offsets, start, &long_names, is_bsd);
+    int64_t start = front_matter(context, list, offsets, 0, &long_names, is_bsd).bytes;
+    Image archive = front_matter(context, list, offsets, start, &long_names, is_bsd);
     image_append_segments(context, &archive, members.segments, members.bytes);
     return archive;
 }

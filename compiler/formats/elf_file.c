@@ -25,16 +25,6 @@ enum { SECTION_IS_LARGE = 0x10000000 };
 #define HEADER_FIELD(file, field) \
     ((file)->is_64_bit ? offsetof(Elf64_Ehdr, field) : offsetof(Elf32_Ehdr, field))
 
-bool target_uses_elf(const Target *target)
-{
-    static const char *const others[] = {"apple", "darwin", "macho", "windows",
-                                         "wasm",  "uefi",   "aix"};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (strstr(target->triple, others[i]))
-            return false;
-    return true;
-}
-
 static Elf64_Shdr read_section(const ElfFile *file, const uint8_t *table, int index)
 {
     Elf64_Shdr wide;
@@ -60,9 +50,9 @@ static size_t section_table_offset(const ElfFile *file)
     return load_little(file->bytes.data + HEADER_FIELD(file, e_shoff), file->is_64_bit ? 8 : 4);
 }
 
-ElfFile elf_open(Context *context, Object object)
+ElfFile elf_open(Context *context, Bytes object)
 {
-    const uint8_t *data = object.bytes;
+    const uint8_t *data = object.data;
     ASSERT(!memcmp(data, ELFMAG, SELFMAG) && data[EI_DATA] == ELFDATA2LSB);
     ElfFile file = {.bytes = {data, object.length}, .is_64_bit = data[EI_CLASS] == ELFCLASS64};
     file.machine = (int)load_little(data + offsetof(Elf64_Ehdr, e_machine), 2);
@@ -101,17 +91,17 @@ int64_t elf_loaded_bytes(const ElfFile *file)
     return bytes;
 }
 
-Object elf_without_stack_note(Context *context, Object object)
+Bytes elf_without_stack_note(Context *context, Bytes object)
 {
     ElfFile file = elf_open(context, object);
-    uint8_t *copy = duplicate(context, object.bytes, object.length, 1);
+    uint8_t *copy = duplicate(context, object.data, object.length, 1);
     uint8_t *table = copy + section_table_offset(&file);
     size_t entry_bytes = file.is_64_bit ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
     const char *names = (const char *)copy + file.sections[file.section_names].sh_offset;
     for (int i = 0; i < file.section_count; i++)
         if (!strcmp(names + file.sections[i].sh_name, ".note.GNU-stack"))
             memset(table + (size_t)i * entry_bytes, 0, entry_bytes);
-    object.bytes = copy;
+    object.data = copy;
     return object;
 }
 

@@ -2,7 +2,6 @@
 #ifndef INGOT_FORMATS_ELF_FILE_H
 #define INGOT_FORMATS_ELF_FILE_H
 
-#include "codegen/codegen.h"
 #include "formats/image.h"
 
 #include <elf.h>
@@ -18,8 +17,7 @@ typedef struct ElfFile {
     Elf64_Sym *symbols;
 } ElfFile;
 
-bool target_uses_elf(const Target *target);
-ElfFile elf_open(Context *context, Object object);
+ElfFile elf_open(Context *context, Bytes object);
 const char *elf_symbol_name(const ElfFile *file, int symbol);
 
 /* The bytes that the object adds to a program. */
@@ -27,7 +25,7 @@ int64_t elf_loaded_bytes(const ElfFile *file);
 
 /* A copy without the note that asks for a stack that is not executable. A bare-metal C library has
  * no such notes, and the linker warns if only some objects do. */
-Object elf_without_stack_note(Context *context, Object object);
+Bytes elf_without_stack_note(Context *context, Bytes object);
 
 /* The object with its undefined `symbol` defined as `contents`, in a new read-only section. */
 Image elf_define(Context *context, const ElfFile *file, const char *symbol, const char *section,

@@ -1,9 +1,16 @@
 /* A file's contents as pieces that stay where they are, so that weights are never copied. */
 #ifndef INGOT_FORMATS_IMAGE_H
 #define INGOT_FORMATS_IMAGE_H
-
-#include "schedule/schedule.h"
 #include "support/files.h"
+
+/* Bytes at an offset. */
+typedef struct Segment {
+    const char *name; /* of the constant that it came from, or NULL */
+    int64_t offset, bytes;
+    const void *data;
+} Segment;
+
+typedef LIST(Segment) SegmentList;
 
 typedef struct Image {
     SegmentList segments; /* in order; gaps are zero */

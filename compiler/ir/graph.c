@@ -18,6 +18,15 @@ Program *program_new(Context *context)
     return program;
 }
 
+void program_place_state(Program *program, Constant *constant)
+{
+    enum { ALIGNMENT = 64 }; /* part of a stored format */
+    constant->is_placed = true;
+    constant->state_offset = program->state_bytes;
+    program->state_bytes += round_up((int64_t)array_bytes(&constant->array), ALIGNMENT);
+    PUSH(program->context, program->state, constant);
+}
+
 Function *function_new(Program *program, const char *name)
 {
     Function *function = NEW(program->context, Function);

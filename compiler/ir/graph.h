@@ -42,6 +42,8 @@ typedef struct Constant {
     bool is_state;          /* some function writes it, so `array` is only its first value */
     bool is_packed;         /* in a narrow type on purpose, so nothing that uses it is folded */
     bool is_sparse; /* a small transform matrix, whose zeros are terms to leave out of a sum */
+    bool is_placed; /* in the block of state, at `state_offset` */
+    int64_t state_offset;
 } Constant;
 
 /* Why a run can fail a `check`. The runtime gives each a status. */
@@ -203,6 +205,8 @@ typedef struct Placement {
     bool has_order;
     int8_t order[MAX_RANK]; /* the axes in memory, outermost first */
     Storage storage;
+    /* The extent of one band of its kernel along each axis of its domain; 0 for the whole axis. */
+    int64_t band[MAX_RANK];
     Value *shares; /* the earlier value whose buffer this one takes over, or NULL */
     Space space;
     int64_t offset; /* bytes into the arena at the bounds, or into the state; or a port's number */
@@ -287,9 +291,14 @@ typedef struct Program {
     Stage stage;
     LIST(Function *) functions;
     int value_count;
+    /* The block of state, as far as it is laid out, and the hash that stamps it. */
+    LIST(Constant *) state;
+    int64_t state_bytes;
+    uint64_t state_hash;
 } Program;
 
 Program *program_new(Context *context);
+void program_place_state(Program *program, Constant *constant); /* at the end of the block */
 Function *function_new(Program *program, const char *name);
 Value *function_add_input(Program *program, Function *function, Port port, DType dtype,
                           Shape shape);

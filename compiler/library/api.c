@@ -95,7 +95,7 @@ Instruction *api_weights(Api *api, LoopBuilder *b)
 Instruction *api_arena_need(Api *api, LoopBuilder *b, int entry, Instruction *workers,
                             Instruction *sizes)
 {
-    LoopFunction *arena = api->variant->compilation->schedule.entries.items[entry].arena;
+    LoopFunction *arena = api->variant->compilation->lowered.entries.items[entry].arena;
     Instruction *tensor_bytes = CALL_FUNCTION(b, arena, sizes);
     return CALL_RUNTIME(b, loop_index_type(b), "ingot_arena_need",
                         loop_data_address(b, api->layout), workers, tensor_bytes);
@@ -122,18 +122,18 @@ static int32_t site_outcome(Api *api, const Site *site)
 static void add_tables(Api *api)
 {
     const Variant *variant = api->variant;
-    const Schedule *schedule = &variant->compilation->schedule;
+    const Lowered *lowered = &variant->compilation->lowered;
     Text layout = text_new(api->context);
     text_append(&layout, &variant->layout, sizeof variant->layout);
     for (int i = 0; i < variant->spans.count; i++)
         text_append(&layout, &variant->spans.items[i], sizeof(IngotSpan));
     api->layout = loop_data_add(api->module, "api_layout", layout.data, layout.length, 8);
 
-    int32_t *outcomes = NEW_ARRAY(api->context, int32_t, schedule->sites.count + 1);
-    for (int i = 0; i < schedule->sites.count; i++)
-        outcomes[i + 1] = site_outcome(api, &schedule->sites.items[i]);
+    int32_t *outcomes = NEW_ARRAY(api->context, int32_t, lowered->sites.count + 1);
+    for (int i = 0; i < lowered->sites.count; i++)
+        outcomes[i + 1] = site_outcome(api, &lowered->sites.items[i]);
     api->outcomes = loop_data_add(api->module, "api_outcomes", outcomes,
-                                  (size_t)(schedule->sites.count + 1) * sizeof *outcomes, 4);
+                                  (size_t)(lowered->sites.count + 1) * sizeof *outcomes, 4);
 }
 
 /* As ingot_text() reads it. */
@@ -168,14 +168,14 @@ static void export_error_text(Api *api)
 
 static void export_step_name(Api *api)
 {
-    const Schedule *schedule = &api->variant->compilation->schedule;
-    const char **names = NEW_ARRAY(api->context, const char *, schedule->steps.count);
-    for (int i = 0; i < schedule->steps.count; i++)
-        names[i] = schedule->steps.items[i].name;
+    const Lowered *lowered = &api->variant->compilation->lowered;
+    const char **names = NEW_ARRAY(api->context, const char *, lowered->steps.count);
+    for (int i = 0; i < lowered->steps.count; i++)
+        names[i] = lowered->steps.items[i].name;
     LoopBuilder b = api_begin_function(api, "step_name", TYPE_POINTER, true);
     loop_parameter(&b, TYPE_POINTER);
     Instruction *step = loop_parameter(&b, TYPE_INT32);
-    api_end_function(&b, look_up_text(api, &b, "api_steps", schedule->steps.count, names, step));
+    api_end_function(&b, look_up_text(api, &b, "api_steps", lowered->steps.count, names, step));
 }
 
 static void export_reset(Api *api)
@@ -279,7 +279,7 @@ int64_t api_build_variant(const Library *library, const Variant *variant, bool i
     Api api = {.context = variant->compilation->context,
                .library = library,
                .variant = variant,
-               .module = variant->compilation->schedule.module,
+               .module = variant->compilation->lowered.module,
                .prefix = variant->prefix};
     for (int i = 0; i < INGOT_STATUS_COUNT; i++)
         PUSH(api.context, api.texts, status_texts[i]);
@@ -345,7 +345,7 @@ LoopModule *api_build_dispatcher(const Library *library, int64_t *text_bytes)
                .module =
                    loop_module_new(library->context, first->compilation->target.pointer_bytes),
                .prefix = library->name};
-    const LoopModule *model = first->compilation->schedule.module;
+    const LoopModule *model = first->compilation->lowered.module;
     for (int i = 0; i < model->functions.count; i++) {
         const LoopFunction *function = model->functions.items[i];
         if (function->is_exported)

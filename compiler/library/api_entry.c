@@ -333,7 +333,7 @@ static void export_arena_bytes(const EntryBuilder *e)
 EntryApi api_build_entry(Api *api, int index)
 {
     const Compilation *c = api->variant->compilation;
-    const Entry *entry = &c->schedule.entries.items[index];
+    const Entry *entry = &c->lowered.entries.items[index];
     EntryBuilder e = {.api = api,
                       .context = api->context,
                       .index = index,

@@ -2,7 +2,7 @@
 #ifndef INGOT_LIBRARY_DESCRIBE_H
 #define INGOT_LIBRARY_DESCRIBE_H
 
-#include "schedule/schedule.h"
+#include "lower/lower.h"
 
 /* Such as "4.8 MB". */
 const char *bytes_text(Context *context, int64_t bytes);

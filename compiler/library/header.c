@@ -197,7 +197,7 @@ static void put_arena_bytes(Header *h, const Signature *signature)
 
 static void put_data_sizes(Header *h)
 {
-    const SizeList *capped = &library_compilation(h->library)->schedule.capped_symbols;
+    const SizeList *capped = &library_compilation(h->library)->plan->capped_symbols;
     if (!capped->count)
         return;
     put(h, "\n/* Sizes read from data, beyond which a run gives INGOT_SIZE_OUT_OF_BOUNDS (see "
@@ -211,9 +211,9 @@ static void put_data_sizes(Header *h)
 
 static void put_custom_operators(Header *h)
 {
-    const Schedule *schedule = &library_compilation(h->library)->schedule;
-    for (int i = 0; i < schedule->externals.count; i++) {
-        const Node *call = schedule->externals.items[i];
+    const Lowered *lowered = &library_compilation(h->library)->lowered;
+    for (int i = 0; i < lowered->externals.count; i++) {
+        const Node *call = lowered->externals.items[i];
         put(h, "\n/* A custom operator, which you define. One of its calls has:\n");
         for (int k = 0; k < call->operand_count + call->result_count; k++) {
             bool is_input = k < call->operand_count;

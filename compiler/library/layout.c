@@ -41,7 +41,7 @@ static IngotStamp stamp(const char *magic, uint64_t layout)
 
 void lay_out_variant(Variant *variant)
 {
-    const Schedule *schedule = &variant->compilation->schedule;
+    const Lowered *lowered = &variant->compilation->lowered;
     Context *context = variant->compilation->context;
     IngotLayout *layout = &variant->layout;
     Image *weights = &variant->weights;
@@ -49,9 +49,9 @@ void lay_out_variant(Variant *variant)
     IngotStamp *weights_stamp = NEW(context, IngotStamp);
     image_append(context, weights, weights_stamp, sizeof *weights_stamp);
     image_align(weights, INGOT_ALIGNMENT);
-    image_append_segments(context, weights, schedule->weights, schedule->weight_bytes);
-    for (int i = 0; i < schedule->state.count; i++) {
-        const Segment *segment = &schedule->state.items[i];
+    image_append_segments(context, weights, lowered->weights, lowered->weight_bytes);
+    for (int i = 0; i < lowered->plan->state.count; i++) {
+        const Segment *segment = &lowered->plan->state.items[i];
         if (is_zero(segment))
             continue;
         int64_t at = image_append(context, weights, segment->data, (size_t)segment->bytes);
@@ -62,22 +62,22 @@ void lay_out_variant(Variant *variant)
     if (image_align(weights, INGOT_ALIGNMENT) == INGOT_ALIGNMENT)
         *weights = (Image){0};
 
-    layout->state_stamp = stamp("INGOTST1", schedule->state_hash);
-    uint64_t hash =
-        hash_bytes(hash_segments(schedule->state_hash, schedule->weights), variant->spans.items,
-                   (size_t)variant->spans.count * sizeof(IngotSpan));
-    for (int i = 0; i < schedule->module->functions.count; i++)
-        hash = hash_string(hash, loop_function_text(context, schedule->module->functions.items[i]));
-    for (int i = 0; i < schedule->module->data.count; i++)
-        hash = hash_bytes(hash, schedule->module->data.items[i]->contents,
-                          schedule->module->data.items[i]->bytes);
+    uint64_t state_hash = variant->compilation->model.program->state_hash;
+    layout->state_stamp = stamp("INGOTST1", state_hash);
+    uint64_t hash = hash_bytes(hash_segments(state_hash, lowered->weights), variant->spans.items,
+                               (size_t)variant->spans.count * sizeof(IngotSpan));
+    for (int i = 0; i < lowered->module->functions.count; i++)
+        hash = hash_string(hash, loop_function_text(context, lowered->module->functions.items[i]));
+    for (int i = 0; i < lowered->module->data.count; i++)
+        hash = hash_bytes(hash, lowered->module->data.items[i]->contents,
+                          lowered->module->data.items[i]->bytes);
     layout->weights_stamp = *weights_stamp = stamp("INGOTWT1", hash);
 
-    if (schedule->state_bytes)
+    if (lowered->plan->state_bytes)
         layout->state_bytes =
-            (uint64_t)round_up(schedule->state_bytes, INGOT_ALIGNMENT) + INGOT_ALIGNMENT;
+            (uint64_t)round_up(lowered->plan->state_bytes, INGOT_ALIGNMENT) + INGOT_ALIGNMENT;
     layout->weights_bytes = (uint64_t)weights->bytes;
-    layout->worker_bytes = (uint64_t)schedule->scratch_bytes;
+    layout->worker_bytes = (uint64_t)lowered->plan->scratch_bytes;
     layout->span_count = (uint64_t)variant->spans.count;
 }
 

@@ -1,6 +1,7 @@
 /* Takes a model through the pipeline once for each target, and then through code generation. */
 #include "library/library.h"
 
+#include "formats/archive.h"
 #include "formats/elf_file.h"
 #include "library/api.h"
 #include "library/report.h"
@@ -32,7 +33,8 @@ static TargetList parse_targets(Context *context, const Options *options)
     char *names = format_string(context, "%s", options->targets);
     for (const char *name; (name = strsep(&names, ","));) {
         Target target = target_configure(context, name, options->overrides);
-        if (options->schedule.uses_xnnpack && !strstr(target.triple, "linux"))
+        if (options->schedule.uses_xnnpack && target.system != SYSTEM_LINUX &&
+            target.system != SYSTEM_ANDROID)
             fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", target.name,
                  target.triple);
         target = options->emits_c ? target_without_simd(target) : target;
@@ -53,7 +55,7 @@ static TargetList parse_targets(Context *context, const Options *options)
     if (targets.count > 1 && options->has_weights_file)
         fail(context,
              "--weights-file needs a single target, as each packs its weights differently");
-    if (options->weights_section && !target_uses_elf(&targets.items[0]))
+    if (options->weights_section && targets.items[0].object_format != OBJECT_ELF)
         fail(context, "--weights-section needs a target with ELF objects");
     return targets;
 }
@@ -78,31 +80,31 @@ static void schedule_variant(void *data)
     lay_out_variant(variant);
     show_timing(job->library->options, "lay out", start);
 
-    const Schedule *schedule = &variant->compilation->schedule;
+    const Lowered *lowered = &variant->compilation->lowered;
     Figures *f = &job->library->figures;
-    for (int i = 0; i < schedule->entries.count; i++) {
+    for (int i = 0; i < lowered->entries.count; i++) {
         f->arena =
-            max_int(f->arena, schedule->entries.items[i].arena_bytes + schedule->scratch_bytes);
-        f->live = max_int(f->live, schedule->entries.items[i].live_bytes);
+            max_int(f->arena, lowered->entries.items[i].arena_bytes + lowered->plan->scratch_bytes);
+        f->live = max_int(f->live, lowered->entries.items[i].live_bytes);
     }
     f->arena = max_int(f->arena, INGOT_ALIGNMENT); /* C has no empty arrays */
-    f->worker = max_int(f->worker, schedule->scratch_bytes);
+    f->worker = max_int(f->worker, lowered->plan->scratch_bytes);
     f->state = max_int(f->state, (int64_t)variant->layout.state_bytes);
     f->weights += variant->weights.bytes;
-    f->steps = (int)max_int(f->steps, schedule->steps.count);
+    f->steps = (int)max_int(f->steps, lowered->steps.count);
 }
 
 static Member *add_member(Library *library, const char *stem, Object object)
 {
     Context *context = library->context;
     const Target *target = &library_compilation(library)->target;
-    if (target_uses_elf(target)) {
-        if (target->is_bare_metal)
-            object = elf_without_stack_note(context, object);
-        ElfFile file = elf_open(context, object);
+    if (target->object_format == OBJECT_ELF) {
+        if (target->system == SYSTEM_NONE)
+            object.bytes = elf_without_stack_note(context, object.bytes);
+        ElfFile file = elf_open(context, object.bytes);
         library->figures.code += elf_loaded_bytes(&file);
     } else {
-        library->figures.code += (int64_t)object.length;
+        library->figures.code += (int64_t)object.bytes.length;
     }
     PUSH(context, library->members, (Member){.name = format_string(context, "%s.o", stem), object});
     return &library->members.items[library->members.count - 1];
@@ -133,11 +135,11 @@ static void generate_variant(void *data)
     Figures *f = &library->figures;
     bool holds_weights = variant->weights.bytes && !library->options->has_weights_file;
     bool inlines_weights =
-        holds_weights && (library->options->emits_c || !target_uses_elf(&c->target));
+        holds_weights && (library->options->emits_c || c->target.object_format != OBJECT_ELF);
     f->texts += api_build_variant(library, variant, inlines_weights);
     if (library->options->emits_c)
         return;
-    Member *member = add_module(library, c->schedule.module, &c->target, variant->prefix);
+    Member *member = add_module(library, c->lowered.module, &c->target, variant->prefix);
     f->stack = max_int(f->stack, member->object.stack_bytes);
     if (inlines_weights) {
         f->code -= variant->weights.bytes;
@@ -182,6 +184,27 @@ Library *library_build(Context *context, const Options *options)
     f->flash = f->code + (options->has_weights_file ? 0 : f->weights);
     check_flash(library);
     return library;
+}
+
+Image archive_image(const Library *library)
+{
+    Context *context = library->context;
+    ArchiveMemberList members = {0};
+    for (int i = 0; i < library->members.count; i++) {
+        const Member *member = &library->members.items[i];
+        Image contents = {0};
+        if (member->variant) {
+            ElfFile file = elf_open(context, member->object.bytes);
+            contents = elf_define(context, &file, weights_symbol(member->variant),
+                                  library->options->weights_section, &member->variant->weights);
+        } else {
+            image_append(context, &contents, member->object.bytes.data,
+                         member->object.bytes.length);
+        }
+        PUSH(context, members, (ArchiveMember){member->name, contents, member->exports});
+    }
+    return archive_of(context, members,
+                      library_compilation(library)->target.object_format == OBJECT_MACH_O);
 }
 
 static void add_xnnpack_source(Context *context, Outputs *outputs, const char *path)

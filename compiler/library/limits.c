@@ -35,45 +35,45 @@ static const char *culprits_text(Context *context, CulpritList culprits)
     return text.data;
 }
 
-static int fullest_step(const Schedule *schedule, const Entry *entry)
+static int fullest_step(const Lowered *lowered, const Entry *entry)
 {
-    int64_t *changes = NEW_ARRAY(schedule->program->context, int64_t, schedule->steps.count + 2);
+    int64_t *changes = NEW_ARRAY(lowered->module->context, int64_t, lowered->steps.count + 2);
     for (int i = 0; i < entry->allocations.count; i++) {
         const Allocation *a = &entry->allocations.items[i];
-        changes[max_int(0, min_int(a->first_step, schedule->steps.count))] += a->bytes;
-        changes[max_int(0, min_int(a->last_step, schedule->steps.count)) + 1] -= a->bytes;
+        changes[max_int(0, min_int(a->first_step, lowered->steps.count))] += a->bytes;
+        changes[max_int(0, min_int(a->last_step, lowered->steps.count)) + 1] -= a->bytes;
     }
     int fullest = 0;
-    for (int step = 1; step < schedule->steps.count; step++)
+    for (int step = 1; step < lowered->steps.count; step++)
         if ((changes[step] += changes[step - 1]) > changes[fullest])
             fullest = step;
     return fullest;
 }
 
-static CulpritList ram_culprits(Context *context, const Schedule *schedule)
+static CulpritList ram_culprits(Context *context, const Lowered *lowered)
 {
-    const Entry *entry = &schedule->entries.items[0];
-    for (int i = 1; i < schedule->entries.count; i++)
-        if (schedule->entries.items[i].arena_bytes > entry->arena_bytes)
-            entry = &schedule->entries.items[i];
+    const Entry *entry = &lowered->entries.items[0];
+    for (int i = 1; i < lowered->entries.count; i++)
+        if (lowered->entries.items[i].arena_bytes > entry->arena_bytes)
+            entry = &lowered->entries.items[i];
     CulpritList culprits = {0};
-    int step = fullest_step(schedule, entry);
+    int step = fullest_step(lowered, entry);
     for (int i = 0; i < entry->allocations.count; i++) {
         const Allocation *a = &entry->allocations.items[i];
         if (a->first_step <= step && step <= a->last_step)
             PUSH(context, culprits, (Culprit){a->bytes, allocation_text(context, a)});
     }
-    for (int i = 0; i < schedule->steps.count; i++) {
-        const Step *s = &schedule->steps.items[i];
-        if (s->scratch_bytes + BUFFER_ALIGNMENT <= schedule->scratch_bytes)
+    for (int i = 0; i < lowered->steps.count; i++) {
+        const Step *s = &lowered->steps.items[i];
+        if (s->scratch_bytes + BUFFER_ALIGNMENT <= lowered->plan->scratch_bytes)
             continue;
         const char *what = format_string(context, "scratch of kernel %s", s->name);
         PUSH(context, culprits,
              (Culprit){s->scratch_bytes, described(context, what, step_source(s))});
         break;
     }
-    for (int i = 0; i < schedule->state.count; i++) {
-        const Segment *s = &schedule->state.items[i];
+    for (int i = 0; i < lowered->plan->state.count; i++) {
+        const Segment *s = &lowered->plan->state.items[i];
         PUSH(context, culprits,
              (Culprit){s->bytes, format_string(context, "state %s", s->name ? s->name : "")});
     }
@@ -93,20 +93,20 @@ void check_ram(const Library *library)
     int64_t limit = min_int(asked ? asked : INT64_MAX, address_space(library));
     if (f->arena + f->state <= limit)
         return;
-    const Schedule *schedule =
-        &library->variants.items[library->variants.count - 1].compilation->schedule;
+    const Lowered *lowered =
+        &library->variants.items[library->variants.count - 1].compilation->lowered;
     fail(context,
          "the model needs %lld bytes of RAM (arena %s, state %s), but %s is %lld. At its fullest "
          "the RAM holds:%s\nSmaller inputs, --max or --quantize need less.",
          (long long)f->arena + f->state, bytes_text(context, f->arena),
          bytes_text(context, f->state),
          limit == asked ? "--ram-limit" : "the limit on a 32-bit target", (long long)limit,
-         culprits_text(context, ram_culprits(context, schedule)));
+         culprits_text(context, ram_culprits(context, lowered)));
 }
 
 static void add_kernel_code(Context *context, const Member *member, CulpritList *culprits)
 {
-    ElfFile file = elf_open(context, member->object);
+    ElfFile file = elf_open(context, member->object.bytes);
     for (int i = 0; i < file.symbol_count; i++)
         if (ELF64_ST_TYPE(file.symbols[i].st_info) == STT_FUNC)
             PUSH(context, *culprits,
@@ -124,13 +124,13 @@ void check_flash(const Library *library)
     if (f->flash <= limit && f->weights <= address_space(library))
         return;
     CulpritList culprits = {0};
-    for (int i = 0; i < c->schedule.steps.count && f->flash != f->code; i++) {
-        const Step *step = &c->schedule.steps.items[i];
+    for (int i = 0; i < c->lowered.steps.count && f->flash != f->code; i++) {
+        const Step *step = &c->lowered.steps.items[i];
         const char *what = format_string(context, "weights of kernel %s", step->name);
         PUSH(context, culprits,
              (Culprit){step->weight_bytes, described(context, what, step_source(step))});
     }
-    for (int i = 0; i < library->members.count && target_uses_elf(&c->target); i++)
+    for (int i = 0; i < library->members.count && c->target.object_format == OBJECT_ELF; i++)
         add_kernel_code(context, &library->members.items[i], &culprits);
     fail(context,
          "the model needs %lld bytes of flash (code %s, weights %s), but %s is %lld. The largest "

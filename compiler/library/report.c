@@ -180,7 +180,7 @@ static void report_entry(const Library *library, const Entry *entry, int index, 
         format_string(context, "%s_run%s", library->name, library->signatures.items[index].suffix);
     json_object_update_new(json, json_pack("{ss sI sI so}", "function", name, "arena_bytes",
                                            (json_int_t)entry->arena_bytes +
-                                               library_compilation(library)->schedule.scratch_bytes,
+                                               library_compilation(library)->plan->scratch_bytes,
                                            "live_bytes", (json_int_t)entry->live_bytes, "buffers",
                                            buffers));
 }
@@ -189,30 +189,30 @@ json_t *report_library(const Library *library)
 {
     Context *context = library->context;
     const Compilation *c = library_compilation(library);
-    const Schedule *schedule = &c->schedule;
+    const Lowered *lowered = &c->lowered;
     json_t *report = report_program(c);
-    for (int i = 0; i < schedule->entries.count; i++)
-        report_entry(library, &schedule->entries.items[i], i,
+    for (int i = 0; i < lowered->entries.count; i++)
+        report_entry(library, &lowered->entries.items[i], i,
                      json_array_get(json_object_get(report, "entries"), (size_t)i));
 
     json_t *targets = json_array(), *sizes = json_array(), *steps = json_array();
     for (int i = 0; i < library->variants.count; i++)
         json_array_append_new(targets,
                               report_target(&library->variants.items[i].compilation->target));
-    for (int i = 0; i < schedule->capped_symbols.count; i++) {
-        const Symbol *symbol = schedule->capped_symbols.items[i]->symbol;
+    for (int i = 0; i < lowered->plan->capped_symbols.count; i++) {
+        const Symbol *symbol = lowered->plan->capped_symbols.items[i]->symbol;
         json_array_append_new(
             sizes, json_pack("{ss sI so}", "name", symbol->name, "max", (json_int_t)symbol->cap,
                              "source", json_text(location_text(context, symbol->location))));
     }
-    for (int i = 0; i < schedule->steps.count; i++)
-        json_array_append_new(steps, report_step(context, &schedule->steps.items[i]));
+    for (int i = 0; i < lowered->steps.count; i++)
+        json_array_append_new(steps, report_step(context, &lowered->steps.items[i]));
 
     json_t *whole =
         json_pack("{si ss ss ss so so so so si}", "format", REPORT_FORMAT, "ingot", INGOT_VERSION,
                   "name", library->name, "tag", library->tag, "target", report_target(&c->target),
                   "targets", targets, "memory", report_memory(&library->figures), "data_sizes",
-                  sizes, "kernels", schedule->kernel_count);
+                  sizes, "kernels", lowered->kernel_count);
     json_object_update(whole, report);
     json_object_set_new(whole, "steps", steps);
     return json_owned(context, whole);

@@ -60,7 +60,7 @@ static const char *const *declared_types(const Library *library, const char *hea
 
 const char *source_text(const Library *library)
 {
-    LoopModule *module = library_compilation(library)->schedule.module;
+    LoopModule *module = library_compilation(library)->lowered.module;
     const char *header = header_text(library);
     for (int i = 0; i < module->functions.count; i++)
         if (module->functions.items[i]->is_exported)

@@ -6,7 +6,7 @@ KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes)
 {
     KernelBuilder *k = NEW(l->context, KernelBuilder);
     k->lowering = l;
-    k->prologue = loop_function_begin(l->schedule->module, NULL, loop_void_type());
+    k->prologue = loop_function_begin(l->lowered->module, NULL, loop_void_type());
     k->body = k->prologue;
     k->body.block = NEW(l->context, Block);
     k->task_count = size_constant(l->context, 1);
@@ -19,8 +19,8 @@ KernelBuilder *kernel_begin(Lowering *l, int64_t scratch_bytes)
     k->first_task = loop_bind(b, loop_parameter(b, loop_index_type(b)), tasks);
     k->end_task = loop_bind(b, loop_parameter(b, loop_index_type(b)), tasks);
     if (scratch_bytes)
-        k->scratch = loop_offset(
-            b, k->scratch, size_constant(l->context, l->schedule->scratch_bytes - scratch_bytes));
+        k->scratch = loop_offset(b, k->scratch,
+                                 size_constant(l->context, l->plan->scratch_bytes - scratch_bytes));
     return k;
 }
 
@@ -167,9 +167,9 @@ void kernel_finish(KernelBuilder *k, const char *name)
     if (!k->function) {
         k->function = b->function;
         k->function->name = unused_name(l, name);
-        loop_function_add(l->schedule->module, k->function);
+        loop_function_add(l->lowered->module, k->function);
         table_set_string(l->kernels, text, k->function);
-        l->schedule->kernel_count++;
+        l->lowered->kernel_count++;
     }
     k->step.name = k->function->name;
 }

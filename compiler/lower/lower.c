@@ -29,11 +29,11 @@ Instruction *entry_value_pointer(EntryBuilder *e, LoopBuilder *b, const Value *v
 
 static int add_site(EntryBuilder *e, CheckKind kind, const char *message)
 {
-    Schedule *schedule = e->lowering->schedule;
-    PUSH(e->context, schedule->sites,
+    Lowered *lowered = e->lowering->lowered;
+    PUSH(e->context, lowered->sites,
          (Site){kind, message, kind == CHECK_CANCELLED ? NULL : e->context->location,
                 e->has_written});
-    return schedule->sites.count;
+    return lowered->sites.count;
 }
 
 static void return_if(LoopBuilder *b, Size condition, int site)
@@ -68,7 +68,7 @@ void entry_copy(EntryBuilder *e, LoopBuilder *b, const Value *to, const Value *f
 
 static void launch(EntryBuilder *e, LoopBuilder *b, const KernelBuilder *k, const Value *result)
 {
-    Schedule *schedule = e->lowering->schedule;
+    Lowered *lowered = e->lowering->lowered;
     DType index = b->module->index_dtype;
     int words = 0;
     for (int i = 0; i < k->addresses.count; i++)
@@ -80,11 +80,11 @@ static void launch(EntryBuilder *e, LoopBuilder *b, const KernelBuilder *k, cons
     LoopType status = loop_type(DTYPE_I32, 1);
     Instruction *arguments[] = {e->run, loop_function_address(b, k->function), e->frame,
                                 loop_size(b, index, k->task_count),
-                                loop_integer(b, status, schedule->steps.count)};
+                                loop_integer(b, status, lowered->steps.count)};
     Instruction *cancelled =
         loop_call_named(b, status, "ingot_launch", COUNT_OF(arguments), arguments);
-    PUSH(e->context, schedule->steps, k->step);
-    PUSH(e->context, e->step_times, schedule->plan->values[result->id].time);
+    PUSH(e->context, lowered->steps, k->step);
+    PUSH(e->context, e->step_times, e->lowering->plan->values[result->id].time);
     note_write(e, result);
     int *site = &e->cancelled_site[e->has_written];
     if (!*site)
@@ -227,25 +227,31 @@ static void count_in_steps(EntryBuilder *e, int first_step)
     }
 }
 
-static void lower_entry(Lowering *l, int number)
+static void lower_entry(Lowering *l, const Function *function, int number)
 {
-    Schedule *schedule = l->schedule;
-    Entry *entry = &schedule->entries.items[number];
-    const BufferList *arena = &schedule->plan->arenas[number];
+    Lowered *lowered = l->lowered;
+    const Arena *planned = &l->plan->arenas[number];
+    const BufferList *arena = &planned->buffers;
+    PUSH(l->context, lowered->entries,
+         (Entry){.function = function,
+                 .arena_bytes = planned->bytes,
+                 .live_bytes = planned->live_bytes,
+                 .allocations = planned->allocations});
+    Entry *entry = &lowered->entries.items[number];
     EntryBuilder e = {.lowering = l,
                       .context = l->context,
                       .entry = entry,
                       .offsets = table_new(l->context),
                       .has_capacity = NEW_ARRAY(l->context, bool, entry->function->outputs.count)};
-    int first_step = schedule->steps.count;
+    int first_step = lowered->steps.count;
 
     LoopBuilder b = loop_function_begin(
-        schedule->module, format_string(l->context, "arena_%d", number), loop_type(DTYPE_I64, 1));
+        lowered->module, format_string(l->context, "arena_%d", number), loop_type(DTYPE_I64, 1));
     Size bytes = lay_out_arena(&e, &b, arena, loop_parameter(&b, loop_pointer_type()));
     loop_return(&b, loop_size(&b, DTYPE_I64, bytes));
     entry->arena = b.function;
 
-    b = loop_function_begin(schedule->module, format_string(l->context, "body_%d", number),
+    b = loop_function_begin(lowered->module, format_string(l->context, "body_%d", number),
                             loop_type(DTYPE_I32, 1));
     Instruction **parameters[] = {&e.run, &e.arena, &e.state, &e.weights, &e.tensors, &e.numbers};
     for (size_t i = 0; i < COUNT_OF(parameters); i++)
@@ -258,22 +264,26 @@ static void lower_entry(Lowering *l, int number)
     entry->body = b.function;
 
     entry->arena->is_cold = entry->body->is_cold = true;
-    loop_function_add(schedule->module, entry->arena);
-    loop_function_add(schedule->module, entry->body);
+    loop_function_add(lowered->module, entry->arena);
+    loop_function_add(lowered->module, entry->body);
     count_in_steps(&e, first_step);
 }
 
-void lower(Schedule *schedule)
+Lowered lower(const Schedule *schedule, const Plan *plan)
 {
-    Context *context = schedule->program->context;
-    Lowering l = {context,
-                  schedule,
-                  schedule->target,
-                  table_new(context),
-                  table_new(context),
-                  table_new(context),
-                  table_new(context)};
-    schedule->module = loop_module_new(context, schedule->target->pointer_bytes);
-    for (int i = 0; i < schedule->entries.count; i++)
-        lower_entry(&l, i);
+    const Program *program = schedule->program;
+    Context *context = program->context;
+    Lowered lowered = {plan, .module = loop_module_new(context, schedule->target->pointer_bytes)};
+    Lowering l = {.context = context,
+                  .options = &schedule->options,
+                  .plan = plan,
+                  .lowered = &lowered,
+                  .target = schedule->target,
+                  .plain_weights = table_new(context),
+                  .packed_weights = table_new(context),
+                  .kernels = table_new(context),
+                  .kernel_names = table_new(context)};
+    for (int i = 0; i < program->functions.count; i++)
+        lower_entry(&l, program->functions.items[i], i);
+    return lowered;
 }

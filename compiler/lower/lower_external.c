@@ -1,6 +1,7 @@
 /* Calls the user's C function for a custom operator, with its operands described on the stack as
  * IngotOperands. */
 #include "lower/entry.h"
+#include "restructure/restructure.h"
 #include "runtime/ingot.h"
 
 #include <string.h>
@@ -63,9 +64,9 @@ void entry_lower_external(EntryBuilder *e, LoopBuilder *b, const Node *node)
     if (is_xnnpack)
         return;
 
-    Schedule *schedule = e->lowering->schedule;
-    for (int i = 0; i < schedule->externals.count; i++)
-        if (!strcmp(schedule->externals.items[i]->attributes.name, attributes->name))
+    Lowered *lowered = e->lowering->lowered;
+    for (int i = 0; i < lowered->externals.count; i++)
+        if (!strcmp(lowered->externals.items[i]->attributes.name, attributes->name))
             return;
-    PUSH(e->context, schedule->externals, node);
+    PUSH(e->context, lowered->externals, node);
 }

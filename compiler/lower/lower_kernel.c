@@ -150,10 +150,10 @@ static bool may_be_all_border(Context *context, const Formula *formula)
 KernelBuilder *lower_kernel(Lowering *l, const Value *root)
 {
     const double worth_sharing = 20000; /* vector instructions */
-    const ValuePlan *plan = &l->schedule->plan->values[root->id];
+    const ValuePlan *plan = &l->plan->values[root->id];
     const Kernel *kernel = plan->kernel;
     KernelBuilder *k = kernel_begin(l, plan->scratch_bytes);
-    bool is_shared = describe(k, kernel) > worth_sharing && !l->target->is_bare_metal &&
+    bool is_shared = describe(k, kernel) > worth_sharing && l->target->has_threads &&
                      !kernel->stages[0].formula->is_ordered &&
                      !may_be_all_border(l->context, kernel->stages[0].formula);
 
@@ -161,7 +161,8 @@ KernelBuilder *lower_kernel(Lowering *l, const Value *root)
     if (kernel->counters.count)
         b = kernel_tasks(k, kernel->counters.count, kernel->counts.items, kernel->counters.items);
     for (int i = kernel->stage_count - 1; i >= 0; i--)
-        emit_stage(k, &b, kernel, &kernel->stages[i], is_shared && kernel->stage_count == 1);
+        emit_stage(k, &b, kernel, &kernel->stages[i],
+                   is_shared && kernel->stage_count == 1 && !kernel->counters.count);
     kernel_finish(k, kernel_name(l->context, kernel));
     return k;
 }

@@ -28,7 +28,7 @@ static void emit_scan(Row *row)
 {
     DType dtype = row->node->results[0]->dtype;
     DType wide =
-        dtype == DTYPE_F32 && !row->kernel->lowering->target->is_bare_metal ? DTYPE_F64 : dtype;
+        dtype == DTYPE_F32 && !row->kernel->lowering->target->has_slow_floats ? DTYPE_F64 : dtype;
     ElementOp op = row->node->attributes.element;
     Instruction *total = loop_variable(
         &row->b, loop_constant(&row->b, loop_type(wide, 1), element_identity(op, wide)));
@@ -110,7 +110,7 @@ static Instruction *row_of(Row *row, const Value *value, int leading_rank, Size 
 KernelBuilder *lower_routine(Lowering *l, const Node *node)
 {
     const Value *x = node->operands[0], *result = node->results[0];
-    KernelBuilder *k = kernel_begin(l, l->schedule->plan->values[result->id].scratch_bytes);
+    KernelBuilder *k = kernel_begin(l, l->plan->values[result->id].scratch_bytes);
     bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
     Shape rows = shape_of(x->shape.rank - 1 - has_pairs, x->shape.dims);
     Row row = {.kernel = k, .node = node, .length = x->shape.dims[rows.rank]};

@@ -2,12 +2,14 @@
 #ifndef INGOT_LOWER_LOWERING_H
 #define INGOT_LOWER_LOWERING_H
 
-#include "memory/plan.h"
+#include "lower/lower.h"
 #include "support/table.h"
 
 typedef struct {
     Context *context;
-    Schedule *schedule;
+    const ScheduleOptions *options;
+    const Plan *plan;
+    Lowered *lowered;
     const Target *target;
     Table *plain_weights;  /* from a Constant to its Segment */
     Table *packed_weights; /* from a hash of contents to a Segment */

@@ -76,7 +76,7 @@ static Access access_to(Nest *nest, const Kernel *stages, const Value *value, co
         access.pointer =
             loop_offset(&k->prologue, k->scratch, size_constant(nest->context, band->offset_bytes));
     } else {
-        const Buffer *buffer = k->lowering->schedule->plan->values[value->id].buffer;
+        const Buffer *buffer = k->lowering->plan->values[value->id].buffer;
         layout_strides(nest->target, buffer ? value : &(Value){.dtype = value->dtype},
                        &value->shape, !buffer || buffer->is_dense, strides);
         access.pointer = buffer ? kernel_pointer(k, (Address){buffer, 0}) : NULL;

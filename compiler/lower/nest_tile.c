@@ -126,7 +126,7 @@ static Summand describe_summand(const Nest *nest, const Tile *tile)
         bool by_row = varies_along(access, tile->row_axis);
         bool by_vector = varies_along(access, tile->vector_axis);
         bool is_part_of_load = term->element == ELEMENT_CAST && dtype_is_integer(term->dtype) &&
-                               (tile->group || !nest->target->l2_bytes);
+                               (tile->group || nest->target->is_single_issue);
         if (term->is_summed && term->kind == TERM_ELEMENT && !is_part_of_load)
             s.operations[by_row][by_vector] += element_info(term->element)->cost;
         if (!term->is_summed || term->kind != TERM_LOAD)
@@ -164,7 +164,7 @@ static bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
         return false;
     double needed = sums + (s->loads[1][1] > 0);
     if (tile->slide)
-        needed += (tile->unroll + 1) * tile->vectors - 1 - !target->l2_bytes;
+        needed += (tile->unroll + 1) * tile->vectors - 1 - target->is_single_issue;
     else if (tile->pairs_rows)
         needed += tile->rows % 2 * tile->vectors + 2 * tile->vectors + 3;
     else if (tile->order == DOT_IN_HALVES)
@@ -205,7 +205,7 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
         operations = (double)round_up(rows, 2) * vectors;
     if (tile->pairs_rows || tile->order == DOT_IN_HALVES)
         loads += vectors;
-    if (!target->l2_bytes) /* a microcontroller runs one instruction after another */
+    if (target->is_single_issue)
         return steps * (operations + loads + 3.0 / tile->unroll) + 12 + rows * vectors;
 
     double cycles = fmax(operations / (double)max_int(target->fma_units, 1),
@@ -297,14 +297,14 @@ static void choose_unrolling(const Nest *nest, Tile *tile)
         tile->unroll = (int)max_int(extent->value, 1);
     else if (tile->slide)
         tile->unroll = nest->target->vector_registers >= 32 ? 6 : 3;
-    else if (nest->kernel->lowering->schedule->options.optimize_size)
+    else if (nest->kernel->lowering->options->optimize_size)
         tile->unroll = 1;
     else if (tile->pairs_rows || tile->order == DOT_IN_HALVES)
         tile->unroll = 1;
     else if (tile->group && nest->target->dot.is_scalar)
         tile->unroll = (int)min_int(max_int(typical_extent(nest, inner) / tile->group, 1), 4);
     else
-        tile->unroll = nest->target->vector_bytes >= 64 ? 1 : 2;
+        tile->unroll = nest->target->sum_unroll;
 }
 
 /* The axis along which a sparse transform's matrix has its rows, all of which share a tile. */
@@ -349,7 +349,7 @@ static void choose_sum_tile(Nest *nest)
     Tile base = nest->tile;
     double best = INFINITY;
     int64_t most_vectors = divide_up(size_largest(nest_extent(nest, base.vector_axis)), base.lanes);
-    int most_accumulators = nest->kernel->lowering->schedule->options.optimize_size ? 8 : 64;
+    int most_accumulators = nest->kernel->lowering->options->optimize_size ? 8 : 64;
     for (int axis = nest->parallel_count - 1; axis >= NO_AXIS; axis--) {
         if (axis == base.vector_axis)
             continue;
@@ -415,7 +415,7 @@ static void choose_elementwise_tile(Nest *nest)
     if (tile->row_axis != NO_AXIS) {
         tile->rows = tile->lanes;
     } else if (tile->lanes > 1 && !nest->formula->is_ordered &&
-               !nest->kernel->lowering->schedule->options.optimize_size) {
+               !nest->kernel->lowering->options->optimize_size) {
         Size extent = nest_extent(nest, tile->vector_axis);
         int64_t vectors = size_is_constant(extent) ? divide_up(extent->value, tile->lanes) : 1;
         if (vectors <= 5 && formula_cost(nest->formula) < 12)

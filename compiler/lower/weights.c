@@ -5,13 +5,13 @@
 
 static const Segment *append(Lowering *l, const char *name, const void *data, int64_t bytes)
 {
-    Schedule *schedule = l->schedule;
+    Lowered *lowered = l->lowered;
     int alignment = (int)max_int(l->target->vector_bytes, 8);
-    Segment segment = {name, round_up(schedule->weight_bytes, alignment), bytes, data};
-    PUSH(l->context, schedule->weights, segment);
-    schedule->weight_bytes = segment.offset + bytes;
-    if (l->target->pointer_bytes == 4 && schedule->weight_bytes > INT32_MAX)
-        fail(l->context, "the weights take over 2 GB, more than %s can address", l->target->name);
+    Segment segment = {name, round_up(lowered->weight_bytes, alignment), bytes, data};
+    PUSH(l->context, lowered->weights, segment);
+    lowered->weight_bytes = segment.offset + bytes;
+    if (l->target->pointer_bytes == 4 && lowered->weight_bytes > INT32_MAX)
+        fail(l->context, "the weights take over 2 GB, more than %s can address", l->target->label);
     return duplicate(l->context, &segment, 1, sizeof segment);
 }
 
@@ -41,5 +41,5 @@ Address address_of(Lowering *l, const Value *value)
 {
     if (value_array(value))
         return (Address){NULL, weights_add_constant(l, value->node->attributes.constant)};
-    return (Address){l->schedule->plan->values[value->id].buffer, 0};
+    return (Address){l->plan->values[value->id].buffer, 0};
 }

@@ -7,9 +7,11 @@
 #include "ir/builder.h"
 #include "ir/value_facts.h"
 #include "memory/lifetimes.h"
+#include "memory/plan.h"
 #include "schedule/formula.h"
-#include "schedule/schedule.h"
 #include "support/table.h"
+
+#include <string.h>
 
 typedef struct {
     Program *program;
@@ -117,6 +119,10 @@ static void place_scatter(const Cloning *c, Node *node)
             node->operands[i] = clone_before(c, node->parent, node, updates);
             copy_order(node->operands[i], updates);
         }
+        /* The stages of its kernel now feed the clone. */
+        memcpy(node->operands[1]->placement.band, result->placement.band,
+               sizeof result->placement.band);
+        memset(result->placement.band, 0, sizeof result->placement.band);
     }
     take_over(c, result, *base);
 }
@@ -237,7 +243,7 @@ static void mark_committed_chains(const Cloning *c, const Region *body)
             table_set_pointer(c->committed, value, commit->operands[0]);
 }
 
-void insert_clones(Schedule *schedule)
+void insert_clones(const Schedule *schedule)
 {
     Program *program = schedule->program;
     Context *context = program->context;

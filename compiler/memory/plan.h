@@ -1,8 +1,12 @@
-/* What plan_memory() leaves for lower(): the kernels, and a buffer for each stored value. */
+/* Gives each stored value of a fused program a buffer, and each buffer an address. */
 #ifndef INGOT_MEMORY_PLAN_H
 #define INGOT_MEMORY_PLAN_H
 
-#include "schedule/bands.h"
+#include "cost/schedule_options.h"
+#include "formats/image.h"
+#include "schedule/kernel.h"
+
+enum { BUFFER_ALIGNMENT = 64 }; /* of the arena, the state and the weights */
 
 typedef struct Buffer {
     Space space;
@@ -27,10 +31,35 @@ typedef struct {
     int time;
 } ValuePlan;
 
+/* A buffer in the arena, at the bounds. */
+typedef struct Allocation {
+    const Value *value;
+    int64_t offset, bytes;
+    int first_step, last_step;
+} Allocation;
+
+typedef LIST(Allocation) AllocationList;
+
+/* One function's. */
+typedef struct Arena {
+    BufferList buffers;         /* lowest first */
+    AllocationList allocations; /* with times in place of steps */
+    int64_t bytes;              /* at the bounds, without scratch; a multiple of BUFFER_ALIGNMENT */
+    int64_t live_bytes;         /* the largest set of tensors that is live at once */
+} Arena;
+
 typedef struct Plan {
-    ValuePlan *values;  /* by id */
-    BufferList *arenas; /* by function, lowest first */
+    ValuePlan *values;     /* by id */
+    Arena *arenas;         /* by function */
+    int64_t scratch_bytes; /* for each worker, after the arena; a multiple of BUFFER_ALIGNMENT */
+    SegmentList state;     /* its first value */
+    int64_t state_bytes;
+    SizeList capped_symbols; /* sizes read from data for whose cap the arena is planned */
 } Plan;
+
+void insert_clones(const Schedule *schedule);
+/* FUSED to PLANNED. Fails, naming the size, if a stored tensor has no bound. */
+Plan *plan_memory(const Schedule *schedule);
 
 /* The strides, in elements, of a value laid out in `shape`. */
 void layout_strides(const Target *target, const Value *value, const Shape *shape, bool is_dense,

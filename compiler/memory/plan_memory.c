@@ -8,12 +8,12 @@
 #include "kernels/kernels.h"
 #include "memory/lifetimes.h"
 #include "memory/plan.h"
-#include "support/table.h"
+#include "passes/passes.h"
 
 #include <inttypes.h>
 
 typedef struct {
-    Schedule *schedule;
+    const Schedule *schedule;
     Context *context;
     Plan *plan;
     const Function *function;
@@ -28,7 +28,7 @@ static Size row_pitch(const Target *target, Size length, DType dtype)
 {
     enum { LONG_ROW = 100, CONFLICT_BYTES = 2048, LINE_BYTES = 64 };
     int lanes = target_lanes(target, dtype);
-    if (!target->l2_bytes || size_largest(length) < LONG_ROW)
+    if (target->has_scarce_ram || size_largest(length) < LONG_ROW)
         return length;
     if (size_is_constant(length) && length->value * dtype_bytes(dtype) % CONFLICT_BYTES == 0)
         return size_add_int(length, LINE_BYTES / dtype_bytes(dtype));
@@ -63,7 +63,7 @@ static void require_bound(Size leaf, void *data)
 {
     Planner *p = data;
     Symbol *symbol = leaf->symbol;
-    SizeList *capped = &p->schedule->capped_symbols;
+    SizeList *capped = &p->plan->capped_symbols;
     for (int i = 0; i < capped->count; i++)
         if (capped->items[i] == leaf)
             return;
@@ -145,7 +145,7 @@ static int64_t bytes_of(Planner *p, const Value *value, Shape shape, bool is_den
         fail(p->context,
              "a tensor of shape %s could take %.3g bytes, more than %s can address: lower the "
              "bounds of its sizes with --max",
-             shape_text(p->context, &value->shape), estimate, target->name);
+             shape_text(p->context, &value->shape), estimate, target->label);
 
     Size strides[MAX_RANK];
     int64_t element = dtype_bytes(value->dtype);
@@ -204,8 +204,7 @@ static void place_constant(Planner *p, Value *value)
     if (!constant->is_state)
         return;
     ASSERT(value_is_contiguous(value)); /* as in the blocks that users have saved */
-    const int64_t *offset = table_get_pointer(p->schedule->state_offsets, constant);
-    join(p, new_buffer(p, SPACE_STATE, *offset), value);
+    join(p, new_buffer(p, SPACE_STATE, constant->state_offset), value);
 }
 
 static int64_t plan_scratch(Planner *p, Kernel *kernel)
@@ -276,12 +275,12 @@ static void assign_node(Planner *p, const Node *node)
         ValuePlan *plan = &p->plan->values[result->id];
         p->context->location = node->location;
         if (op_is_formula(node->op))
-            plan->kernel = kernel_of(p->schedule, result);
+            plan->kernel = kernel_of(p->context, result);
         plan->time = time;
         plan->scratch_bytes =
             plan->kernel ? plan_scratch(p, plan->kernel) : routine_scratch(p, node);
         p->scratch_at[time] = plan->scratch_bytes;
-        p->schedule->scratch_bytes = max_int(p->schedule->scratch_bytes, plan->scratch_bytes);
+        p->plan->scratch_bytes = max_int(p->plan->scratch_bytes, plan->scratch_bytes);
     }
     for (int i = 0; !op_is_formula(node->op) && i < node->operand_count; i++)
         if (buffer_of(p, node->operands[i]))
@@ -333,29 +332,29 @@ static void stack_buffers(Planner *p, const BufferList *arena)
 }
 
 /* Gives the most that is needed at any time, scratch included. */
-static int64_t measure_peak(Planner *p, const BufferList *arena, Entry *entry)
+static int64_t measure_peak(Planner *p, Arena *arena)
 {
     int64_t *live = NEW_ARRAY(p->context, int64_t, p->lifetimes.end + 1);
     int64_t *top = NEW_ARRAY(p->context, int64_t, p->lifetimes.end + 1);
-    for (int i = 0; i < arena->count; i++) {
-        const Buffer *buffer = arena->items[i];
+    for (int i = 0; i < arena->buffers.count; i++) {
+        const Buffer *buffer = arena->buffers.items[i];
         for (int time = buffer->first; time <= buffer->last; time++) {
             live[time] += buffer->bytes;
             top[time] = max_int(top[time], buffer->offset + buffer->bytes);
         }
-        PUSH(p->context, entry->allocations,
+        PUSH(p->context, arena->allocations,
              (Allocation){buffer->values.items[0], buffer->offset, buffer->bytes, buffer->first,
                           buffer->last});
     }
     int64_t peak = 0;
     for (int time = 0; time <= p->lifetimes.end; time++) {
-        entry->live_bytes = max_int(entry->live_bytes, live[time] + p->scratch_at[time]);
+        arena->live_bytes = max_int(arena->live_bytes, live[time] + p->scratch_at[time]);
         peak = max_int(peak, top[time] + p->scratch_at[time]);
     }
     return peak;
 }
 
-static Entry plan_function(Planner *p, BufferList *arena)
+static void plan_function(Planner *p, Arena *arena)
 {
     const Region *body = p->function->body;
     for (int i = 0; i < body->parameters.count; i++)
@@ -373,11 +372,11 @@ static Entry plan_function(Planner *p, BufferList *arena)
         for (int time = buffer->first; time <= buffer->last; time++)
             buffer->headroom = max_int(buffer->headroom, p->scratch_at[time]);
         if (buffer->space == SPACE_ARENA && buffer->bytes)
-            PUSH(p->context, *arena, buffer);
+            PUSH(p->context, arena->buffers, buffer);
     }
-    pack_buffers(p->context, arena);
+    pack_buffers(p->context, &arena->buffers);
     if (p->function->symbols.count)
-        stack_buffers(p, arena);
+        stack_buffers(p, &arena->buffers);
     for (int i = 0; i < p->buffers.count; i++) {
         const Buffer *buffer = p->buffers.items[i];
         for (int k = 0; k < buffer->values.count; k++) {
@@ -385,32 +384,38 @@ static Entry plan_function(Planner *p, BufferList *arena)
             buffer->values.items[k]->placement.offset = buffer->offset;
         }
     }
-    Entry entry = {.function = p->function};
-    entry.arena_bytes = measure_peak(p, arena, &entry);
-    return entry;
+    arena->bytes = measure_peak(p, arena);
 }
 
-void plan_memory(Schedule *schedule)
+Plan *plan_memory(const Schedule *schedule)
 {
     Program *program = schedule->program;
     Context *context = program->context;
-    Plan *plan = schedule->plan = NEW(context, Plan);
-    *plan = (Plan){NEW_ARRAY(context, ValuePlan, program->value_count),
-                   NEW_ARRAY(context, BufferList, program->functions.count)};
-    lay_out_state(schedule);
+    Plan *plan = NEW(context, Plan);
+    *plan = (Plan){.values = NEW_ARRAY(context, ValuePlan, program->value_count),
+                   .arenas = NEW_ARRAY(context, Arena, program->functions.count)};
+    lay_out_state(program);
+    for (int i = 0; i < program->state.count; i++) {
+        const Constant *constant = program->state.items[i];
+        PUSH(context, plan->state,
+             (Segment){constant->name, constant->state_offset,
+                       (int64_t)array_bytes(&constant->array), constant->array.data});
+    }
+    plan->state_bytes = program->state_bytes;
     for (int i = 0; i < program->functions.count; i++) {
         const Function *function = program->functions.items[i];
         Planner p = {schedule, context, plan, function, lifetimes_of(program, function), {0}, NULL};
         p.scratch_at = NEW_ARRAY(context, int64_t, p.lifetimes.end + 1);
-        PUSH(context, schedule->entries, plan_function(&p, &plan->arenas[i]));
+        plan_function(&p, &plan->arenas[i]);
     }
     context->location = NULL;
-    for (int i = 0; i < schedule->entries.count; i++) {
-        Entry *entry = &schedule->entries.items[i];
-        if (schedule->target->pointer_bytes == 4 && entry->arena_bytes > INT32_MAX)
+    for (int i = 0; i < program->functions.count; i++) {
+        Arena *arena = &plan->arenas[i];
+        if (schedule->target->pointer_bytes == 4 && arena->bytes > INT32_MAX)
             fail(context, "the model needs an arena of %" PRId64 " bytes, more than %s can address",
-                 entry->arena_bytes, schedule->target->name);
-        entry->arena_bytes = max_int(entry->arena_bytes - schedule->scratch_bytes, 0);
+                 arena->bytes, schedule->target->label);
+        arena->bytes = max_int(arena->bytes - plan->scratch_bytes, 0);
     }
     program->stage = STAGE_PLANNED;
+    return plan;
 }

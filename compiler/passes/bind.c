@@ -86,21 +86,22 @@ static Value *as_python_value(Builder *b, Value *tensor, PortKind kind)
     return node_add_result(b->program, ir_node(b, OP_CALL, 0, NULL, call), DTYPE_COUNT, (Shape){0});
 }
 
-static void bind_input(Compilation *c, int function_index, int input, const char *path)
+static void bind_input(Model *model, int function_index, int input, const char *path)
 {
-    Program *program = c->model.program;
+    Program *program = model->program;
     Function *function = program->functions.items[function_index];
     Port port = function->inputs.items[input];
     Value *parameter = function->body->parameters.items[input];
     if (port.is_written)
-        fail(c->context, "--constant: the model writes to input '%s', so it cannot be a constant",
-             port.name);
-    Array array = input_read(c->context, function, input, path);
+        fail(model->program->context,
+             "--constant: the model writes to input '%s', so it cannot be a constant", port.name);
+    Array array = input_read(model->program->context, function, input, path);
     settle_sizes(program, function, input, &array);
-    Shape shape = shape_from_ints(c->context, array.rank, array.dims);
+    Shape shape = shape_from_ints(model->program->context, array.rank, array.dims);
     if (!shape_same(&shape, &parameter->shape))
-        fail(c->context, "%s: input '%s' has shape %s, but this file holds %s", path, port.name,
-             shape_text(c->context, &parameter->shape), shape_text(c->context, &shape));
+        fail(model->program->context, "%s: input '%s' has shape %s, but this file holds %s", path,
+             port.name, shape_text(model->program->context, &parameter->shape),
+             shape_text(model->program->context, &shape));
 
     Builder b = builder_at_end(program, function->body);
     b.before = function->body->first;
@@ -113,16 +114,16 @@ static void bind_input(Compilation *c, int function_index, int input, const char
     REMOVE_AT(function->body->parameters, input);
 }
 
-static void bind_constant(Compilation *c, Setting setting)
+static void bind_constant(Model *model, Setting setting)
 {
-    const Program *program = c->model.program;
+    const Program *program = model->program;
     require_input(program, "--constant", setting.name);
     for (int f = 0; f < program->functions.count; f++) {
         int input = input_named(program->functions.items[f], setting.name);
         if (input >= 0)
-            bind_input(c, f, input, setting.value);
+            bind_input(model, f, input, setting.value);
     }
-    c->model.examples.count = 0; /* they were computed from other values */
+    model->examples.count = 0; /* they were computed from other values */
 }
 
 static int64_t bound_value(Setting setting)
@@ -162,28 +163,28 @@ static void drop_unfit_examples(Model *model)
     model->examples.count = kept;
 }
 
-void bind_inputs(Compilation *c)
+void bind_inputs(Model *model, const BindOptions *options)
 {
-    const Options *options = c->options;
-    for (int f = 0; f < c->model.program->functions.count; f++) {
-        Function *function = c->model.program->functions.items[f];
+    for (int f = 0; f < model->program->functions.count; f++) {
+        Function *function = model->program->functions.items[f];
         for (int i = 0; i < function->inputs.count; i++)
             function->inputs.items[i].position = i;
     }
     for (int i = 0; i < options->constants.count; i++)
-        bind_constant(c, options->constants.items[i]);
+        bind_constant(model, options->constants.items[i]);
     for (int i = 0; i < options->bounds.count; i++) {
         Setting setting = options->bounds.items[i];
-        Size symbol = size_find_symbol(c->context, setting.name);
-        if (!symbol || !is_input_size(c->model.program, symbol))
+        Size symbol = size_find_symbol(model->program->context, setting.name);
+        if (!symbol || !is_input_size(model->program, symbol))
             continue;
         if (bound_value(setting) < symbol->symbol->range.low)
-            fail(c->context, "--max %s=%s: the model needs that size to be at least %lld",
-                 setting.name, setting.value, (long long)symbol->symbol->range.low);
+            fail(model->program->context,
+                 "--max %s=%s: the model needs that size to be at least %lld", setting.name,
+                 setting.value, (long long)symbol->symbol->range.low);
         size_narrow(symbol, (Range){INT64_MIN, bound_value(setting)});
     }
     if (options->bounds.count)
-        drop_unfit_examples(&c->model);
+        drop_unfit_examples(model);
 }
 
 static void list_symbols(const Region *region, Text *names)
@@ -196,27 +197,27 @@ static void list_symbols(const Region *region, Text *names)
     }
 }
 
-static NORETURN void fail_unknown_size(Compilation *c, const char *name)
+static NORETURN void fail_unknown_size(Model *model, const char *name)
 {
-    Text names = text_new(c->context);
-    for (int f = 0; f < c->model.program->functions.count; f++) {
-        const Function *function = c->model.program->functions.items[f];
+    Text names = text_new(model->program->context);
+    for (int f = 0; f < model->program->functions.count; f++) {
+        const Function *function = model->program->functions.items[f];
         for (int i = 0; i < function->symbols.count; i++)
             text_print(&names, " %s", function->symbols.items[i]->symbol->name);
         list_symbols(function->body, &names);
     }
-    fail(c->context, "--max: the model has no size '%s'. %s%s", name,
+    fail(model->program->context, "--max: the model has no size '%s'. %s%s", name,
          names.length ? "Its dynamic sizes are:" : "All its sizes are fixed.", names.data);
 }
 
-void bound_data_sizes(Compilation *c)
+void bound_data_sizes(Model *model, const BindOptions *options)
 {
-    for (int i = 0; i < c->options->bounds.count; i++) {
-        Setting setting = c->options->bounds.items[i];
-        Size symbol = size_find_symbol(c->context, setting.name);
+    for (int i = 0; i < options->bounds.count; i++) {
+        Setting setting = options->bounds.items[i];
+        Size symbol = size_find_symbol(model->program->context, setting.name);
         if (!symbol)
-            fail_unknown_size(c, setting.name);
-        if (!is_input_size(c->model.program, symbol))
+            fail_unknown_size(model, setting.name);
+        if (!is_input_size(model->program, symbol))
             symbol->symbol->cap = bound_value(setting);
     }
 }

@@ -2,12 +2,23 @@
 #ifndef INGOT_PASSES_BIND_H
 #define INGOT_PASSES_BIND_H
 
-#include "pipeline/compilation.h"
+#include "import/import.h"
+
+/* NAME=VALUE on the command line. */
+typedef struct Setting {
+    const char *name, *value;
+} Setting;
+
+typedef LIST(Setting) SettingList;
+
+typedef struct BindOptions {
+    SettingList bounds, constants;
+} BindOptions;
 
 /* Before decomposition: turns bound inputs into constants, and narrows the inputs' sizes. */
-void bind_inputs(Compilation *c);
+void bind_inputs(Model *model, const BindOptions *options);
 
 /* After it: caps the sizes that are read from data. Fails on a name that matches no size. */
-void bound_data_sizes(Compilation *c);
+void bound_data_sizes(Model *model, const BindOptions *options);
 
 #endif

@@ -19,4 +19,8 @@ void functionalize(Program *program);
 /* Folds constants and batch norms, composes maps, merges common subexpressions, and prunes. */
 void simplify(Program *program);
 
+/* Gives a place to each tensor of the state that has none. What has one never moves, so state that
+ * a later pass adds comes after the model's own. */
+void lay_out_state(Program *program);
+
 #endif

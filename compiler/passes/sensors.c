@@ -11,9 +11,9 @@
 #include <string.h>
 
 /* Makes the new parameter, and returns what replaces the old one. */
-typedef Value *Adapter(Builder *b, const Options *options, Value *parameter, DType dtype);
+typedef Value *Adapter(Builder *b, const SensorOptions *options, Value *parameter, DType dtype);
 
-static Value *adapt_audio(Builder *b, const Options *options, Value *parameter, DType dtype)
+static Value *adapt_audio(Builder *b, const SensorOptions *options, Value *parameter, DType dtype)
 {
     (void)options;
     parameter->dtype = DTYPE_I16;
@@ -56,7 +56,7 @@ static Size byte_of_channel(Context *context, const char *order, Size channel, i
                         rgb - order + 2 * is_reversed);
 }
 
-static Value *adapt_image(Builder *b, const Options *options, Value *parameter, DType dtype)
+static Value *adapt_image(Builder *b, const SensorOptions *options, Value *parameter, DType dtype)
 {
     Context *context = b->context;
     const Shape planar = parameter->shape;
@@ -93,42 +93,45 @@ static Value *adapt_image(Builder *b, const Options *options, Value *parameter, 
     return ir_cast(b, ir_add(b, ir_mul(b, pixels, ir_array(b, scale)), ir_array(b, shift)), dtype);
 }
 
-static void adapt_input(Compilation *c, Function *function, int input, Adapter *adapt)
+static void adapt_input(Model *model, const SensorOptions *options, Function *function, int input,
+                        Adapter *adapt)
 {
-    Program *program = c->model.program;
+    Program *program = model->program;
     Port port = function->inputs.items[input];
     Value *old = function->body->parameters.items[input];
     if (port.kind != PORT_TENSOR || !dtype_is_float(old->dtype) || port.is_written)
-        fail(c->context,
+        fail(program->context,
              "input '%s' is %s%s, but a sensor can stand only for a read-only float tensor",
-             port.name, port.is_written ? "a mutated " : "", port_type_text(c->context, port, old));
+             port.name, port.is_written ? "a mutated " : "",
+             port_type_text(program->context, port, old));
     Value *parameter = region_add_parameter(program, function->body, old->dtype, old->shape);
     function->body->parameters.count--;
     function->body->parameters.items[input] = parameter;
     Builder b = builder_at_end(program, function->body);
     b.before = function->body->first;
-    value_replace(old, adapt(&b, c->options, parameter, old->dtype));
+    value_replace(old, adapt(&b, options, parameter, old->dtype));
     region_resolve(function->body);
     if (parameter->dtype == DTYPE_I16)
         function->inputs.items[input].scale = 1.0F / 32768;
 }
 
-static void adapt_named(Compilation *c, const char *flag, const char *name, Adapter *adapt)
+static void adapt_named(Model *model, const SensorOptions *options, const char *flag,
+                        const char *name, Adapter *adapt)
 {
-    const Program *program = c->model.program;
+    const Program *program = model->program;
     require_input(program, flag, name);
     for (int f = 0; f < program->functions.count; f++) {
         int input = input_named(program->functions.items[f], name);
         if (input >= 0)
-            adapt_input(c, program->functions.items[f], input, adapt);
+            adapt_input(model, options, program->functions.items[f], input, adapt);
     }
-    c->model.examples.count = 0; /* their inputs are no longer the model's */
+    model->examples.count = 0; /* their inputs are no longer the model's */
 }
 
-void adapt_sensor_inputs(Compilation *c)
+void adapt_sensor_inputs(Model *model, const SensorOptions *options)
 {
-    if (c->options->int16_input)
-        adapt_named(c, "--int16-input", c->options->int16_input, adapt_audio);
-    if (c->options->uint8_input)
-        adapt_named(c, "--uint8-input", c->options->uint8_input, adapt_image);
+    if (options->int16_input)
+        adapt_named(model, options, "--int16-input", options->int16_input, adapt_audio);
+    if (options->uint8_input)
+        adapt_named(model, options, "--uint8-input", options->uint8_input, adapt_image);
 }

@@ -3,26 +3,19 @@
 #define INGOT_PIPELINE_COMPILATION_H
 
 #include "import/import.h"
+#include "lower/lower.h"
+#include "passes/bind.h"
+#include "passes/sensors.h"
 #include "quantize/quantize.h"
-#include "schedule/schedule.h"
-
-/* NAME=VALUE on the command line. */
-typedef struct Setting {
-    const char *name, *value;
-} Setting;
-
-typedef LIST(Setting) SettingList;
-typedef LIST(const char *) StringList;
+#include "support/text.h"
 
 typedef struct Options {
     const char *model_path;
     const char *name;    /* NULL for the file's stem */
     const char *targets; /* names, separated by commas */
     TargetOverrides overrides;
-    SettingList bounds, constants;
-    const char *int16_input, *uint8_input; /* names of inputs that take a sensor's data */
-    const char *mean, *deviation;          /* for uint8_input: numbers, separated by commas */
-    const char *channel_order;
+    BindOptions bind;
+    SensorOptions sensors;
     QuantizeOptions quantize; /* without its samples */
     const char *calibration_folder;
     ScheduleOptions schedule;
@@ -40,6 +33,8 @@ typedef struct Compilation {
     Target target;
     Model model;
     Schedule schedule;
+    const Plan *plan;
+    Lowered lowered;
     StringList operators; /* the name of each that the outputs need */
     int next_pass;
 } Compilation;

@@ -1,11 +1,11 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/bind.h"
 #include "passes/passes.h"
-#include "passes/sensors.h"
 #include "pipeline/compilation.h"
 #include "quantize/calibration.h"
+#include "restructure/restructure.h"
+#include "schedule/schedule.h"
 #include "support/text.h"
 
 #include <stdio.h>
@@ -18,13 +18,38 @@ typedef struct {
     const char *name;
     void (*on_compilation)(Compilation *c);
     void (*on_program)(Program *program);
-    void (*on_schedule)(Schedule *schedule);
+    void (*on_schedule)(const Schedule *schedule);
 } Pass;
 
 static void import(Compilation *c)
 {
     c->model = import_model(c->context, c->options->model_path);
     c->schedule.program = c->model.program;
+}
+
+static void bind(Compilation *c)
+{
+    bind_inputs(&c->model, &c->options->bind);
+}
+
+static void bound(Compilation *c)
+{
+    bound_data_sizes(&c->model, &c->options->bind);
+}
+
+static void adapt_sensors(Compilation *c)
+{
+    adapt_sensor_inputs(&c->model, &c->options->sensors);
+}
+
+static void plan(Compilation *c)
+{
+    c->plan = plan_memory(&c->schedule);
+}
+
+static void lower_planned(Compilation *c)
+{
+    c->lowered = lower(&c->schedule, c->plan);
 }
 
 static void list_operators(Compilation *c, const Region *region)
@@ -49,10 +74,9 @@ static void prune_and_count(Compilation *c)
         list_operators(c, program->functions.items[i]->body);
 }
 
-/* A microcontroller's FPU takes several times the instructions of a widening multiply. */
 static bool rescales_in_integers(Target target)
 {
-    return !target.has_fpu || (target.architecture == ARCH_ARM && !target.l2_bytes);
+    return !target.has_fpu || target.has_slow_floats;
 }
 
 QuantizeOptions quantize_options(const Compilation *c)
@@ -85,22 +109,22 @@ static const struct {
     Stage takes;
 } pipeline[] = {
     {{"import", .on_compilation = import}, STAGE_CALLS},
-    {{"bind", .on_compilation = bind_inputs}, STAGE_PURE},
+    {{"bind", .on_compilation = bind}, STAGE_PURE},
     {{"prune", .on_compilation = prune_and_count}, STAGE_PURE},
     {{"decompose", .on_program = decompose}, STAGE_CALLS},
-    {{"bound", .on_compilation = bound_data_sizes}, STAGE_PURE},
+    {{"bound", .on_compilation = bound}, STAGE_PURE},
     {{"propagate-strides", .on_program = propagate_strides}, STAGE_PRIMITIVE},
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
-    {{"sensor-inputs", .on_compilation = adapt_sensor_inputs}, STAGE_PURE},
+    {{"sensor-inputs", .on_compilation = adapt_sensors}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
-    {{"lay-out-state", .on_schedule = lay_out_state}, STAGE_PURE},
+    {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse}, STAGE_PURE},
     {{"insert-clones", .on_schedule = insert_clones}, STAGE_FUSED},
-    {{"plan-memory", .on_schedule = plan_memory}, STAGE_FUSED},
-    {{"lower", .on_schedule = lower}, STAGE_PLANNED},
+    {{"plan-memory", .on_compilation = plan}, STAGE_FUSED},
+    {{"lower", .on_compilation = lower_planned}, STAGE_PLANNED},
 };
 
 static int find_pass(Context *context, const char *name)
@@ -135,7 +159,7 @@ static void dump_if_requested(const Compilation *c, const char *pass)
         if (is_all || wanted->count > 1)
             printf("# after %s\n", pass);
         fputs(strcmp(pass, LAST_PASS) ? program_text(c->model.program, false)
-                                      : loop_module_text(c->schedule.module),
+                                      : loop_module_text(c->lowered.module),
               stdout);
         fflush(stdout);
         return;

@@ -3,7 +3,7 @@
 #include "quantize/quantizer.h"
 
 #include "ir/value_facts.h"
-#include "restructure/rewrites.h"
+#include "passes/padding.h"
 
 #include <float.h>
 #include <math.h>

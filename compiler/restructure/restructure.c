@@ -1,7 +1,9 @@
 /* Rewrites a pure program into the forms from which fast kernels come: contractions that read
  * without conditions, and elementwise tails that have the shape of the sum before them. */
+#include "restructure/restructure.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "passes/padding.h"
 #include "passes/passes.h"
 #include "restructure/rewrites.h"
 
@@ -14,31 +16,6 @@ typedef struct {
 static bool has_one_use(const Restructuring *r, const Value *value)
 {
     return value->id >= r->counted || r->uses[value->id] == 1;
-}
-
-Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill)
-{
-    if (!map->condition)
-        return x;
-    if (map->condition != map_in_bounds(b->context, map, &x->shape))
-        return NULL;
-    Shape shape = x->shape;
-    Map read = {.rank = map->rank}, padding = read;
-    for (int i = 0; i < map->rank; i++) {
-        Size low = ir_size(b, 0);
-        if (size_truth(size_within(map->index[i], x->shape.dims[i])) != PROVED) {
-            Size high = size_highest(map->index[i]);
-            low = size_lowest(map->index[i]);
-            if (!low || !high)
-                return NULL;
-            shape.dims[i] = size_max_int(size_add_int(size_sub(high, low), 1), 0);
-        }
-        read.index[i] = size_sub(map->index[i], low);
-        padding.index[i] = size_add(size_index(i, shape.dims[i]), low);
-    }
-    *map = read;
-    map_require(&padding, map_in_bounds(b->context, &padding, &x->shape));
-    return ir_map_or(b, x, shape, &padding, ir_fill(b, x->dtype, shape, fill));
 }
 
 static void pad_operands(Builder *b, Node *node)
@@ -152,7 +129,7 @@ static Value *rewrite_tails(Builder *b, Node *node, void *data)
     return node->op == OP_ELEMENTWISE ? sink_map(b, node, data) : NULL;
 }
 
-static void rewrite_program(Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
+static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
 {
     Program *program = schedule->program;
     Restructuring r = {schedule, count_uses(program), program->value_count};
@@ -161,7 +138,7 @@ static void rewrite_program(Schedule *schedule, Value *(*rewrite)(Builder *, Nod
     prune(program);
 }
 
-void restructure(Schedule *schedule)
+void restructure(const Schedule *schedule)
 {
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);

@@ -3,7 +3,7 @@
 #define INGOT_RESTRUCTURE_REWRITES_H
 
 #include "ir/builder.h"
-#include "schedule/schedule.h"
+#include "restructure/restructure.h"
 
 /* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
 Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
@@ -16,9 +16,5 @@ Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 
 /* Unlike those, this takes the whole program, and adds calls of XNNPACK_FUNCTION. */
 void delegate_to_xnnpack(Program *program);
-
-/* A tensor with `fill` around it that `map` can read without its condition, which must say no more
- * than that the indices are in bounds. Adjusts `map`, or gives NULL. */
-Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill);
 
 #endif

@@ -229,7 +229,7 @@ Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
     Convolution c;
     Filtering f[MAX_SPATIAL];
     if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
-        schedule->target->is_bare_metal || !convolution_match(b->context, node, &c) ||
+        schedule->target->has_scarce_ram || !convolution_match(b->context, node, &c) ||
         !choose_filtering(&c, schedule->target, f))
         return NULL;
     Value *weights = transform_weights(b, &c, f);

@@ -1,12 +1,12 @@
 /* Chooses a kernel's stages and the size of its bands, by estimating the cycles of each choice:
  * work done twice in overlapping bands, weights read again for each band, and the traffic of
  * intermediates at the level of the cache that they would occupy. */
+#include "schedule/bands.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
-#include "schedule/band_tiling.h"
 
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 enum { MAX_CHOICES = 96 };
 
@@ -16,7 +16,7 @@ typedef struct {
 
 /* A kernel in the making, measured on its first band. */
 typedef struct {
-    const Schedule *schedule;
+    const BandSearch *search;
     Tiling tiling;
     double band_count;
     int count;
@@ -113,7 +113,7 @@ static double cycles_per_byte(const Schedule *schedule, double working_bytes)
     int64_t limit = schedule->options.ram_limit_bytes;
     if (limit && 2.5 * working_bytes > (double)limit)
         return 1e3 * working_bytes / (double)limit;
-    if (!target->l2_bytes) /* no cache to gain from, but RAM is scarce */
+    if (target->has_scarce_ram)
         return working_bytes / (8 << 10);
     if (working_bytes <= 0.6 * target->l1_bytes)
         return 1 / 200.0;
@@ -162,7 +162,7 @@ static double compute_cycles(const Target *target, const Formula *formula, const
     bool is_product =
         formula->sum && formula->sum->operands[0]->element == ELEMENT_MUL &&
         formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
-    if (is_product && !target->l2_bytes) /* a tile needs several rows, of which few fit */
+    if (is_product && target->is_single_issue) /* a tile needs several rows, of which few fit */
         cycles *= 1 + fmax((double)width / points, 0.2);
     else if (is_product && summed > lanes) /* and here several vectors too */
         cycles *= 1 + 1.5 * (double)width / points + 0.15 * lanes / (double)width;
@@ -219,7 +219,7 @@ static Inputs measure_inputs(const Trial *trial)
                 continue;
             if (readers > 1)
                 inputs.shared_cycles +=
-                    0.4 * (readers - 1) * buffer_cycles(trial->schedule, source);
+                    0.4 * (readers - 1) * buffer_cycles(trial->search->schedule, source);
             inputs.whole_bytes += source->node ? largest_bytes(source) : 0;
         }
     }
@@ -230,7 +230,7 @@ static Inputs measure_inputs(const Trial *trial)
 static double trial_cycles(const Trial *trial)
 {
     const double launch_cycles = 200, serial_cycles = 30000;
-    const Schedule *schedule = trial->schedule;
+    const Schedule *schedule = trial->search->schedule;
     const Target *target = schedule->target;
     double cycles = 0, work = 0, scratch = 0, largest_pair = 0, previous = 0;
     if (trial->count == 1)
@@ -258,10 +258,10 @@ static double trial_cycles(const Trial *trial)
     cycles += inputs.repeated_bytes * (1 / 200.0 + spill / 16) - inputs.shared_cycles +
               trial->band_count * scratch * cycles_per_byte(schedule, largest_pair);
     double footprint = inputs.whole_bytes + largest_bytes(trial->formulas[0]->root) + largest_pair;
-    if (footprint > 1.1 * schedule->unfused_peak_bytes) /* scratch must not raise the arena */
-        cycles += work * footprint / schedule->unfused_peak_bytes;
+    if (footprint > 1.1 * trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
+        cycles += work * footprint / trial->search->unfused_peak_bytes;
     /* Bands are also what threads share, so they should be several and even. */
-    if (work > serial_cycles && !target->is_bare_metal)
+    if (work > serial_cycles && target->has_threads)
         cycles += work * (0.02 * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
                           0.1 * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
     return cycles;
@@ -293,10 +293,10 @@ static int list_tilings(const Target *target, const Formula *root, Tiling *tilin
     return count;
 }
 
-static Trial trial_begin(const Schedule *schedule, Formula *root, const Tiling *tiling)
+static Trial trial_begin(const BandSearch *search, Formula *root, const Tiling *tiling)
 {
     const Shape *shape = &root->domain->shape;
-    Trial trial = {schedule, *tiling, 1, 1, {root}, {span_of_tiling(shape, tiling)}};
+    Trial trial = {search, *tiling, 1, 1, {root}, {span_of_tiling(shape, tiling)}};
     for (int i = 0; i < shape->rank; i++) {
         int64_t tile = tiling->tile[i], dim = max_int(size_typical(shape->dims[i]), 1);
         /* A ragged last band is cheaper than a full one, though not in proportion. */
@@ -310,7 +310,7 @@ static Trial trial_begin(const Schedule *schedule, Formula *root, const Tiling *
 /* With `facts`, the best kernel among some of the formulas; without, that of all of them. */
 static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *facts)
 {
-    double most_repeats = trial.schedule->options.ram_limit_bytes ? 8 : 3.1, forfeited = 0;
+    double most_repeats = trial.search->schedule->options.ram_limit_bytes ? 8 : 3.1, forfeited = 0;
     Choice best = {trial, 0};
     for (int i = 1; i < count && trial.count < MAX_STAGES; i++) {
         const Value *value = formulas[i]->root;
@@ -341,21 +341,23 @@ static bool matches_estimate(const Kernel *kernel, const Trial *trial)
     return true;
 }
 
-Kernel *kernel_choose(const Schedule *schedule, Formula **formulas, int count, BandFacts *facts)
+Kernel *kernel_choose(const BandSearch *search, Formula **formulas, int count)
 {
+    const Schedule *schedule = search->schedule;
+    BandFacts *facts = search->facts;
     Context *context = schedule->program->context;
     Tiling tilings[MAX_CHOICES];
     double cycles[MAX_CHOICES] = {0};
     int tiling_count = count > 1 ? list_tilings(schedule->target, formulas[0], tilings) : 0;
     for (int i = 0; i < tiling_count; i++)
         cycles[i] =
-            grow(trial_begin(schedule, formulas[0], &tilings[i]), formulas, count, facts).cycles;
+            grow(trial_begin(search, formulas[0], &tilings[i]), formulas, count, facts).cycles;
     for (int attempt = 0; attempt < tiling_count; attempt++) {
         int best = 0;
         for (int i = 1; i < tiling_count; i++)
             best = cycles[i] < cycles[best] ? i : best;
         Trial trial =
-            grow(trial_begin(schedule, formulas[0], &tilings[best]), formulas, count, facts).trial;
+            grow(trial_begin(search, formulas[0], &tilings[best]), formulas, count, facts).trial;
         Kernel *kernel = kernel_with_tiling(context, trial.formulas, trial.count,
                                             trial.count > 1 ? &trial.tiling : &(Tiling){0});
         if (matches_estimate(kernel, &trial)) {
@@ -374,29 +376,12 @@ double formula_footprint(const Formula *formula)
     return largest_bytes(formula->root) + measure_inputs(&alone).whole_bytes;
 }
 
-/* Appends `formula` after the bands that it reads. */
-static void collect(Context *context, Formula *formula, Formula **formulas, int *count)
+void choose_band(const BandSearch *search, Value *root)
 {
-    for (int i = 0; i < formula->terms.count; i++) {
-        Value *source = formula->terms.items[i]->source;
-        int known = 0;
-        while (known < *count && formulas[known]->root != source)
-            known++;
-        if (source && source->placement.storage == STORAGE_BAND && known == *count)
-            collect(context, formula_of(context, source), formulas, count);
-    }
-    if (*count == MAX_STAGES)
-        fail(context, "a kernel has more than %d stages", MAX_STAGES);
-    formulas[(*count)++] = formula;
-}
-
-Kernel *kernel_of(const Schedule *schedule, Value *root)
-{
-    Context *context = schedule->program->context;
-    Formula *in_order[MAX_STAGES], *formulas[MAX_STAGES] = {0};
-    int count = 0;
-    collect(context, formula_of(context, root), in_order, &count);
-    for (int i = 0; i < count; i++)
-        formulas[i] = in_order[count - 1 - i];
-    return kernel_choose(schedule, formulas, count, NULL);
+    Formula *formulas[MAX_STAGES];
+    int count = kernel_formulas(search->schedule->program->context, root, formulas);
+    BandSearch among_all = *search;
+    among_all.facts = NULL;
+    Kernel *kernel = kernel_choose(&among_all, formulas, count);
+    memcpy(root->placement.band, kernel->tiling.tile, sizeof root->placement.band);
 }

@@ -202,9 +202,9 @@ static void order_scatter(const Node *node)
         order_as_given(result);
 }
 
-static void order_region(Schedule *schedule, Region *region);
+static void order_region(const Schedule *schedule, Region *region);
 
-static void order_node(Schedule *schedule, Node *node)
+static void order_node(const Schedule *schedule, Node *node)
 {
     Builder b = builder_before(schedule->program, node);
     b.context->location = node->location;
@@ -240,7 +240,7 @@ static void order_node(Schedule *schedule, Node *node)
     }
 }
 
-static void order_region(Schedule *schedule, Region *region)
+static void order_region(const Schedule *schedule, Region *region)
 {
     for (int i = 0; i < region->parameters.count; i++)
         order_as_given(region->parameters.items[i]);
@@ -269,7 +269,7 @@ static void hoist_above_commits(Region *region)
     }
 }
 
-void choose_layouts(Schedule *schedule)
+void choose_layouts(const Schedule *schedule)
 {
     Program *program = schedule->program;
     for (int i = 0; i < program->functions.count; i++) {

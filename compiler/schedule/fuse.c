@@ -35,10 +35,10 @@ typedef struct {
 } Facts;
 
 typedef struct {
-    Schedule *schedule;
+    const Schedule *schedule;
     Facts *facts;
     const int *uses;
-    BandFacts *bands;
+    BandSearch bands;
 } Fusion;
 
 static void measure(Fusion *f, const Node *node)
@@ -235,15 +235,14 @@ static void build_formulas(Fusion *f, const Region *region)
             continue;
         Formula *formula = formula_of(f->schedule->program->context, node->results[0]);
         f->facts[formula->root->id].formula = formula;
-        f->schedule->unfused_peak_bytes =
-            fmax(f->schedule->unfused_peak_bytes, formula_footprint(formula));
+        f->bands.unfused_peak_bytes = fmax(f->bands.unfused_peak_bytes, formula_footprint(formula));
         for (int i = 0; i < formula->terms.count; i++) {
             const Value *source = formula->terms.items[i]->source;
             int first = 0;
             while (formula->terms.items[first]->source != source)
                 first++;
             if (source && first == i)
-                f->bands[source->id].readers++;
+                f->bands.facts[source->id].readers++;
         }
     }
 }
@@ -273,8 +272,8 @@ static int list_candidates(const Fusion *f, const Node *root, Formula **formulas
         distance++;
         const Value *value = node->results[0];
         const Facts *facts = &f->facts[value->id];
-        if (!facts->is_pinned && node->op != OP_SCATTER && f->bands[value->id].readers &&
-            count_readers(formulas, count, value) == f->bands[value->id].readers)
+        if (!facts->is_pinned && node->op != OP_SCATTER && f->bands.facts[value->id].readers &&
+            count_readers(formulas, count, value) == f->bands.facts[value->id].readers)
             formulas[count++] = facts->formula;
     }
     return count;
@@ -282,16 +281,15 @@ static int list_candidates(const Fusion *f, const Node *root, Formula **formulas
 
 /* Dynamic programming: the best kernel of each value in turn, given those of the earlier ones, and
  * then from the last backwards the kernels that remain. */
-static void choose_bands(Fusion *f, const Region *region)
+static void choose_stages(Fusion *f, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
-            choose_bands(f, node->regions[i]);
+            choose_stages(f, node->regions[i]);
         if (is_root(node) && !f->facts[node->results[0]->id].formula->is_ordered) {
             Formula *formulas[MAX_CANDIDATES];
             int count = list_candidates(f, node, formulas);
-            f->facts[node->results[0]->id].kernel =
-                kernel_choose(f->schedule, formulas, count, f->bands);
+            f->facts[node->results[0]->id].kernel = kernel_choose(&f->bands, formulas, count);
         }
     }
     FOR_EACH_NODE_BACKWARDS (node, region) {
@@ -301,17 +299,32 @@ static void choose_bands(Fusion *f, const Region *region)
     }
 }
 
-void fuse(Schedule *schedule)
+/* A band was first chosen along with the stages. Now that those are settled, a better may exist. */
+static void choose_bands(const Fusion *f, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            choose_bands(f, node->regions[i]);
+        if (is_root(node))
+            choose_band(&f->bands, node->results[0]);
+    }
+}
+
+void fuse(const Schedule *schedule)
 {
     Program *program = schedule->program;
-    Fusion f = {schedule, NEW_ARRAY(program->context, Facts, program->value_count),
-                count_uses(program), NEW_ARRAY(program->context, BandFacts, program->value_count)};
+    Fusion f = {schedule,
+                NEW_ARRAY(program->context, Facts, program->value_count),
+                count_uses(program),
+                {schedule, NEW_ARRAY(program->context, BandFacts, program->value_count), 0}};
     for (int i = 0; i < program->functions.count; i++) {
         const Region *body = program->functions.items[i]->body;
         measure_region(&f, body);
         choose_storage(&f, body);
         build_formulas(&f, body);
-        choose_bands(&f, body);
+        choose_stages(&f, body);
     }
+    for (int i = 0; i < program->functions.count; i++)
+        choose_bands(&f, program->functions.items[i]->body);
     program->stage = STAGE_FUSED;
 }

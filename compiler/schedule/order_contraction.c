@@ -74,7 +74,7 @@ static int axis_for_lines(const Node *node, int vector_slot, const Target *targe
     const Attributes *a = &node->attributes;
     const Value *x = node->operands[0], *result = node->results[0];
     int found = -1;
-    if (!target->l2_bytes || !x->placement.has_order || !value_array(node->operands[1]) ||
+    if (target->has_scarce_ram || !x->placement.has_order || !value_array(node->operands[1]) ||
         map_slots(a->maps[0]) >> vector_slot & 1 ||
         size_typical(result->shape.dims[vector_slot]) < WIDE)
         return -1;

@@ -12,6 +12,8 @@ typedef struct Text {
     size_t capacity;
 } Text;
 
+typedef LIST(const char *) StringList;
+
 Text text_new(Context *context);
 void text_append(Text *text, const void *bytes, size_t length);
 void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);

@@ -1,21 +1,7 @@
 /* Works out what a target can do from its triple and its features. */
-#include "targets/cpus.h"
+#include "target/cpu.h"
 
 #include <string.h>
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-Architecture triple_architecture(const char *triple)
-{
-    if (starts_with(triple, "x86_64") || starts_with(triple, "amd64"))
-        return ARCH_X86_64;
-    if (starts_with(triple, "aarch64") || starts_with(triple, "arm64"))
-        return ARCH_AARCH64;
-    return starts_with(triple, "arm") || starts_with(triple, "thumb") ? ARCH_ARM : ARCH_OTHER;
-}
 
 /* Turning a feature on turns on what it needs, and turning one off turns off what needs it. */
 static bool needs(const char *feature, size_t length, const char *other, size_t other_length)
@@ -38,6 +24,7 @@ static bool needs(const char *feature, size_t length, const char *other, size_t 
         {"avx512vl", "avx512f"},
         {"avx512cd", "avx512f"},
         {"avx512vnni", "avx512f"},
+        {"d", "f"},
         {"dotprod", "neon"},
         {"i8mm", "neon"},
         {"mve.fp", "mve"},
@@ -87,12 +74,13 @@ static void derive_x86(Target *t)
 {
     bool has_avx512 =
         target_has(t, "avx512bw") && target_has(t, "avx512dq") && target_has(t, "avx512vl");
-    t->vector_bytes = has_avx512 ? 64 : target_has(t, "avx2") ? 32 : 16;
+    t->simd = has_avx512 ? SIMD_AVX512 : target_has(t, "avx2") ? SIMD_AVX2 : SIMD_SSE;
     t->vector_registers = has_avx512 ? 32 : 16;
     t->has_fpu = t->has_f64_vectors = true;
     t->has_fma = target_has(t, "fma");
-    t->has_masked_memory = t->vector_bytes >= 32;
+    t->has_masked_memory = t->simd != SIMD_SSE;
     t->has_broadcast_operand = has_avx512;
+    t->sum_unroll = has_avx512 ? 1 : 2; /* one step of its large tile already fills a loop */
     if (target_has(t, has_avx512 ? "avx512vnni" : "avxvnni"))
         t->dot = (DotShape){4, .x = DTYPE_U8, .y = DTYPE_I8};
     else
@@ -101,13 +89,13 @@ static void derive_x86(Target *t)
 
 static void derive_aarch64(Target *t)
 {
-    t->vector_bytes = target_has(t, "neon") ? 16 : 0;
+    t->simd = target_has(t, "neon") ? SIMD_NEON : SIMD_NONE;
     t->vector_registers = 32;
     t->has_fpu = t->has_fma = true;
-    t->has_f64_vectors = t->has_lane_multiply = t->vector_bytes > 0;
+    t->has_f64_vectors = t->has_lane_multiply = t->simd == SIMD_NEON;
     if (target_has(t, "dotprod"))
         t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .has_blocks = target_has(t, "i8mm")};
-    else if (t->vector_bytes)
+    else if (t->simd == SIMD_NEON)
         t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .order = DOT_IN_HALVES};
 }
 
@@ -118,7 +106,7 @@ static void derive_arm(Target *t)
     bool has_helium = !is_soft && target_has(t, "mve.fp");
     t->has_fpu = !is_soft && target_has(t, "vfp2sp");
     t->has_fma = t->has_fpu && target_has(t, "vfp4d16sp");
-    t->vector_bytes = has_neon || has_helium ? 16 : 0;
+    t->simd = has_helium ? SIMD_HELIUM : has_neon ? SIMD_NEON : SIMD_NONE;
     t->vector_registers = has_neon ? 16 : has_helium || !t->has_fpu ? 8 : 32;
     t->has_lane_multiply = has_neon;
     t->has_masked_memory = has_helium;
@@ -126,29 +114,29 @@ static void derive_arm(Target *t)
         t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .order = DOT_IN_HALVES};
     else if (has_helium)
         t->dot = (DotShape){16, DTYPE_I8, DTYPE_I8, .is_scalar = true};
-    else if (t->vector_bytes == 0 && target_has(t, "dsp"))
+    else if (target_has(t, "dsp"))
         t->dot = (DotShape){4, DTYPE_I16, DTYPE_I8, DOT_EVEN_FIRST, .is_scalar = true};
 }
 
 static void derive_other(Target *t)
 {
     t->vector_registers = 16;
-    t->has_fpu = !t->is_bare_metal || target_has(t, "f");
+    t->has_fpu = t->system != SYSTEM_NONE || target_has(t, "f");
 }
 
 static void derive_tools(Context *context, Target *t, const Cpu *cpu)
 {
-    bool is_linux = strstr(t->triple, "linux") && !strstr(t->triple, "android");
+    bool is_on_board = cpu->emulated_as && triple_read(cpu->triple).system == SYSTEM_NONE;
     t->c_flags = "";
     if (t->architecture == ARCH_ARM)
         t->c_flags = format_string(context, "-mcpu=%s%s -mfloat-abi=%s%s%s", t->cpu,
-                                   starts_with(t->triple, "thumb") ? " -mthumb" : "", t->float_abi,
+                                   triple_read(t->triple).is_thumb ? " -mthumb" : "", t->float_abi,
                                    cpu->fpu ? " -mfpu=" : "", cpu->fpu ? cpu->fpu : "");
-    if (t->architecture == ARCH_ARM && t->is_bare_metal) {
+    if (t->architecture == ARCH_ARM && t->system == SYSTEM_NONE) {
         t->c_compiler = "arm-none-eabi-gcc";
-        t->board = strstr(t->cpu, "cortex-m") ? cpu->emulated_as : NULL;
+        t->board = is_on_board ? cpu->emulated_as : NULL;
         t->emulator = t->board ? "qemu-system-arm" : NULL;
-    } else if (is_linux && t->architecture != ARCH_OTHER) {
+    } else if (t->system == SYSTEM_LINUX && t->architecture != ARCH_OTHER) {
         static const char *const tools[][2] = {
             [ARCH_X86_64] = {"x86_64-linux-gnu-gcc", "qemu-x86_64"},
             [ARCH_AARCH64] = {"aarch64-linux-gnu-gcc", "qemu-aarch64"},
@@ -156,8 +144,8 @@ static void derive_tools(Context *context, Target *t, const Cpu *cpu)
         };
         bool is_armel = t->float_abi && strcmp(t->float_abi, "hard") != 0;
         bool is_beyond_qemu = target_has(t, "avx512f") || target_has(t, "avxvnni");
-        bool is_as_listed = cpu->emulated_as && !strstr(cpu->name, "cortex-m") &&
-                            strcmp(t->features, cpu->features) == 0;
+        bool is_as_listed =
+            cpu->emulated_as && !is_on_board && strcmp(t->features, cpu->features) == 0;
         t->c_compiler = is_armel ? "arm-linux-gnueabi-gcc" : tools[t->architecture][0];
         t->emulator = is_beyond_qemu ? NULL : tools[t->architecture][1];
         t->emulator_cpu = is_beyond_qemu ? NULL : is_as_listed ? cpu->emulated_as : "max";
@@ -172,6 +160,16 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
         [ARCH_ARM] = derive_arm,
         [ARCH_OTHER] = derive_other,
     };
+    static const int vector_bytes[] = {[SIMD_SSE] = 16,
+                                       [SIMD_AVX2] = 32,
+                                       [SIMD_AVX512] = 64,
+                                       [SIMD_NEON] = 16,
+                                       [SIMD_HELIUM] = 16};
+    target->has_threads = target->system != SYSTEM_NONE;
+    target->has_scarce_ram = cpu->core.traits & SCARCE_RAM;
+    target->has_slow_floats = cpu->core.traits & SLOW_FLOATS;
+    target->is_single_issue = cpu->core.traits & SINGLE_ISSUE;
+    target->sum_unroll = 2;
     target->fma_units = cpu->core.fma_units;
     target->fma_latency = cpu->core.fma_latency;
     target->load_units = cpu->core.load_units;
@@ -179,12 +177,15 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
     target->l2_bytes = cpu->core.l2_kilobytes * 1024;
     target->dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     derive[target->architecture](target);
+    target->vector_bytes = vector_bytes[target->simd];
     derive_tools(context, target, cpu);
 }
 
 Target target_without_simd(Target target)
 {
+    target.simd = SIMD_NONE;
     target.vector_bytes = 0;
+    target.sum_unroll = 2;
     target.vector_registers = (int)min_int(target.vector_registers, 16);
     target.has_f64_vectors = target.has_masked_memory = false;
     target.has_lane_multiply = target.has_broadcast_operand = false;

@@ -1,7 +1,7 @@
 /* Describes this machine: its features come from LLVM, which knows the newest, and its caches from
  * cpuinfo. */
-#include "codegen/codegen.h"
-#include "targets/cpus.h"
+#include "target/cpu.h"
+#include "target/machine.h"
 
 #include <cpuinfo.h>
 #include <string.h>
@@ -16,8 +16,8 @@ static int kilobytes_per_core(const struct cpuinfo_cache *cache, int otherwise)
 
 Cpu cpu_of_host(Context *context)
 {
-    Cpu host = {.summary = "this machine", .core = {2, 4, 2, 32, 256}};
-    codegen_describe_host(context, &host.triple, &host.name, &host.features);
+    Cpu host = {.summary = "this machine", .core = unlisted_core};
+    machine_describe_host(context, &host.triple, &host.name, &host.features);
     for (const Cpu *cpu = cpus; cpu->name; cpu++)
         if (strcmp(cpu->name, host.name) == 0)
             host.core = cpu->core;
@@ -33,9 +33,9 @@ Cpu cpu_of_host(Context *context)
 bool target_runs_on_host(Context *context, const Target *target)
 {
     Target host = {0};
-    codegen_describe_host(context, &host.triple, &host.cpu, &host.features);
-    if (target->architecture != triple_architecture(host.triple) ||
-        !strstr(target->triple, "linux") || strstr(target->triple, "android"))
+    machine_describe_host(context, &host.triple, &host.cpu, &host.features);
+    if (target->architecture != triple_read(host.triple).architecture ||
+        target->system != SYSTEM_LINUX)
         return false;
     for (const char *at = target->features; *at; at += *at == ',') {
         int length = (int)strcspn(at, ",");

@@ -1,6 +1,5 @@
 /* Starts LLVM, describes the host, and makes a target machine. */
 #include "target/machine.h"
-#include "codegen/codegen.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/Support.h>
@@ -29,7 +28,7 @@ const char *take_message(Context *context, char *message)
     return copy;
 }
 
-void codegen_describe_host(Context *context, const char **triple, const char **cpu,
+void machine_describe_host(Context *context, const char **triple, const char **cpu,
                            const char **features)
 {
     *triple = take_message(context, LLVMGetDefaultTargetTriple());
@@ -37,7 +36,7 @@ void codegen_describe_host(Context *context, const char **triple, const char **c
     *features = take_message(context, LLVMGetHostCPUFeatures());
 }
 
-const char *codegen_normalize_triple(Context *context, const char *triple)
+const char *machine_normal_triple(Context *context, const char *triple)
 {
     return take_message(context, LLVMNormalizeTargetTriple(triple));
 }
@@ -57,29 +56,26 @@ static LLVMTargetRef find_backend(Context *context, const char *triple)
     return backend;
 }
 
-/* Under "eabi" LLVM copies with __aeabi_memcpy, which libgcc lacks, and under "gnueabi" with
- * memcpy. The calling convention is the same. */
-static const char *backend_triple(Context *context, const char *triple)
-{
-    const char *abi = strstr(triple, "-eabi");
-    return abi ? format_string(context, "%.*s-gnu%s", (int)(abi - triple), triple, abi + 1)
-               : triple;
-}
-
 LLVMTargetMachineRef machine_new(Context *context, const Target *target)
 {
     const char *features = target->features;
     if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
         features = format_string(context, "%s,+soft-float,-fpregs,-vfp2sp,-neon,-mve", features);
     LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
-        find_backend(context, target->triple), backend_triple(context, target->triple), target->cpu,
-        features, LLVMCodeGenLevelDefault, target->is_pic ? LLVMRelocPIC : LLVMRelocStatic,
-        LLVMCodeModelDefault);
+        find_backend(context, target->triple), triple_for_backend(context, target->triple),
+        target->cpu, features, LLVMCodeGenLevelDefault,
+        target->is_pic ? LLVMRelocPIC : LLVMRelocStatic, LLVMCodeModelDefault);
     if (!machine)
         fail(context, "LLVM cannot generate code for the triple '%s'", target->triple);
     context_defer(context, dispose_machine, machine);
     return machine;
 }
+
+typedef struct {
+    Context *context;
+    const Target *target;
+    int pointer_bytes;
+} Check;
 
 /* LLVM reports an unknown CPU or feature only by a line on standard error, and then goes on
  * without it. Returns that line, or an empty one. */
@@ -108,18 +104,27 @@ static const char *first_complaint(Context *context, const Target *target)
     return line;
 }
 
-int codegen_check_target(Context *context, const Target *target)
+static void check_target(void *data)
 {
+    Check *check = data;
+    Context *context = check->context;
+    const Target *target = check->target;
     const char *complaint = first_complaint(context, target);
     if (*complaint)
         fail(context, "%s(%s); `llc -mtriple=%s -mcpu=help` lists the CPUs and features", complaint,
              target->triple, target->triple);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine_new(context, target));
-    int pointer_bytes = (int)LLVMPointerSize(layout);
+    check->pointer_bytes = (int)LLVMPointerSize(layout);
     bool is_little_endian = LLVMByteOrder(layout) == LLVMLittleEndian;
     LLVMDisposeTargetData(layout);
-    if (!is_little_endian || (pointer_bytes != 4 && pointer_bytes != 8))
+    if (!is_little_endian || (check->pointer_bytes != 4 && check->pointer_bytes != 8))
         fail(context, "the triple '%s' is not little-endian with pointers of 32 or 64 bits",
              target->triple);
-    return pointer_bytes;
+}
+
+int machine_check(Context *context, const Target *target)
+{
+    Check check = {context, target, 0};
+    machine_guard(context, target->triple, check_target, &check);
+    return check.pointer_bytes;
 }

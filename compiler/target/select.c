@@ -1,7 +1,7 @@
 /* Turns a target's name and the user's flags into a Target. */
-#include "codegen/codegen.h"
 #include "support/text.h"
-#include "targets/cpus.h"
+#include "target/cpu.h"
+#include "target/machine.h"
 
 #include <string.h>
 
@@ -35,37 +35,40 @@ static Cpu find_cpu(Context *context, const char *name)
 }
 
 /* Without a name, it is the least that the triple allows. */
-static Cpu unlisted_cpu(Context *context, const char *name, const char *triple)
+static Cpu unlisted_cpu(Context *context, const char *name, const char *text)
 {
-    Architecture architecture = triple_architecture(triple);
+    Triple triple = triple_read(text);
     if (!name)
-        name = architecture == ARCH_X86_64 ? "x86-64" : "";
-    Cpu cpu = {.name = name, .triple = triple, .features = "", .core = {2, 4, 2, 32, 256}};
-    if (architecture != ARCH_OTHER)
-        cpu.features = codegen_cpu_features(context, triple, name);
-    if (architecture == ARCH_ARM && strstr(triple, "android")) /* which requires NEON */
+        name = triple.architecture == ARCH_X86_64 ? "x86-64" : "";
+    Cpu cpu = {.name = name, .triple = text, .features = cpu_features(context, text, name)};
+    bool is_small = strstr(cpu.features, "+mclass") ||
+                    (triple.architecture == ARCH_OTHER && triple.system == SYSTEM_NONE);
+    cpu.core = is_small ? unlisted_microcontroller : unlisted_core;
+    if (triple.architecture == ARCH_ARM &&
+        triple.system == SYSTEM_ANDROID) /* which requires NEON */
         cpu.features = format_string(context, "%s%s+neon", cpu.features, *cpu.features ? "," : "");
     return cpu;
 }
 
-static Cpu override_cpu(Context *context, Cpu cpu, TargetOverrides overrides)
+static bool are_kin(const char *text, const char *other_text)
 {
-    const char *triple =
-        overrides.triple ? codegen_normalize_triple(context, overrides.triple) : cpu.triple;
-    const Cpu *row = overrides.cpu ? find_row(overrides.cpu) : NULL;
-    if (row && !overrides.triple)
+    Triple triple = triple_read(text), other = triple_read(other_text);
+    return triple.architecture == other.architecture && triple.architecture != ARCH_OTHER;
+}
+
+/* The result keeps the triple of the row that it came from. */
+static Cpu override_cpu(Context *context, Cpu cpu, const char *name, const char *triple)
+{
+    const Cpu *row = name ? find_row(name) : NULL;
+    if (row && (!triple || are_kin(row->triple, triple)))
         return *row;
-    if (overrides.cpu && !overrides.triple && triple_architecture(triple) == ARCH_ARM)
+    if (name && !triple && triple_read(cpu.triple).architecture == ARCH_ARM)
         fail(context,
              "on 32-bit ARM the triple names the instruction set, so the CPU '%s' needs --triple "
              "too, such as thumbv6m-none-eabi",
-             overrides.cpu);
-    if (row && triple_architecture(row->triple) == triple_architecture(triple))
-        cpu = *row;
-    else if (overrides.cpu || triple_architecture(triple) != triple_architecture(cpu.triple) ||
-             (overrides.triple && triple_architecture(triple) == ARCH_OTHER))
-        cpu = unlisted_cpu(context, overrides.cpu, triple);
-    cpu.triple = triple;
+             name);
+    if (name || (triple && !are_kin(triple, cpu.triple)))
+        return unlisted_cpu(context, name, triple ? triple : cpu.triple);
     return cpu;
 }
 
@@ -82,7 +85,6 @@ static void add_features(Context *context, Target *target, const char *features)
     }
 }
 
-/* LLVM takes the calling convention from the end of the triple: "eabihf" or "eabi". */
 static void set_float_abi(Context *context, Target *target, const char *abi)
 {
     if (target->architecture != ARCH_ARM) {
@@ -91,8 +93,7 @@ static void set_float_abi(Context *context, Target *target, const char *abi)
                  target->triple);
         return;
     }
-    const char *suffix = strstr(target->triple, "eabi");
-    if (!abi && suffix && strcmp(suffix, "eabihf") == 0)
+    if (!abi && triple_read(target->triple).is_hard_float)
         abi = "hard";
     else if (!abi)
         abi = target_has(target, "vfp2sp") ? "softfp" : "soft";
@@ -101,35 +102,43 @@ static void set_float_abi(Context *context, Target *target, const char *abi)
         fail(context, "unknown float ABI '%s'; it is soft, softfp or hard", abi);
     if (is_hard && find_row(target->cpu) && !target_has(target, "vfp2sp"))
         fail(context, "the hard float ABI needs an FPU, which %s lacks; use soft", target->cpu);
-    if (suffix && !strstr(target->triple, "android"))
-        target->triple = format_string(context, "%.*s%s", (int)(suffix - target->triple),
-                                       target->triple, is_hard ? "eabihf" : "eabi");
-    else if (is_hard)
+    const char *triple = triple_with_float_abi(context, target->triple, is_hard);
+    if (!triple)
         fail(context, "the hard float ABI needs a triple that ends in eabihf, but it is %s",
              target->triple);
+    target->triple = triple;
     target->float_abi = abi;
 }
 
 Target target_configure(Context *context, const char *name, TargetOverrides overrides)
 {
-    Cpu cpu = override_cpu(context, find_cpu(context, name), overrides);
+    const char *text = overrides.triple ? machine_normal_triple(context, overrides.triple) : NULL;
+    Cpu cpu = override_cpu(context, find_cpu(context, name), overrides.cpu, text);
+    text = text ? text : cpu.triple;
+    Triple triple = triple_read(text);
     Target target = {
         .name = name,
-        .summary = cpu.summary ? cpu.summary : cpu.triple,
-        .triple = cpu.triple,
+        .label = name,
+        .summary = cpu.summary ? cpu.summary : text,
+        .triple = text,
         .cpu = cpu.name,
         .features = cpu.features,
-        .architecture = triple_architecture(cpu.triple),
-        .is_bare_metal = strstr(cpu.triple, "-none") || strstr(cpu.triple, "-elf"),
+        .architecture = triple.architecture,
+        .system = triple.system,
+        .object_format = triple.object_format,
     };
-    target.is_pic = overrides.pic == PIC_DEFAULT ? !target.is_bare_metal : overrides.pic == PIC_ON;
+    target.is_pic =
+        overrides.pic == PIC_DEFAULT ? triple.system != SYSTEM_NONE : overrides.pic == PIC_ON;
     if (overrides.features)
         add_features(context, &target, overrides.features);
     set_float_abi(context, &target, overrides.float_abi);
     if (overrides.triple || overrides.cpu || overrides.features)
-        target.pointer_bytes = codegen_check_target(context, &target);
+        target.pointer_bytes = machine_check(context, &target);
     else
         target.pointer_bytes = target.architecture == ARCH_ARM ? 4 : 8;
+    if (overrides.triple || overrides.cpu)
+        target.label =
+            *cpu.name ? format_string(context, "%s (%s)", cpu.name, target.triple) : target.triple;
     target_derive(context, &target, &cpu);
     return target;
 }

@@ -1,10 +1,13 @@
-/* A CPU as data: what LLVM needs to generate code for it, and what the schedule needs to tile. */
+/* A CPU as data: what LLVM needs to generate code for it, and what the schedule needs to tile.
+ * A pass asks for the fact that it needs, and never infers it from another. */
 #ifndef INGOT_TARGET_TARGET_H
 #define INGOT_TARGET_TARGET_H
 
 #include "ir/dtype.h"
+#include "target/triple.h"
 
-typedef enum { ARCH_X86_64, ARCH_AARCH64, ARCH_ARM, ARCH_OTHER } Architecture;
+/* The instructions of vector code. x86 with AVX but not AVX2 gets SSE's. */
+typedef enum { SIMD_NONE, SIMD_SSE, SIMD_AVX2, SIMD_AVX512, SIMD_NEON, SIMD_HELIUM } Simd;
 
 /* How a dot product's instructions want the four weights of each lane to lie in a register. */
 typedef enum {
@@ -24,14 +27,22 @@ typedef struct {
 
 typedef struct Target {
     const char *name;
+    const char *label;   /* for messages: the name, or what flags have made of it */
     const char *summary; /* one line for a list of targets */
     const char *triple, *cpu, *features;
     const char *float_abi; /* "soft", "softfp" or "hard" on 32-bit ARM, and NULL elsewhere */
     Architecture architecture;
+    System system;
+    ObjectFormat object_format;
     int pointer_bytes;
-    bool is_bare_metal;
     bool is_pic;
 
+    bool has_threads;     /* so large kernels are cut into tasks */
+    bool has_scarce_ram;  /* bytes count for more than cycles */
+    bool has_slow_floats; /* they take several times the instructions of integers */
+    bool is_single_issue; /* a load overlaps no arithmetic, so time is a count of instructions */
+
+    Simd simd;
     int vector_bytes;     /* 0 without SIMD */
     int vector_registers; /* or scalar float registers without SIMD */
     bool has_fpu;
@@ -41,6 +52,7 @@ typedef struct Target {
     bool has_lane_multiply;     /* a multiply-add can take one lane of a register, as in NEON */
     bool has_broadcast_operand; /* or a scalar from memory, as in AVX-512 */
     DotShape dot;
+    int sum_unroll;             /* the steps of a long sum in one turn of its loop */
     int fma_units, fma_latency; /* full-width issues a cycle, and cycles */
     int load_units;
     int l1_bytes, l2_bytes; /* for one core; 0 if absent */
@@ -54,7 +66,8 @@ typedef struct Target {
 } Target;
 
 /* What the user's flags change. NULL keeps the target's own. A new triple of another architecture
- * drops the CPU, and a new CPU drops the features. `features` adds to the rest: "+fma,-avx512f". */
+ * drops the CPU, and a new CPU drops the features. `features` adds to the rest:
+ * "+fma,-avx512f". */
 typedef struct TargetOverrides {
     const char *triple, *cpu, *features;
     const char *float_abi;
@@ -72,7 +85,6 @@ Target target_without_simd(Target target);
 /* The names in order, "native" first, and NULL past the last. */
 const char *target_name(int index);
 
-Architecture triple_architecture(const char *triple);
 /* Whether `features` turns on this LLVM feature, such as "avx2". */
 bool target_has(const Target *target, const char *feature);
 /* Whether this process can execute the target's code. */

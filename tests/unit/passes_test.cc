@@ -13,7 +13,9 @@
 extern "C" {
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "memory/plan.h"
 #include "passes/passes.h"
+#include "restructure/restructure.h"
 #include "schedule/schedule.h"
 }
 
@@ -27,8 +29,8 @@ using Pass = void (*)(Program *);
 // The first `Count` of the schedule's passes, on a pure program.
 template <int Count> void schedule_for_avx2(Program *program)
 {
-    void (*const passes[])(Schedule *) = {restructure, choose_layouts, fuse, insert_clones,
-                                          plan_memory};
+    void (*const passes[])(const Schedule *) = {restructure, choose_layouts, fuse, insert_clones,
+                                                [](const Schedule *s) { plan_memory(s); }};
     Target target = target_find(program->context, "x86-64-v3");
     Schedule schedule = {.program = program, .target = &target};
     for (int i = 0; i < Count; i++)

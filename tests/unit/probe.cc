@@ -171,7 +171,7 @@ std::string Probe::assembly()
 {
     add_entry();
     Object object = codegen_object(module, &target, {.prefix = "", .wants_assembly = true});
-    return {static_cast<const char *>(object.bytes), object.length};
+    return {reinterpret_cast<const char *>(object.bytes.data), object.bytes.length};
 }
 
 // Returns what to give the C compiler.
@@ -185,7 +185,7 @@ std::string Probe::write_code()
     }
     Object object =
         codegen_object(module, &target, {.prefix = "test_", .optimize_size = option == "size"});
-    write_file(folder + "/probe.o", object.bytes, object.length);
+    write_file(folder + "/probe.o", object.bytes.data, object.bytes.length);
     return "probe.o";
 }
 

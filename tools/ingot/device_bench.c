@@ -79,13 +79,14 @@ const char *device_bench_text(const Request *request, const Library *library)
         &text,
         "/* The on-device benchmark of %s, written by Ingot. */\n#define %s\n#include \"%s.h\"\n\n",
         library->name,
-        c->target.is_bare_metal ? "INGOT_BENCH_MOST_RUNS 100" : "_POSIX_C_SOURCE 200809L",
+        c->target.system == SYSTEM_NONE ? "INGOT_BENCH_MOST_RUNS 100" : "_POSIX_C_SOURCE 200809L",
         library->name);
     append_embedded_source(&text, "runtime/harness/bench.h");
-    if (!c->target.is_bare_metal)
+    if (c->target.system != SYSTEM_NONE)
         append_embedded_source(&text, "runtime/ingot_pool.h");
-    append_embedded_source(&text, c->target.is_bare_metal ? "runtime/harness/bench_bare.c"
-                                                          : "runtime/harness/bench_hosted.c");
+    append_embedded_source(&text, c->target.system == SYSTEM_NONE
+                                      ? "runtime/harness/bench_bare.c"
+                                      : "runtime/harness/bench_hosted.c");
     append_embedded_source(&text, "runtime/harness/bench.c");
     append_case(&text, request, library, entry, inputs,
                 expected_outputs(request, c, entry, inputs));

@@ -70,9 +70,9 @@ static const Flag flags[] = {
      "the prefix of files and symbols (default: the file's stem)"},
     {"--target", "T[,T...]", FLAGS_MODEL, TEXT, AT(options.targets),
      "see `ingot targets` (default: native); several share one archive"},
-    {"--max", "SIZE=N", FLAGS_MODEL, COUNTS, AT(options.bounds),
+    {"--max", "SIZE=N", FLAGS_MODEL, COUNTS, AT(options.bind.bounds),
      "the largest value of a dynamic size"},
-    {"--constant", "INPUT=FILE", FLAGS_MODEL, SETTINGS, AT(options.constants),
+    {"--constant", "INPUT=FILE", FLAGS_MODEL, SETTINGS, AT(options.bind.constants),
      "replace an input by the contents of a .npy file"},
     {"--triple", "TRIPLE", FLAGS_MODEL, TEXT, AT(options.overrides.triple),
      "an LLVM triple in place of the target's"},
@@ -105,14 +105,14 @@ static const Flag flags[] = {
      "fail if code and weights need more"},
     {"--weights-section", "NAME", FLAGS_MODEL, TEXT, AT(options.weights_section),
      "the ELF section for the weights"},
-    {"--int16-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.int16_input),
+    {"--int16-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.sensors.int16_input),
      "take this float input as 16-bit audio, divided by 32768"},
-    {"--uint8-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.uint8_input),
+    {"--uint8-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.sensors.uint8_input),
      "take this float CHW input as HWC pixels, divided by 255"},
-    {"--mean", "M[,M...]", FLAGS_MODEL, TEXT, AT(options.mean),
+    {"--mean", "M[,M...]", FLAGS_MODEL, TEXT, AT(options.sensors.mean),
      "then subtract this, for each of the model's channels"},
-    {"--std", "S[,S...]", FLAGS_MODEL, TEXT, AT(options.deviation), "and divide by this"},
-    {"--channel-order", "ORDER", FLAGS_MODEL, TEXT, AT(options.channel_order),
+    {"--std", "S[,S...]", FLAGS_MODEL, TEXT, AT(options.sensors.deviation), "and divide by this"},
+    {"--channel-order", "ORDER", FLAGS_MODEL, TEXT, AT(options.sensors.channel_order),
      "of a pixel's bytes: rgb (the default), bgr, rgba, bgra, argb..."},
     {"--dump-after", "PASS", FLAGS_MODEL, TEXTS, AT(options.dump_after),
      "print the program after a pass, or after all"},
@@ -323,7 +323,8 @@ static void finish_options(Request *request)
     if (request->pic && request->no_pic)
         usage_error(request, "--pic and --no-pic contradict each other");
     options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;
-    if ((options->mean || options->deviation || options->channel_order) && !options->uint8_input)
+    if ((options->sensors.mean || options->sensors.deviation || options->sensors.channel_order) &&
+        !options->sensors.uint8_input)
         usage_error(request, "--mean, --std and --channel-order need --uint8-input");
     if (request->threads > MOST_THREADS)
         usage_error(request, "--threads can be at most %d", MOST_THREADS);

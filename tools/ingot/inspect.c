@@ -61,13 +61,13 @@ static void print_model(const Compilation *c)
 
 static void print_steps(const Compilation *c)
 {
-    const Schedule *schedule = &c->schedule;
+    const Lowered *lowered = &c->lowered;
     int width = 6;
-    for (int i = 0; i < schedule->steps.count; i++)
-        width = (int)max_int(width, (int64_t)strlen(schedule->steps.items[i].name));
+    for (int i = 0; i < lowered->steps.count; i++)
+        width = (int)max_int(width, (int64_t)strlen(lowered->steps.items[i].name));
     printf("\n%5s  %-*s %10s %10s  %s\n", "step", width, "kernel", "MFLOP", "weights", "source");
-    for (int i = 0; i < schedule->steps.count; i++) {
-        const Step *step = &schedule->steps.items[i];
+    for (int i = 0; i < lowered->steps.count; i++) {
+        const Step *step = &lowered->steps.items[i];
         printf("%5d  %-*s %10.3f %10s  %s\n", i, width, step->name, (double)step->flops * 1e-6,
                bytes_text(c->context, step->weight_bytes),
                location_text(c->context, step_source(step)));

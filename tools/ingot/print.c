@@ -27,9 +27,12 @@ void print_summary(const Library *library)
     Context *context = library->context;
     const Compilation *c = library_compilation(library);
     const Figures *f = &library->figures;
-    printf("%s for %s: %d operators in, %d kernels out, %d steps\n", library->name,
-           library->options->targets, c->operators.count, c->schedule.kernel_count,
-           c->schedule.steps.count);
+    Text labels = text_new(context);
+    for (int i = 0; i < library->variants.count; i++)
+        text_print(&labels, "%s%s", i ? "," : "",
+                   library->variants.items[i].compilation->target.label);
+    printf("%s for %s: %d operators in, %d kernels out, %d steps\n", library->name, labels.data,
+           c->operators.count, c->lowered.kernel_count, c->lowered.steps.count);
     if (!library->options->emits_c)
         printf("  code     %10s\n", bytes_text(context, f->code));
     printf("  weights  %10s%s\n", bytes_text(context, f->weights),
@@ -40,8 +43,8 @@ void print_summary(const Library *library)
         printf("  state    %10s\n", bytes_text(context, f->state));
     if (!library->options->emits_c)
         printf("  stack    %10s\n", bytes_text(context, f->stack));
-    for (int i = 0; i < c->schedule.capped_symbols.count; i++) {
-        const Symbol *symbol = c->schedule.capped_symbols.items[i]->symbol;
+    for (int i = 0; i < c->plan->capped_symbols.count; i++) {
+        const Symbol *symbol = c->plan->capped_symbols.items[i]->symbol;
         printf("  %s is at most %lld; --max %s=N changes that\n",
                described(context, symbol->name, symbol->location), (long long)symbol->cap,
                symbol->name);

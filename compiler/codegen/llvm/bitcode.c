@@ -41,8 +41,8 @@ static void link_needed(Emitter *e, const EmbeddedFile *file)
     for (LLVMValueRef f = LLVMGetFirstFunction(routines); f; f = LLVMGetNextFunction(f))
         if (!LLVMIsDeclaration(f) && LLVMGetLinkage(f) == LLVMExternalLinkage)
             LLVMSetLinkage(f, LLVMLinkOnceODRLinkage);
-    failed = LLVMLinkModules2(e->module, routines);
-    ASSERT(!failed);
+    if (LLVMLinkModules2(e->module, routines))
+        fail(e->context, "LLVM cannot link %s for %s: %s", file->path, e->target->triple, e->error);
 }
 
 void link_routines(Emitter *e)

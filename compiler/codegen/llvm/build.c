@@ -169,7 +169,7 @@ LLVMValueRef build_simple_intrinsic(Emitter *e, const char *name, int count,
  * costs no instruction, and hides the constant. */
 LLVMValueRef build_compare(Emitter *e, LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y)
 {
-    if (e->target->architecture == ARCH_ARM && e->target->has_masked_memory && is_vector(x)) {
+    if (e->target->simd == SIMD_HELIUM && is_vector(x)) {
         if (predicate == LLVMRealUNO && (x == y || LLVMIsNull(y))) {
             predicate = LLVMRealUNE;
             y = x;

@@ -32,7 +32,7 @@ static void close_emitter(void *emitter)
     e->llvm = NULL;
 }
 
-Emitter *emitter_open(Context *context, const Target *target, CodegenOptions options)
+static Emitter *emitter_open(Context *context, const Target *target, CodegenOptions options)
 {
     Emitter *e = NEW(context, Emitter);
     *e = (Emitter){
@@ -73,22 +73,20 @@ static void set_attributes(Emitter *e, LLVMValueRef function)
     set_attribute(e, function, "warn-stack-size", "0");
     if (e->options.optimize_size)
         add_attribute(e, function, "optsize");
-    if (target->vector_bytes == 64) {
+    if (target->simd == SIMD_AVX512) {
         set_attribute(e, function, "prefer-vector-width", "512");
         set_attribute(e, function, "min-legal-vector-width", "512");
     }
     if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
         set_attribute(e, function, "use-soft-float", "true");
-    if (strstr(target->triple, "apple"))
+    if (target->system == SYSTEM_APPLE)
         set_attribute(e, function, "frame-pointer", "non-leaf");
 }
 
 /* A section for each symbol lets the user's linker drop what the program does not use. */
 static void set_section(Emitter *e, LLVMValueRef global, const char *kind)
 {
-    const char *triple = e->target->triple;
-    bool is_elf = !strstr(triple, "apple") && !strstr(triple, "windows") && !strstr(triple, "wasm");
-    if (is_elf && !LLVMIsDeclaration(global))
+    if (e->target->object_format == OBJECT_ELF && !LLVMIsDeclaration(global))
         LLVMSetSection(global, format_string(e->context, ".%s.%s", kind, name_of(global)));
 }
 
@@ -105,13 +103,27 @@ static void prepare_symbols(Emitter *e)
     }
 }
 
+static NORETURN void fail_in_llvm(const Emitter *e, const char *reason)
+{
+    fail(e->context, "LLVM cannot generate code for %s: %s", e->target->triple, reason);
+}
+
 static void optimize(Emitter *e)
 {
-    LLVMVerifyModule(e->module, LLVMAbortProcessAction, NULL);
+    char *message = NULL;
+    bool is_broken = LLVMVerifyModule(e->module, LLVMReturnStatusAction, &message);
+    const char *problem = take_message(e->context, message);
+    if (is_broken)
+        fail_in_llvm(e, problem);
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
     LLVMErrorRef error = LLVMRunPasses(e->module, passes, e->machine, options);
     LLVMDisposePassBuilderOptions(options);
-    ASSERT(!error);
+    if (error) {
+        message = LLVMGetErrorMessage(error);
+        problem = format_string(e->context, "%s", message);
+        LLVMDisposeErrorMessage(message);
+        fail_in_llvm(e, problem);
+    }
 }
 
 static void dispose_buffer(void *buffer)
@@ -121,7 +133,7 @@ static void dispose_buffer(void *buffer)
 
 /* Bare-metal GCC writes no such note, and its linker warns if only some objects have one. The name
  * is in the string table, which comes after all data. */
-static const void *without_stack_note(Context *context, const char *bytes, size_t length)
+static const void *without_stack_note(Context *context, const uint8_t *bytes, size_t length)
 {
     static const char name[] = ".note.GNU-stack";
     static const char other_name[sizeof name] = ".note.not-stack";
@@ -144,26 +156,49 @@ static Object generate(Emitter *e)
     else
         context_defer(e->context, dispose_buffer, buffer);
     if (e->error)
-        fail(e->context, "LLVM cannot generate code for %s: %s", e->target->triple, e->error);
-    Object object = {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), deepest_stack_bytes(e)};
-    if (e->target->is_bare_metal)
-        object.bytes = without_stack_note(e->context, object.bytes, object.length);
+        fail_in_llvm(e, e->error);
+    Object object = {{(const uint8_t *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)},
+                     deepest_stack_bytes(e)};
+    if (e->target->system == SYSTEM_NONE)
+        object.bytes.data = without_stack_note(e->context, object.bytes.data, object.bytes.length);
     return object;
 }
 
-Object emitter_finish(Emitter *e)
+typedef struct {
+    Context *context;
+    const Target *target;
+    CodegenOptions options;
+    void (*emit)(Emitter *e, const void *subject);
+    const void *subject;
+    Object object;
+} Job;
+
+static void run_job(void *data)
 {
+    Job *job = data;
+    Emitter *e = emitter_open(job->context, job->target, job->options);
+    job->emit(e, job->subject);
     prepare_symbols(e);
     optimize(e);
-    Object object = generate(e);
+    job->object = generate(e);
     close_emitter(e);
-    return object;
+}
+
+Object emit_object(Context *context, const Target *target, CodegenOptions options,
+                   void (*emit)(Emitter *e, const void *subject), const void *subject)
+{
+    Job job = {context, target, options, emit, subject, {{0}, 0}};
+    machine_guard(context, target->triple, run_job, &job);
+    return job.object;
+}
+
+static void emit_with_routines(Emitter *e, const void *module)
+{
+    emit_module(e, module);
+    link_routines(e);
 }
 
 Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options)
 {
-    Emitter *e = emitter_open(module->context, target, options);
-    emit_module(e, module);
-    link_routines(e);
-    return emitter_finish(e);
+    return emit_object(module->context, target, options, emit_with_routines, module);
 }

@@ -94,7 +94,7 @@ static void ask_aarch64(Text *code, const Target *target)
 static void ask_arm(Text *code, const Target *target)
 {
     enum { READ = 3, OPEN = 5, CLOSE = 6, HWCAP = 16, NEON = 1 << 12, VFP4 = 1 << 16 };
-    int needed = (target->vector_bytes ? NEON : 0) | (target->has_fma ? VFP4 : 0);
+    int needed = (target->simd == SIMD_NEON ? NEON : 0) | (target->has_fma ? VFP4 : 0);
     text_print(code,
                "push {r7}; sub sp, #8; mvn r5, #0\n"
                "adr r0, 4f; mov r1, #0; mov r7, #%d; svc #0; movs r4, r0; bmi 3f\n"
@@ -110,14 +110,14 @@ static LLVMValueRef ask(Emitter *e, const Target *target, LLVMTypeRef signature)
 {
     Text code = text_new(e->context);
     const char *constraints = NULL;
-    bool is_linux = strstr(target->triple, "linux");
+    bool is_linux = target->system == SYSTEM_LINUX || target->system == SYSTEM_ANDROID;
     if (target->architecture == ARCH_X86_64) {
         ask_x86(&code, target);
         constraints = "=&r,~{eax},~{ebx},~{ecx},~{edx},~{flags}";
     } else if (target->architecture == ARCH_AARCH64 && is_linux) {
         ask_aarch64(&code, target);
         constraints = "=&r,~{x1}";
-    } else if (target->architecture == ARCH_ARM && is_linux && target->vector_bytes) {
+    } else if (target->architecture == ARCH_ARM && is_linux && target->simd == SIMD_NEON) {
         ask_arm(&code, target);
         constraints = "=&r,~{r0},~{r1},~{r2},~{r4},~{r5},~{cc},~{memory}";
     } else {
@@ -131,12 +131,16 @@ static LLVMValueRef ask(Emitter *e, const Target *target, LLVMTypeRef signature)
 
 /* The function has only the assembly, a move and a return, so LLVM adds nothing that needs a
  * feature. */
-Object codegen_cpu_check(Context *context, const Target *target, const char *symbol)
+static void emit_check(Emitter *e, const void *symbol)
 {
-    Emitter *e = emitter_open(context, target, (CodegenOptions){.optimize_size = true});
     LLVMTypeRef signature = LLVMFunctionType(integer_type(e, 32), NULL, 0, false);
     LLVMValueRef function = LLVMAddFunction(e->module, symbol, signature);
     LLVMPositionBuilderAtEnd(e->builder, LLVMAppendBasicBlockInContext(e->llvm, function, ""));
-    LLVMBuildRet(e->builder, ask(e, target, signature));
-    return emitter_finish(e);
+    LLVMBuildRet(e->builder, ask(e, e->target, signature));
+}
+
+Object codegen_cpu_check(Context *context, const Target *target, const char *symbol)
+{
+    return emit_object(context, target, (CodegenOptions){.optimize_size = true}, emit_check,
+                       symbol);
 }

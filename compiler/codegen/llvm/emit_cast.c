@@ -202,7 +202,7 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
     LLVMValueRef x = e->values[source->id];
     if (from == to)
         return x;
-    bool is_helium = e->target->architecture == ARCH_ARM && e->target->has_masked_memory;
+    bool is_helium = e->target->simd == SIMD_HELIUM;
     LLVMValueRef high = is_helium && from == DTYPE_I64 && to == DTYPE_I32 && cast->type.lanes == 4
                             ? rounded_high_product(e, source)
                             : NULL;

@@ -43,8 +43,7 @@ static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x,
 {
     LLVMBuilderRef b = e->builder;
     const Target *target = e->target;
-    bool is_neon = target->architecture == ARCH_ARM && target->has_lane_multiply &&
-                   lanes_of(x) > 1 && element_bits_of(x) == 32;
+    bool is_neon = target->simd == SIMD_NEON && lanes_of(x) > 1 && element_bits_of(x) == 32;
     if (target->architecture == ARCH_AARCH64 || is_neon)
         return build_simple_intrinsic(e, op == ELEMENT_MIN ? "llvm.minimum" : "llvm.maximum", 2,
                                       (LLVMValueRef[]){x, y});

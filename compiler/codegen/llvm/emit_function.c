@@ -70,7 +70,7 @@ static void emit_prefetch(Emitter *e, LLVMValueRef address)
     enum { READ = 0, ALL_LEVELS = 3, DATA = 1 };
     LLVMValueRef arguments[] = {address, lane_number(e, READ), lane_number(e, ALL_LEVELS),
                                 lane_number(e, DATA)};
-    if (!e->target->is_bare_metal)
+    if (e->target->l1_bytes)
         build_simple_intrinsic(e, "llvm.prefetch", 4, arguments);
 }
 

@@ -44,7 +44,7 @@ static Access describe(Emitter *e, const Instruction *x, LoopType type, int mask
 
 static bool has_mask_registers(const Emitter *e)
 {
-    return e->target->vector_bytes == 64;
+    return e->target->simd == SIMD_AVX512;
 }
 
 static bool can_mask(const Emitter *e, const Access *access)

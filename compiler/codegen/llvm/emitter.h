@@ -39,9 +39,9 @@ typedef struct Emitter {
     LLVMBasicBlockRef loop_exit;
 } Emitter;
 
-/* codegen.c: an empty module, and then its object. */
-Emitter *emitter_open(Context *context, const Target *target, CodegenOptions options);
-Object emitter_finish(Emitter *e);
+/* codegen.c: the object of what `emit` puts into an empty module. */
+Object emit_object(Context *context, const Target *target, CodegenOptions options,
+                   void (*emit)(Emitter *e, const void *subject), const void *subject);
 
 /* build.c: shorthand for LLVM's builder. */
 LLVMTypeRef integer_type(Emitter *e, int bits);

@@ -103,7 +103,7 @@ LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValu
     const Instruction *sum = x->operands[2];
     bool accumulates =
         sum->op == LOOP_GET || (sum->op == LOOP_ELEMENT && sum->element == ELEMENT_MULADD);
-    bool is_wanted = accumulates && e->target->vector_bytes == 64 && x->type.dtype == DTYPE_F32 &&
+    bool is_wanted = accumulates && e->target->simd == SIMD_AVX512 && x->type.dtype == DTYPE_F32 &&
                      x->type.lanes == 16 &&
                      (is_masked_load(x->operands[0]) || is_masked_load(x->operands[1]));
     return is_wanted ? build_assembly(e, "vfmadd231ps $2, $1, $0", "=v,v,v,0", 3, operands) : NULL;

@@ -117,7 +117,7 @@ static LLVMValueRef emit_primitive(Widener *w, const char *name, const LLVMValue
         return emit_unless_rare(e, operands);
 
     ASSERT(is_named(name, "has_scale") || is_named(name, "has_fused"));
-    bool has = is_named(name, "has_scale") ? e->target->vector_bytes == 64
+    bool has = is_named(name, "has_scale") ? e->target->simd == SIMD_AVX512
                                            : has_fused_multiply(e->target, dtype);
     return build_splat(e, LLVMConstInt(integer_type(e, 1), has, false), w->lanes);
 }

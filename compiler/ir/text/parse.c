@@ -124,6 +124,8 @@ static void parse_type(Parser *p, Definition *definition)
         }
     }
     placement->storage = (Storage)max_int(scan_accept_choice(s, storage_words), 0);
+    if (scan_accept_word(s, "bands"))
+        parse_naturals(p, placement->band);
     if (scan_accept_word(s, "shares"))
         placement->shares = parse_value(p);
     if (scan_accept_word(s, "in")) {

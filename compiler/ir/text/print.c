@@ -202,6 +202,13 @@ static void print_type(Printer *p, const Value *value)
     }
     if (placement->storage != STORAGE_UNDECIDED)
         text_print(out, " %s", storage_words[placement->storage]);
+    int band_rank = 0;
+    for (int i = 0; i < MAX_RANK; i++)
+        band_rank = placement->band[i] ? (int)max_int(i + 1, value->shape.rank) : band_rank;
+    if (band_rank) {
+        text_print(out, " bands ");
+        print_integers(out, band_rank, placement->band);
+    }
     if (placement->shares)
         print_value(p, " shares ", placement->shares);
     if (placement->space != SPACE_NONE)

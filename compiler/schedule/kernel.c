@@ -2,9 +2,11 @@
  *
  * This is done twice. The nominal box is that of a full band with nothing cut off at the edges, and
  * gives the capacity. The real box lies within it. */
+#include "schedule/kernel.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
-#include "schedule/band_tiling.h"
+
+#include <string.h>
 
 Box box_whole(Context *context, const Shape *shape)
 {
@@ -97,6 +99,7 @@ Kernel *kernel_with_tiling(Context *context, Formula *const *formulas, int count
                            const Tiling *tiling)
 {
     Kernel *kernel = NEW(context, Kernel);
+    kernel->tiling = *tiling;
     kernel->stage_count = count;
     kernel->stages = NEW_ARRAY(context, KernelStage, count);
     for (int i = 0; i < count; i++)
@@ -125,4 +128,39 @@ Kernel *kernel_with_tiling(Context *context, Formula *const *formulas, int count
         computed[i] = box_inside(formulas[i], &stage->box);
     }
     return kernel;
+}
+
+/* Appends `formula` after the bands that it reads. */
+static void collect(Context *context, Formula *formula, Formula **formulas, int *count)
+{
+    for (int i = 0; i < formula->terms.count; i++) {
+        Value *source = formula->terms.items[i]->source;
+        int known = 0;
+        while (known < *count && formulas[known]->root != source)
+            known++;
+        if (source && source->placement.storage == STORAGE_BAND && known == *count)
+            collect(context, formula_of(context, source), formulas, count);
+    }
+    if (*count == MAX_STAGES)
+        fail(context, "a kernel has more than %d stages", MAX_STAGES);
+    formulas[(*count)++] = formula;
+}
+
+int kernel_formulas(Context *context, Value *root, Formula **formulas)
+{
+    Formula *in_order[MAX_STAGES];
+    int count = 0;
+    collect(context, formula_of(context, root), in_order, &count);
+    for (int i = 0; i < count; i++)
+        formulas[i] = in_order[count - 1 - i];
+    return count;
+}
+
+Kernel *kernel_of(Context *context, Value *root)
+{
+    Formula *formulas[MAX_STAGES] = {0};
+    int count = kernel_formulas(context, root, formulas);
+    Tiling tiling;
+    memcpy(tiling.tile, root->placement.band, sizeof tiling.tile);
+    return kernel_with_tiling(context, formulas, count, &tiling);
 }
