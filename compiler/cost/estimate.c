@@ -1,7 +1,5 @@
 #include "cost/estimate.h"
 
-enum { TYPICAL_WITHOUT_EXAMPLE = 256, SMALLEST_TYPICAL = 48 };
-
 typedef struct {
     int slot;
     int64_t value;
@@ -16,9 +14,10 @@ static int64_t typical_leaf(Size leaf, void *data)
     if (leaf->symbol->is_typical)
         return leaf->symbol->example;
     Range range = size_capped_range(leaf);
-    int64_t value = leaf->symbol->has_example ? leaf->symbol->example : TYPICAL_WITHOUT_EXAMPLE;
+    int64_t value = leaf->symbol->has_example ? leaf->symbol->example : (int64_t)costs.typical_size;
     if (range.high < INT64_MAX)
-        value = max_int(value, min_int(range.high / 4, SMALLEST_TYPICAL));
+        value = max_int(value, min_int(range.high / (int64_t)costs.typical_size_divisor,
+                                       (int64_t)costs.smallest_typical_size));
     return max_int(range.low, min_int(max_int(value, 1), range.high));
 }
 

@@ -2,6 +2,7 @@
 #ifndef INGOT_COST_ESTIMATE_H
 #define INGOT_COST_ESTIMATE_H
 
+#include "cost/costs.h"
 #include "ir/graph.h"
 #include "target/target.h"
 

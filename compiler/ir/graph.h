@@ -200,6 +200,29 @@ typedef enum {
 
 typedef enum { SPACE_NONE, SPACE_ARENA, SPACE_INPUT, SPACE_OUTPUT, SPACE_STATE } Space;
 
+enum { NO_AXIS = -1 };
+
+/* What is chosen of a nest's tile and loops, each with the value that it has unless it is written.
+ * An axis is one of the nest's: see schedule/nest.h. */
+#define TILE_FIELDS(X)                                                              \
+    X(vector_axis, NO_AXIS) /* may be the last summed axis */                       \
+    X(lanes, 1)                                                                     \
+    X(vectors, 1)                                                                   \
+    X(row_axis, NO_AXIS)                                                            \
+    X(rows, 1)                                                                      \
+    X(unroll, 1)         /* of the last summed axis */                              \
+    X(panels_outside, 0) /* the loop over vectors is outside the loops over rows */ \
+    X(task_depth, 0)     /* how many of the outer loops threads share */            \
+    X(halves_rows, 0)    /* and they split the next one, over the rows, in two */
+
+typedef struct TileChoice {
+    int border; /* 0 for the value's own nest, and from 1 on a slab of a padding's border */
+#define X(name, otherwise) int name;
+    TILE_FIELDS(X)
+#undef X
+    const char *note; /* printed as a comment; may be NULL */
+} TileChoice;
+
 /* What the schedule decides about a value. */
 typedef struct Placement {
     bool has_order;
@@ -207,9 +230,11 @@ typedef struct Placement {
     Storage storage;
     /* The extent of one band of its kernel along each axis of its domain; 0 for the whole axis. */
     int64_t band[MAX_RANK];
+    LIST(TileChoice) tiles;
     Value *shares; /* the earlier value whose buffer this one takes over, or NULL */
     Space space;
     int64_t offset; /* bytes into the arena at the bounds, or into the state; or a port's number */
+    bool is_dense;  /* something outside a formula sees it, so its rows are not spaced out */
 } Placement;
 
 struct Value {

@@ -39,7 +39,6 @@ bool value_is_sparse(const Value *value)
 
 bool sums_short_window(const Node *node)
 {
-    enum { LONGEST_UNROLLED = 7 };
     const Attributes *attributes = &node->attributes;
     const Value *weights = node->operands[1], *result = node->results[0];
     if (value_is_sparse(weights))

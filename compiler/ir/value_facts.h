@@ -15,6 +15,8 @@ bool value_accumulates(const Value *value); /* a reduction or a contraction */
 /* Whether it is a transform matrix whose zeros are to be left out. Takes NULL too. */
 bool value_is_sparse(const Value *value);
 
+enum { LONGEST_UNROLLED = 7 }; /* the widest filter in common use */
+
 /* Whether a contraction sums only a short window of its first operand, as a depthwise convolution
  * does. The window gets unrolled, and then conditions cost less than a padded copy would. */
 bool sums_short_window(const Node *node);

@@ -275,7 +275,6 @@ Lowered lower(const Schedule *schedule, const Plan *plan)
     Context *context = program->context;
     Lowered lowered = {plan, .module = loop_module_new(context, schedule->target->pointer_bytes)};
     Lowering l = {.context = context,
-                  .options = &schedule->options,
                   .plan = plan,
                   .lowered = &lowered,
                   .target = schedule->target,

@@ -7,7 +7,6 @@
 
 typedef struct {
     Context *context;
-    const ScheduleOptions *options;
     const Plan *plan;
     Lowered *lowered;
     const Target *target;

@@ -4,20 +4,6 @@
 
 #include "lower/point.h"
 
-enum { MAX_STRETCHES = 3 };
-
-/* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
-typedef struct {
-    Size start, count;
-    int units;
-    bool is_ragged; /* its last vector may be partial */
-} Stretch;
-
-typedef struct {
-    int count;
-    Stretch items[MAX_STRETCHES];
-} Stretches;
-
 typedef struct {
     Size first; /* along its axis */
     int units;
@@ -28,7 +14,6 @@ typedef struct {
     Nest *nest;
     Point point;
     int order[MAX_AXES]; /* the parallel axes, outermost first */
-    int task_depth;      /* how many of those the task decides */
     Size task_counters[MAX_AXES];
     Extent rows, vectors;
     Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
@@ -37,15 +22,11 @@ typedef struct {
     Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
 } Emitter;
 
-/* nest_emit.c. The elements in one row, vector or step along an axis. */
-int unit_of(const Nest *nest, int axis);
-/* Whole tiles, and then what is left: in one piece if its size is known, else in smaller tiles. */
-Stretches stretches_of(const Nest *nest, int axis, int units);
+/* nest_emit.c */
 Extent extent_at(Emitter *e, LoopBuilder *b, int axis, const Stretch *stretch, Size counter);
 void move_to(Emitter *e, int row, int vector);
 
 /* nest_sum.c */
-bool sums_across_lanes(const Nest *nest);
 /* What the whole tile shares of the summand's condition becomes one branch, such as that a row of
  * the window lies inside the image. */
 void hoist_guard(Emitter *e);

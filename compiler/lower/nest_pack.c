@@ -1,11 +1,9 @@
 /* Rearranges the constants that a nest reads into the order in which it reads them: a panel for
  * each tile's vectors, and within it each step of the sum. Edges are padded with zeros. */
 #include "cost/estimate.h"
-#include "lower/nest.h"
+#include "lower/lower_nest.h"
 
 #include <string.h>
-
-enum { MAX_LEAVES = 24 };
 
 /* One axis of the packed array: `count` values of a leaf, `step` apart. */
 typedef struct {
@@ -17,7 +15,6 @@ typedef struct {
     const Nest *nest;
     int leaf_count;
     Size leaves[MAX_LEAVES];
-    bool has_too_many;
     int64_t values[MAX_LEAVES];
     int digit_count;
     Digit digits[MAX_LEAVES + 4];
@@ -29,46 +26,6 @@ static int leaf_number(const Packing *p, Size leaf)
         if (p->leaves[i] == leaf)
             return i;
     return -1;
-}
-
-static void note_leaf(Size leaf, void *data)
-{
-    Packing *p = data;
-    if (leaf_number(p, leaf) >= 0)
-        return;
-    if (p->leaf_count == MAX_LEAVES)
-        p->has_too_many = true;
-    else
-        p->leaves[p->leaf_count++] = leaf;
-}
-
-static Packing find_leaves(const Nest *nest, const Access *access)
-{
-    Packing p = {.nest = nest};
-    size_visit_leaves(access->offset, note_leaf, &p);
-    if (access->guard)
-        size_visit_leaves(access->guard, note_leaf, &p);
-    return p;
-}
-
-bool nest_can_pack(const Nest *nest, const Term *term)
-{
-    const Array *array = term->source ? value_array(term->source) : NULL;
-    if (!array || nest->accesses[term->id].is_turned)
-        return false;
-    Packing p = find_leaves(nest, &nest->accesses[term->id]);
-    double count = 1;
-    for (int i = 0; i < p.leaf_count; i++) {
-        Range range = size_range(p.leaves[i]);
-        for (int k = 0; k < nest->formula->lookups.count; k++)
-            if (nest->formula->lookups.items[k].index == p.leaves[i])
-                return false;
-        if (range.low < 0)
-            return false;
-        count *= (double)range.high + 1;
-    }
-    /* A transposed convolution pads its filter, and unpacked scales repeat. */
-    return !p.has_too_many && count <= 4 * (double)array_count(array) + 1024;
 }
 
 static int64_t value_of_leaf(Size leaf, void *data)
@@ -154,17 +111,18 @@ static void order_digits(Packing *p)
         add_digit(p, inner, 2, 2);
 }
 
-static Address add_weights(Nest *nest, const Term *term, const void *data, int64_t bytes)
+static Address add_weights(KernelBuilder *k, const Term *term, const void *data, int64_t bytes)
 {
     const char *name = term->source->node->attributes.constant->name;
-    nest->kernel->step.weight_bytes += bytes;
-    return (Address){NULL, weights_add(nest->kernel->lowering, name, data, bytes)};
+    k->step.weight_bytes += bytes;
+    return (Address){NULL, weights_add(k->lowering, name, data, bytes)};
 }
 
-static Address pack(Nest *nest, const Term *term)
+static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
 {
     Access *access = &nest->accesses[term->id];
-    Packing p = find_leaves(nest, access);
+    Packing p = {.nest = nest};
+    p.leaf_count = access_leaves(access, p.leaves);
     order_digits(&p);
 
     Copy copy = {
@@ -195,10 +153,10 @@ static Address pack(Nest *nest, const Term *term)
     access->offset = offset;
     access->guard = NULL;
     access->is_packed = true;
-    return add_weights(nest, term, packed, count * bytes);
+    return add_weights(k, term, packed, count * bytes);
 }
 
-static Address turn(Nest *nest, const Term *term)
+static Address turn(KernelBuilder *k, Nest *nest, const Term *term)
 {
     const Array *array = value_array(term->source);
     Size strides[MAX_RANK];
@@ -213,12 +171,11 @@ static Address turn(Nest *nest, const Term *term)
             at += rest % array->dims[axis] * strides[axis]->value;
         memcpy(turned + at * bytes, (const char *)array->data + i * bytes, (size_t)bytes);
     }
-    return add_weights(nest, term, turned, count * bytes);
+    return add_weights(k, term, turned, count * bytes);
 }
 
-void nest_place_constants(Nest *nest)
+void nest_place_constants(KernelBuilder *k, Nest *nest)
 {
-    int vector = nest->tile.vector_axis;
     for (int i = 0; i < nest->formula->terms.count; i++) {
         const Term *term = nest->formula->terms.items[i];
         Access *access = &nest->accesses[i];
@@ -226,15 +183,13 @@ void nest_place_constants(Nest *nest)
             continue;
         Address address;
         if (access->is_turned) {
-            address = turn(nest, term);
-        } else if (varies_along(access, vector) && nest_can_pack(nest, term) &&
-                   (term->is_summed ||
-                    (nest->tile.lanes > 1 && !nest_has_unit_stride(nest, access, vector)))) {
-            address = pack(nest, term);
+            address = turn(k, nest, term);
+        } else if (tile_packs(nest, term)) {
+            address = pack(k, nest, term);
         } else {
-            address = address_of(nest->kernel->lowering, term->source);
-            nest->kernel->step.weight_bytes += (int64_t)array_bytes(value_array(term->source));
+            address = address_of(k->lowering, term->source);
+            k->step.weight_bytes += (int64_t)array_bytes(value_array(term->source));
         }
-        access->pointer = kernel_pointer(nest->kernel, address);
+        access->pointer = kernel_pointer(k, address);
     }
 }

@@ -3,13 +3,6 @@
 #include "ir/value_facts.h"
 #include "lower/nest_emitter.h"
 
-enum { LINE_BYTES = 64 };
-
-bool sums_across_lanes(const Nest *nest)
-{
-    return nest->tile.vector_axis >= nest->parallel_count;
-}
-
 static Instruction *add_product(Emitter *e, Instruction *sum, const Term *product)
 {
     Point *p = &e->point;
@@ -75,12 +68,12 @@ static void prefetch(Emitter *e, LoopBuilder *b)
 {
     const Nest *nest = e->nest;
     Size step = prefetch_step(e);
-    int64_t lines = divide_up(size_typical(step), LINE_BYTES);
+    int64_t lines = divide_up(size_typical(step), CACHE_LINE_BYTES);
     Instruction *done = loop_get(b, e->prefetched_bytes);
     Size at = loop_bind(b, done, RANGE_ANY);
     for (int64_t i = 0; i < lines; i++)
         loop_prefetch(b, nest->accesses[nest->streamed->id].pointer,
-                      size_add_int(at, i * LINE_BYTES));
+                      size_add_int(at, i * CACHE_LINE_BYTES));
     loop_set(b, e->prefetched_bytes,
              loop_binary(b, ELEMENT_ADD, done, loop_size(b, done->type.dtype, step)));
 }

@@ -2,7 +2,7 @@
 #ifndef INGOT_LOWER_POINT_H
 #define INGOT_LOWER_POINT_H
 
-#include "lower/nest.h"
+#include "lower/lower_nest.h"
 
 typedef struct {
     Nest *nest;

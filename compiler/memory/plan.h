@@ -14,7 +14,7 @@ typedef struct Buffer {
     int64_t bytes;    /* at the bounds */
     int first, last;  /* the times between which it is live */
     int64_t headroom; /* the most scratch that lies above it while it is live */
-    bool is_dense;    /* something outside a formula sees it, so its rows are not spaced out */
+    bool is_dense;    /* as in Placement */
     ValueList values;
     /* Where the inputs' sizes vary: its bytes, and the buffers that it must lie above. */
     Size varying_bytes;
@@ -60,10 +60,6 @@ typedef struct Plan {
 void insert_clones(const Schedule *schedule);
 /* FUSED to PLANNED. Fails, naming the size, if a stored tensor has no bound. */
 Plan *plan_memory(const Schedule *schedule);
-
-/* The strides, in elements, of a value laid out in `shape`. */
-void layout_strides(const Target *target, const Value *value, const Shape *shape, bool is_dense,
-                    Size *strides);
 
 /* Gives each buffer an offset such that no two that are live at once overlap, and returns the
  * height of the highest with its headroom. It sorts them by offset. */

@@ -9,6 +9,7 @@
 #include "memory/lifetimes.h"
 #include "memory/plan.h"
 #include "passes/passes.h"
+#include "schedule/strides.h"
 
 #include <inttypes.h>
 
@@ -21,43 +22,6 @@ typedef struct {
     BufferList buffers;
     int64_t *scratch_at; /* by time */
 } Planner;
-
-/* Rows of a power-of-two length fall into the same cache sets, and long rows of an odd length
- * split vectors between cache lines. */
-static Size row_pitch(const Target *target, Size length, DType dtype)
-{
-    enum { LONG_ROW = 100, CONFLICT_BYTES = 2048, LINE_BYTES = 64 };
-    int lanes = target_lanes(target, dtype);
-    if (target->has_scarce_ram || size_largest(length) < LONG_ROW)
-        return length;
-    if (size_is_constant(length) && length->value * dtype_bytes(dtype) % CONFLICT_BYTES == 0)
-        return size_add_int(length, LINE_BYTES / dtype_bytes(dtype));
-    return size_mul_int(size_div_up_int(length, lanes), lanes);
-}
-
-static Size layout(const Target *target, Context *context, const Value *value, const Shape *shape,
-                   bool is_dense, Size *strides)
-{
-    Size stride = size_constant(context, 1);
-    bool is_spaced = false;
-    for (int depth = shape->rank - 1; depth >= 0; depth--) {
-        int axis = value_axis_at(value, depth);
-        if (!is_dense && !is_spaced && !size_is(stride, 1) && !size_is(shape->dims[axis], 1)) {
-            stride = row_pitch(target, stride, value->dtype);
-            is_spaced = true;
-        }
-        strides[axis] = stride;
-        stride = size_mul(stride, shape->dims[axis]);
-    }
-    return stride;
-}
-
-void layout_strides(const Target *target, const Value *value, const Shape *shape, bool is_dense,
-                    Size *strides)
-{
-    if (shape->rank)
-        layout(target, shape->dims[0]->context, value, shape, is_dense, strides);
-}
 
 static void require_bound(Size leaf, void *data)
 {
@@ -150,12 +114,14 @@ static int64_t bytes_of(Planner *p, const Value *value, Shape shape, bool is_den
     Size strides[MAX_RANK];
     int64_t element = dtype_bytes(value->dtype);
     int64_t bytes = round_up(
-        element * size_range(layout(target, p->context, value, &largest, is_dense, strides)).high,
+        element *
+            size_range(layout_strides(target, p->context, value, &largest, is_dense, strides)).high,
         BUFFER_ALIGNMENT);
     if (varying) {
         for (int i = 0; i < shape.rank; i++)
             shape.dims[i] = shape.dims[i] ? shape.dims[i] : largest.dims[i];
-        Size count = size_highest(layout(target, p->context, value, &shape, is_dense, strides));
+        Size count =
+            size_highest(layout_strides(target, p->context, value, &shape, is_dense, strides));
         *varying = count ? size_mul_int(size_div_up_int(count, BUFFER_ALIGNMENT / element),
                                         BUFFER_ALIGNMENT)
                          : size_constant(p->context, bytes);
@@ -382,6 +348,7 @@ static void plan_function(Planner *p, Arena *arena)
         for (int k = 0; k < buffer->values.count; k++) {
             buffer->values.items[k]->placement.space = buffer->space;
             buffer->values.items[k]->placement.offset = buffer->offset;
+            buffer->values.items[k]->placement.is_dense = buffer->is_dense;
         }
     }
     arena->bytes = measure_peak(p, arena);

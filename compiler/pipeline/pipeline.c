@@ -123,7 +123,8 @@ static const struct {
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse}, STAGE_PURE},
     {{"insert-clones", .on_schedule = insert_clones}, STAGE_FUSED},
-    {{"plan-memory", .on_compilation = plan}, STAGE_FUSED},
+    {{"plan-memory", .on_compilation = plan}, STAGE_PLANNED},
+    {{"choose-tiles", .on_schedule = choose_tiles}, STAGE_PLANNED},
     {{"lower", .on_compilation = lower_planned}, STAGE_PLANNED},
 };
 

@@ -111,14 +111,16 @@ static double cycles_per_byte(const Schedule *schedule, double working_bytes)
 {
     const Target *target = schedule->target;
     int64_t limit = schedule->options.ram_limit_bytes;
-    if (limit && 2.5 * working_bytes > (double)limit)
-        return 1e3 * working_bytes / (double)limit;
+    if (limit && costs.limit_working_sets * working_bytes > (double)limit)
+        return costs.over_limit_cycles * working_bytes / (double)limit;
     if (target->has_scarce_ram)
-        return working_bytes / (8 << 10);
-    if (working_bytes <= 0.6 * target->l1_bytes)
-        return 1 / 200.0;
+        return working_bytes / costs.scarce_bytes;
+    if (working_bytes <= costs.l1_usable * target->l1_bytes)
+        return 1 / costs.l1_bytes_per_cycle;
     double overflow = working_bytes / target->l2_bytes;
-    return 1 / 32.0 + fmin(fmax(overflow - 0.5, 0), 1) / 7 + fmin(overflow, 64) / 100;
+    return 1 / costs.l2_bytes_per_cycle +
+           fmin(fmax(overflow - costs.l2_usable, 0), 1) / costs.l3_bytes_per_cycle +
+           fmin(overflow, costs.far_most_l2s) / costs.far_bytes_per_cycle;
 }
 
 static double largest_bytes(const Value *value)
@@ -130,7 +132,7 @@ static double buffer_cycles(const Schedule *schedule, const Value *value)
 {
     double element = dtype_bytes(value->dtype);
     return element * shape_typical_count(&value->shape) *
-           cycles_per_byte(schedule, 1.5 * largest_bytes(value));
+           cycles_per_byte(schedule, costs.buffer_working_set * largest_bytes(value));
 }
 
 /* Whether the band holds only some rows of a sparse transform, whose zeros then cannot be skipped.
@@ -152,7 +154,6 @@ static bool cuts_transform(const Formula *formula, const Span *span)
 
 static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
 {
-    const double start_cycles = 25;
     const Value *domain = formula->domain;
     int inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
     double points = span_count(span, &domain->shape), summed = formula_summed_count(formula);
@@ -163,12 +164,14 @@ static double compute_cycles(const Target *target, const Formula *formula, const
         formula->sum && formula->sum->operands[0]->element == ELEMENT_MUL &&
         formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
     if (is_product && target->is_single_issue) /* a tile needs several rows, of which few fit */
-        cycles *= 1 + fmax((double)width / points, 0.2);
+        cycles *= 1 + fmax((double)width / points, costs.single_issue_reload);
     else if (is_product && summed > lanes) /* and here several vectors too */
-        cycles *= 1 + 1.5 * (double)width / points + 0.15 * lanes / (double)width;
+        cycles *= 1 + costs.few_rows_penalty * (double)width / points +
+                  costs.few_vectors_penalty * lanes / (double)width;
     if (is_product || !formula->sum)
         cycles *= (double)round_up(width, lanes) / (double)width;
-    return start_cycles + (cuts_transform(formula, span) ? 2.5 : 1) * cycles;
+    return costs.nest_start_cycles +
+           (cuts_transform(formula, span) ? costs.cut_transform_penalty : 1) * cycles;
 }
 
 static Span span_of_tiling(const Shape *shape, const Tiling *tiling)
@@ -218,8 +221,8 @@ static Inputs measure_inputs(const Trial *trial)
             if (value_array(source))
                 continue;
             if (readers > 1)
-                inputs.shared_cycles +=
-                    0.4 * (readers - 1) * buffer_cycles(trial->search->schedule, source);
+                inputs.shared_cycles += costs.shared_read_saving * (readers - 1) *
+                                        buffer_cycles(trial->search->schedule, source);
             inputs.whole_bytes += source->node ? largest_bytes(source) : 0;
         }
     }
@@ -229,7 +232,6 @@ static Inputs measure_inputs(const Trial *trial)
 /* Relative to a kernel and a buffer for each of the trial's stages. */
 static double trial_cycles(const Trial *trial)
 {
-    const double launch_cycles = 200, serial_cycles = 30000;
     const Schedule *schedule = trial->search->schedule;
     const Target *target = schedule->target;
     double cycles = 0, work = 0, scratch = 0, largest_pair = 0, previous = 0;
@@ -244,7 +246,7 @@ static double trial_cycles(const Trial *trial)
         cycles += banded - compute_cycles(target, formula, &whole);
         if (i == 0)
             continue;
-        cycles -= launch_cycles + buffer_cycles(schedule, formula->root);
+        cycles -= costs.launch_cycles + buffer_cycles(schedule, formula->root);
         double bytes = dtype_bytes(formula->root->dtype) * span_count(&trial->spans[i], shape);
         scratch += bytes;
         largest_pair = fmax(largest_pair, bytes + previous);
@@ -254,16 +256,24 @@ static double trial_cycles(const Trial *trial)
     double spill = 0; /* the share of what each band reads again that has left the cache */
     if (target->l2_bytes)
         spill =
-            fmin(fmax(2 * ((largest_pair + inputs.band_bytes) / target->l2_bytes - 0.75), 0), 1);
-    cycles += inputs.repeated_bytes * (1 / 200.0 + spill / 16) - inputs.shared_cycles +
+            fmin(fmax(costs.spill_slope * ((largest_pair + inputs.band_bytes) / target->l2_bytes -
+                                           costs.spill_start),
+                      0),
+                 1);
+    cycles += inputs.repeated_bytes *
+                  (1 / costs.l1_bytes_per_cycle + spill / costs.spill_bytes_per_cycle) -
+              inputs.shared_cycles +
               trial->band_count * scratch * cycles_per_byte(schedule, largest_pair);
     double footprint = inputs.whole_bytes + largest_bytes(trial->formulas[0]->root) + largest_pair;
-    if (footprint > 1.1 * trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
+    if (footprint > costs.peak_growth *
+                        trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
         cycles += work * footprint / trial->search->unfused_peak_bytes;
     /* Bands are also what threads share, so they should be several and even. */
-    if (work > serial_cycles && target->has_threads)
-        cycles += work * (0.02 * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
-                          0.1 * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
+    if (work > costs.shared_cycles && target->has_threads)
+        cycles +=
+            work *
+            (costs.four_threads_weight * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
+             costs.two_threads_weight * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
     return cycles;
 }
 
@@ -301,8 +311,8 @@ static Trial trial_begin(const BandSearch *search, Formula *root, const Tiling *
         int64_t tile = tiling->tile[i], dim = max_int(size_typical(shape->dims[i]), 1);
         /* A ragged last band is cheaper than a full one, though not in proportion. */
         if (tile)
-            trial.band_count *=
-                0.7 * (double)dim / (double)tile + 0.3 * (double)divide_up(dim, tile);
+            trial.band_count *= costs.ragged_band_scaled * (double)dim / (double)tile +
+                                costs.ragged_band_fixed * (double)divide_up(dim, tile);
     }
     return trial;
 }
@@ -310,7 +320,10 @@ static Trial trial_begin(const BandSearch *search, Formula *root, const Tiling *
 /* With `facts`, the best kernel among some of the formulas; without, that of all of them. */
 static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *facts)
 {
-    double most_repeats = trial.search->schedule->options.ram_limit_bytes ? 8 : 3.1, forfeited = 0;
+    double most_repeats = trial.search->schedule->options.ram_limit_bytes
+                              ? costs.most_repeats_to_fit
+                              : costs.most_repeats,
+           forfeited = 0;
     Choice best = {trial, 0};
     for (int i = 1; i < count && trial.count < MAX_STAGES; i++) {
         const Value *value = formulas[i]->root;
@@ -336,7 +349,7 @@ static bool matches_estimate(const Kernel *kernel, const Trial *trial)
 {
     for (int i = 1; i < trial->count; i++)
         if (shape_typical_count(&kernel->stages[i].capacity) >
-            2 * span_count(&trial->spans[i], &trial->formulas[i]->root->shape))
+            costs.box_overshoot * span_count(&trial->spans[i], &trial->formulas[i]->root->shape))
             return false;
     return true;
 }

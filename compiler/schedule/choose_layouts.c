@@ -55,8 +55,8 @@ static void order_gather(const Node *node, const Target *target)
             strides[axis] = max_int(strides[axis], stride_of_slot(x, map, rank + i - 1));
             is_run = false;
         }
-        has_vectors |=
-            is_run && lanes > 1 && lane_efficiency(result->shape.dims[axis], lanes) >= 0.75;
+        has_vectors |= is_run && lanes > 1 &&
+                       lane_efficiency(result->shape.dims[axis], lanes) >= costs.useful_lanes;
     }
     if (has_vectors)
         order_by_strides(result, strides);
@@ -115,7 +115,6 @@ static bool is_across(const Value *x, const Value *tail, const Target *target)
  * channels, is first spread to one element for each. Otherwise x itself. */
 static Value *spread_along_rows(Builder *b, Value *x, const Value *result)
 {
-    enum { FEWEST_REPEATS = 8 };
     int inner = value_inner_axis(result);
     if (inner < 0 || !value_is(x, OP_MAP) || x->node->operand_count > 1 || !x->placement.has_order)
         return x;
@@ -128,7 +127,8 @@ static Value *spread_along_rows(Builder *b, Value *x, const Value *result)
     for (int axis = 0; axis < narrow.rank; axis++)
         if (!(map_slots(map) >> axis & 1) && size_range(narrow.dims[axis]).low > 0)
             narrow.dims[axis] = ir_size(b, 1);
-    if (is_even || FEWEST_REPEATS * shape_typical_count(&narrow) > shape_typical_count(&x->shape))
+    if (is_even ||
+        costs.spread_repeats * shape_typical_count(&narrow) > shape_typical_count(&x->shape))
         return x;
     Value *spread = ir_map(b, x->node->operands[0], narrow, map);
     order_like(spread, result);
@@ -160,7 +160,6 @@ static void order_elementwise(Builder *b, Node *node, const Target *target)
  * a group norm do, the long ones go first, with vectors that span the groups. */
 static void order_reduce(Builder *b, Node *node)
 {
-    enum { SHORT = 64, LONG = 16 };
     Value *x = node->operands[0];
     uint32_t inner = 0, axes = node->attributes.axes;
     double counts[2] = {1, 1}; /* reduced inside the first kept axis, and outside it */
@@ -171,7 +170,7 @@ static void order_reduce(Builder *b, Node *node)
         counts[is_outside] *= axes >> axis & 1 ? (double)size_typical(x->shape.dims[axis]) : 1;
         inner |= is_outside ? 0 : axes & 1U << axis;
     }
-    if (counts[0] > 1 && counts[0] < SHORT && counts[1] >= LONG) {
+    if (counts[0] > 1 && counts[0] < costs.short_reduction && counts[1] >= costs.long_reduction) {
         node->operands[0] = ir_reduce(b, node->attributes.element, x, axes & ~inner);
         order_like(node->operands[0], x);
         node->attributes.axes = inner;

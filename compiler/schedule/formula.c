@@ -295,7 +295,7 @@ double formula_summed_count(const Formula *formula)
 
 double formula_cost(const Formula *formula)
 {
-    double once = 2, summand = 0;
+    double once = costs.point_instructions, summand = 0;
     for (int i = 0; i < formula->terms.count; i++) {
         const Term *term = formula->terms.items[i];
         if (term->kind == TERM_ELEMENT)

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { MAX_FORMULA_NODES = 64, CHEAP_COST = 3, GENERATED_COST = 8, MAX_CANDIDATES = 14 };
+enum { MAX_FORMULA_NODES = 64, MAX_CANDIDATES = 14 };
 
 typedef struct {
     /* What inlining it would take. */
@@ -49,7 +49,7 @@ static void measure(Fusion *f, const Node *node)
     if (node->op == OP_ELEMENTWISE)
         facts->cost = element_info(node->attributes.element)->cost;
     if (node->op == OP_GATHER || (node->op == OP_MAP && node->operand_count > 1))
-        facts->cost = 2;
+        facts->cost = costs.lookup_instructions;
     for (int i = 0; i < node->operand_count; i++) {
         const Value *x = node->operands[i];
         const Facts *operand = &f->facts[x->id];
@@ -135,8 +135,8 @@ static bool should_inline(const Fusion *f, const Value *value)
 
     double count = shape_typical_count(&value->shape), repeats = facts->evaluations / count;
     Size shift[MAX_RANK];
-    if (facts->is_constant && facts->cost <= 4 * GENERATED_COST &&
-        (facts->is_summed || repeats <= 4 || facts->cost <= 1))
+    if (facts->is_constant && facts->cost <= costs.unpacking_instructions &&
+        (facts->is_summed || repeats <= costs.unpacking_repeats || facts->cost <= 1))
         return true; /* narrow weights, unpacked in registers */
     if (value_is_padding(value, shift))
         return !facts->wants_border;
@@ -144,13 +144,15 @@ static bool should_inline(const Fusion *f, const Value *value)
         return false;
     if (facts->is_summed && facts->cost == INFINITY && node->op != OP_MAP)
         return false; /* better as the tail of the sum before it */
-    if (repeats <= 1.25 || (!facts->is_shared && !facts->is_indirect))
+    if (repeats <= costs.free_repeats || (!facts->is_shared && !facts->is_indirect))
         return true;
-    if (facts->cost <= CHEAP_COST && facts->memory_read <= 1.5 * count && repeats <= 3)
+    if (facts->cost <= costs.cheap_instructions &&
+        facts->memory_read <= costs.cheap_reads * count && repeats <= costs.cheap_repeats)
         return true;
     /* A mask built from two vectors must not take memory that grows with their product. */
-    return facts->cost <= GENERATED_COST && facts->memory_read <= count / 8 &&
-           facts->evaluations < 64 * count;
+    return facts->cost <= costs.generated_instructions &&
+           facts->memory_read <= count / costs.generated_growth &&
+           facts->evaluations < costs.generated_repeats * count;
 }
 
 static void add_use(Fusion *f, const Value *x, const Node *user, Facts use)
@@ -221,17 +223,12 @@ static void choose_storage(Fusion *f, const Region *region)
     }
 }
 
-static bool is_root(const Node *node)
-{
-    return op_is_formula(node->op) && node->results[0]->placement.storage == STORAGE_BUFFER;
-}
-
 static void build_formulas(Fusion *f, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             build_formulas(f, node->regions[i]);
-        if (!is_root(node))
+        if (!node_is_kernel(node))
             continue;
         Formula *formula = formula_of(f->schedule->program->context, node->results[0]);
         f->facts[formula->root->id].formula = formula;
@@ -267,7 +264,7 @@ static int list_candidates(const Fusion *f, const Node *root, Formula **formulas
     formulas[0] = f->facts[root->results[0]->id].formula;
     for (const Node *node = root->previous;
          node && count < MAX_CANDIDATES && distance < MAX_DISTANCE; node = node->previous) {
-        if (!is_root(node))
+        if (!node_is_kernel(node))
             continue;
         distance++;
         const Value *value = node->results[0];
@@ -286,14 +283,14 @@ static void choose_stages(Fusion *f, const Region *region)
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             choose_stages(f, node->regions[i]);
-        if (is_root(node) && !f->facts[node->results[0]->id].formula->is_ordered) {
+        if (node_is_kernel(node) && !f->facts[node->results[0]->id].formula->is_ordered) {
             Formula *formulas[MAX_CANDIDATES];
             int count = list_candidates(f, node, formulas);
             f->facts[node->results[0]->id].kernel = kernel_choose(&f->bands, formulas, count);
         }
     }
     FOR_EACH_NODE_BACKWARDS (node, region) {
-        const Kernel *kernel = is_root(node) ? f->facts[node->results[0]->id].kernel : NULL;
+        const Kernel *kernel = node_is_kernel(node) ? f->facts[node->results[0]->id].kernel : NULL;
         for (int i = 1; kernel && i < kernel->stage_count; i++)
             kernel->stages[i].formula->root->placement.storage = STORAGE_BAND;
     }
@@ -305,7 +302,7 @@ static void choose_bands(const Fusion *f, const Region *region)
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             choose_bands(f, node->regions[i]);
-        if (is_root(node))
+        if (node_is_kernel(node))
             choose_band(&f->bands, node->results[0]);
     }
 }

@@ -164,3 +164,16 @@ Kernel *kernel_of(Context *context, Value *root)
     memcpy(tiling.tile, root->placement.band, sizeof tiling.tile);
     return kernel_with_tiling(context, formulas, count, &tiling);
 }
+
+const KernelStage *kernel_band_of(const Kernel *kernel, const Value *value)
+{
+    for (int i = 1; i < kernel->stage_count; i++)
+        if (kernel->stages[i].formula->root == value)
+            return &kernel->stages[i];
+    return NULL;
+}
+
+bool node_is_kernel(const Node *node)
+{
+    return op_is_formula(node->op) && node->results[0]->placement.storage == STORAGE_BUFFER;
+}

@@ -35,12 +35,17 @@ typedef struct Kernel {
     SizeList counters, counts;
 } Kernel;
 
+/* Whether its result is the root of a kernel. */
+bool node_is_kernel(const Node *node);
 /* The kernel that the placements describe. */
 Kernel *kernel_of(Context *context, Value *root);
 /* Its formulas, in the order of its stages. Gives their number, which is at most MAX_STAGES. */
 int kernel_formulas(Context *context, Value *root, Formula **formulas);
 Kernel *kernel_with_tiling(Context *context, Formula *const *formulas, int count,
                            const Tiling *tiling);
+
+/* The producer that computes `value` in bands, or NULL. */
+const KernelStage *kernel_band_of(const Kernel *kernel, const Value *value);
 
 Box box_whole(Context *context, const Shape *shape);
 /* The part of `box` in which a padding's result holds. Any other formula's holds throughout. */

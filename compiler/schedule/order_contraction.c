@@ -13,7 +13,6 @@ typedef struct {
 
 static Vectorising vectorise_along(const Node *node, int slot, Size extent, const Target *target)
 {
-    const double transposition_cycles = 0.3;
     const Value *result = node->results[0];
     int lanes = target_lanes(target, result->dtype), varying = 0;
     double work = shape_typical_count(&result->shape) * node_summed_count(node) /
@@ -28,20 +27,21 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
         if (value_is_sparse(x)) {
             work *= lanes; /* its zeros can be skipped only if it is the same in every lane */
         } else if (!x->placement.has_order) {
-            work *= slot < result->shape.rank ? 0.6 : 1; /* packed weights are the fastest */
+            work *= slot < result->shape.rank ? costs.packed_operand_factor : 1;
         } else if (stride_of_slot(x, map, slot) != 1) {
             choice.transposed_axis[i] = unit_step_axis(map, slot);
             if (choice.transposed_axis[i] < 0)
                 work *= lanes;
             else
-                choice.cycles += transposition_cycles * shape_typical_count(&x->shape);
+                choice.cycles += costs.transposition_cycles * shape_typical_count(&x->shape);
         }
     }
-    choice.cycles += work * (varying == 2 ? 1.4 : 1);
+    choice.cycles += work * (varying == 2 ? costs.two_vector_loads_factor : 1);
     if (slot >= result->shape.rank) /* each result ends in a sum across the lanes */
-        choice.cycles += 0.5 * work + 6 * shape_typical_count(&result->shape);
+        choice.cycles += costs.summed_vectors_penalty * work +
+                         costs.lane_sum_cycles * shape_typical_count(&result->shape);
     else if (slot != result->shape.rank - 1)
-        choice.cycles *= 1.02;
+        choice.cycles *= costs.reordering_factor;
     return choice;
 }
 
@@ -70,17 +70,17 @@ static int axis_for_groups(const Node *node, const Target *target)
  * evicting them. If so, the axis of the operand that the sum walks. */
 static int axis_for_lines(const Node *node, int vector_slot, const Target *target)
 {
-    enum { DEEP = 128, WIDE = 64, FAR = 256 };
     const Attributes *a = &node->attributes;
     const Value *x = node->operands[0], *result = node->results[0];
     int found = -1;
     if (target->has_scarce_ram || !x->placement.has_order || !value_array(node->operands[1]) ||
         map_slots(a->maps[0]) >> vector_slot & 1 ||
-        size_typical(result->shape.dims[vector_slot]) < WIDE)
+        (double)size_typical(result->shape.dims[vector_slot]) < costs.evicting_columns)
         return -1;
     for (int i = 0; i < a->size_count; i++) {
         int slot = result->shape.rank + i;
-        if (size_typical(a->sizes[i]) >= DEEP && stride_of_slot(x, a->maps[0], slot) >= FAR)
+        if ((double)size_typical(a->sizes[i]) >= costs.evicting_depth &&
+            (double)stride_of_slot(x, a->maps[0], slot) >= costs.evicting_stride)
             found = unit_step_axis(a->maps[0], slot);
     }
     return found;

@@ -7,5 +7,7 @@
 void choose_layouts(const Schedule *schedule);
 /* PURE to FUSED. */
 void fuse(const Schedule *schedule);
+/* On a planned program, because a tile depends on strides. Fails on a given one that is unfit. */
+void choose_tiles(const Schedule *schedule);
 
 #endif

@@ -353,9 +353,37 @@ static Node *parse_op(Parser *p)
     return node;
 }
 
+/* After the word "tile". Whether it suits the value is for choose_tiles() to say. */
+static void parse_tile(Parser *p)
+{
+    enum { LARGEST = 1 << 16 };
+#define X(name, otherwise) #name,
+    static const char *const words[] = {"border", TILE_FIELDS(X) NULL};
+#undef X
+#define X(name, otherwise) .name = otherwise,
+    TileChoice tile = {TILE_FIELDS(X)};
+#undef X
+#define X(name, otherwise) &tile.name,
+    int *fields[] = {&tile.border, TILE_FIELDS(X)};
+#undef X
+    Placement *placement = &parse_value(p)->placement;
+    while (!scan_accept(p->s, '\n')) {
+        int field = scan_choice(p->s, words, "a field of a tile, such as lanes, vectors or rows");
+        *fields[field] = scan_integer_below(p->s, LARGEST);
+    }
+    for (int i = 0; i < placement->tiles.count; i++)
+        if (placement->tiles.items[i].border == tile.border)
+            scan_fail(p->s, "the tile on the line before is given twice");
+    PUSH(p->context, placement->tiles, tile);
+}
+
 static void parse_node(Parser *p, Region *region)
 {
     Scanner *s = p->s;
+    if (p->program->stage >= STAGE_FUSED && scan_accept_word(s, "tile")) {
+        parse_tile(p);
+        return;
+    }
     LIST(Definition) results = {0};
     for (bool more = scan_peek(s) == '%'; more; more = scan_accept(s, ','))
         PUSH(p->context, results, parse_definition(p));

@@ -383,6 +383,20 @@ static void print_primitive(Printer *p, const Node *node)
     }
 }
 
+static void print_tile(Printer *p, const Value *value, const TileChoice *tile)
+{
+    begin_line(p);
+    print_value(p, "tile ", value);
+    if (tile->border)
+        text_print(&p->body, " border %d", tile->border);
+#define X(name, otherwise)       \
+    if (tile->name != otherwise) \
+        text_print(&p->body, " " #name " %d", tile->name);
+    TILE_FIELDS(X)
+#undef X
+    text_print(&p->body, "%s%s\n", tile->note ? "  # " : "", tile->note ? tile->note : "");
+}
+
 static void print_node(Printer *p, const Node *node)
 {
     Text *out = &p->body;
@@ -414,6 +428,8 @@ static void print_node(Printer *p, const Node *node)
     }
     print_location(p, out, node->location);
     text_print(out, "\n");
+    for (int i = 0; node->result_count && i < node->results[0]->placement.tiles.count; i++)
+        print_tile(p, node->results[0], &node->results[0]->placement.tiles.items[i]);
 }
 
 static void print_function(Printer *p, const Function *function)

@@ -1,8 +1,9 @@
 /* Finds a nest's axes. Index maps become offsets; an axis is split where that removes a division
  * from them, and neighbours merge where every offset runs straight through both. */
+#include "schedule/nest.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
-#include "lower/nest.h"
+#include "schedule/strides.h"
 
 #include <stdlib.h>
 
@@ -47,7 +48,7 @@ void nest_turned_strides(const Nest *nest, const Term *term, Size *strides)
     for (int depth = 0; depth < rank; depth++)
         turned.placement.order[depth] =
             (int8_t)(depth == rank - 1 ? inner : depth + (depth >= inner));
-    layout_strides(nest->target, &turned, &turned.shape, false, strides);
+    layout_strides(nest->target, nest->context, &turned, &turned.shape, false, strides);
 }
 
 static Access turned_access(const Nest *nest, const Term *term)
@@ -61,26 +62,21 @@ static Access turned_access(const Nest *nest, const Term *term)
     return access;
 }
 
-static Access access_to(Nest *nest, const Kernel *stages, const Value *value, const Map *map)
+static Access access_to(Nest *nest, const Kernel *kernel, const Value *value, const Map *map)
 {
-    KernelBuilder *k = nest->kernel;
     Access access = {
         .offset = size_constant(nest->context, 0), .guard = map->condition, .is_aligned = true};
     Size strides[MAX_RANK];
-    const KernelStage *band = NULL;
-    for (int i = 1; i < stages->stage_count; i++)
-        if (stages->stages[i].formula->root == value)
-            band = &stages->stages[i];
+    const KernelStage *band = kernel_band_of(kernel, value);
     if (band) {
-        layout_strides(nest->target, value, &band->capacity, false, strides);
-        access.pointer =
-            loop_offset(&k->prologue, k->scratch, size_constant(nest->context, band->offset_bytes));
+        layout_strides(nest->target, nest->context, value, &band->capacity, false, strides);
+    } else if (value_array(value)) {
+        layout_strides(nest->target, nest->context, &(Value){.dtype = value->dtype}, &value->shape,
+                       true, strides);
     } else {
-        const Buffer *buffer = k->lowering->plan->values[value->id].buffer;
-        layout_strides(nest->target, buffer ? value : &(Value){.dtype = value->dtype},
-                       &value->shape, !buffer || buffer->is_dense, strides);
-        access.pointer = buffer ? kernel_pointer(k, (Address){buffer, 0}) : NULL;
-        access.is_aligned = !buffer || buffer->space == SPACE_ARENA;
+        layout_strides(nest->target, nest->context, value, &value->shape, value->placement.is_dense,
+                       strides);
+        access.is_aligned = value->placement.space == SPACE_ARENA;
     }
     for (int i = 0; i < map->rank; i++) {
         Size index = band ? size_sub(map->index[i], band->box.low[i]) : map->index[i];
@@ -290,14 +286,12 @@ static const Term *find_biased(const Formula *formula)
 }
 
 /* `turned` is a load of a constant, or NULL. */
-static Nest *build(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box,
-                   const Term *turned)
+static Nest *build(Context *context, const Target *target, const Kernel *kernel,
+                   const Formula *formula, const Box *box, const Term *turned)
 {
-    Context *context = k->lowering->context;
     Nest *nest = NEW(context, Nest);
-    *nest = (Nest){.kernel = k,
-                   .context = context,
-                   .target = k->lowering->target,
+    *nest = (Nest){.context = context,
+                   .target = target,
                    .formula = formula,
                    .slot_count = formula->slot_count,
                    .accesses = NEW_ARRAY(context, Access, formula->terms.count + 1),
@@ -307,12 +301,12 @@ static Nest *build(KernelBuilder *k, const Kernel *stages, const Formula *formul
         if (term == turned)
             nest->accesses[i] = turned_access(nest, term);
         else if (term->source)
-            nest->accesses[i] = access_to(nest, stages, term->source, &term->map);
+            nest->accesses[i] = access_to(nest, kernel, term->source, &term->map);
         else
             nest->accesses[i] = (Access){.offset = term->size};
     }
     nest->store = &nest->accesses[formula->terms.count];
-    *nest->store = access_to(nest, stages, formula->root, &formula->store);
+    *nest->store = access_to(nest, kernel, formula->root, &formula->store);
 
     Substitution into_box = {.count = box->rank};
     for (int i = 0; i < box->rank; i++) {
@@ -339,9 +333,10 @@ static Nest *build(KernelBuilder *k, const Kernel *stages, const Formula *formul
     return nest;
 }
 
-Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, const Box *box)
+Nest *nest_new(Context *context, const Target *target, const Kernel *kernel, const Formula *formula,
+               const Box *box)
 {
-    Nest *nest = build(k, stages, formula, box, NULL);
+    Nest *nest = build(context, target, kernel, formula, box, NULL);
     for (int i = 0; i < formula->terms.count && nest->target->vector_bytes; i++) {
         const Term *term = formula->terms.items[i];
         int axis = term->is_summed && term->source && value_array(term->source)
@@ -349,7 +344,7 @@ Nest *nest_new(KernelBuilder *k, const Kernel *stages, const Formula *formula, c
                        : -1;
         if (axis >= 0 && axis < term->map.rank - 1 && !formula->lookups.count &&
             !nest_can_pack(nest, term))
-            return build(k, stages, formula, box, term);
+            return build(context, target, kernel, formula, box, term);
     }
     return nest;
 }
@@ -369,4 +364,56 @@ bool nest_has_unit_stride(const Nest *nest, const Access *access, int axis)
 {
     Size stride = axis == NO_AXIS ? NULL : nest_stride(nest, access, axis);
     return stride && size_is(stride, 1);
+}
+
+int64_t typical_extent(const Nest *nest, int axis)
+{
+    return axis == NO_AXIS ? 1 : max_int(size_typical(nest_extent(nest, axis)), 1);
+}
+
+typedef struct {
+    Size *items;
+    int count; /* or -1 */
+} Leaves;
+
+static void note_leaf(Size leaf, void *data)
+{
+    Leaves *leaves = data;
+    for (int i = 0; i < leaves->count; i++)
+        if (leaves->items[i] == leaf)
+            return;
+    if (leaves->count < 0 || leaves->count == MAX_LEAVES)
+        leaves->count = -1;
+    else
+        leaves->items[leaves->count++] = leaf;
+}
+
+int access_leaves(const Access *access, Size *leaves)
+{
+    Leaves found = {leaves, 0};
+    size_visit_leaves(access->offset, note_leaf, &found);
+    if (access->guard)
+        size_visit_leaves(access->guard, note_leaf, &found);
+    return found.count;
+}
+
+bool nest_can_pack(const Nest *nest, const Term *term)
+{
+    const Array *array = term->source ? value_array(term->source) : NULL;
+    if (!array || nest->accesses[term->id].is_turned)
+        return false;
+    Size leaves[MAX_LEAVES];
+    int leaf_count = access_leaves(&nest->accesses[term->id], leaves);
+    double count = 1;
+    for (int i = 0; i < leaf_count; i++) {
+        Range range = size_range(leaves[i]);
+        for (int k = 0; k < nest->formula->lookups.count; k++)
+            if (nest->formula->lookups.items[k].index == leaves[i])
+                return false;
+        if (range.low < 0)
+            return false;
+        count *= (double)range.high + 1;
+    }
+    return leaf_count >= 0 && count <= costs.packing_growth * (double)array_count(array) +
+                                           costs.packing_slack_elements;
 }

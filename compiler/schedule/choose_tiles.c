@@ -1,0 +1,257 @@
+/* Gives each nest of a planned program a tile, unless it has one: lists the candidates, has
+ * tile_cost.c price them, and writes the cheapest into the program. */
+#include "cost/estimate.h"
+#include "ir/value_facts.h"
+#include "schedule/schedule.h"
+#include "schedule/tile_cost.h"
+#include "support/text.h"
+
+#include <math.h>
+
+static void choose_vector_axis(Nest *nest)
+{
+    Tile *tile = &nest->tile;
+    int last = nest->parallel_count - 1, full_lanes = natural_lanes(nest);
+    *tile = (Tile){
+        .vector_axis = last, .lanes = 1, .vectors = 1, .row_axis = NO_AXIS, .rows = 1, .unroll = 1};
+    const Term *operands[2];
+    if (nest->target->dot.is_scalar && nest_dot_operands(nest, operands))
+        return;
+    double best =
+        last == NO_AXIS ? INFINITY : costs.scalar_factor * vectorised_cycles(nest, last, 1);
+    for (int axis = nest->axis_count - 1; axis >= 0; axis--) {
+        int lanes = full_lanes;
+        while (lanes > costs.fewest_lanes && size_range(nest_extent(nest, axis)).high <= lanes / 2)
+            lanes /= 2;
+        bool keeps_order = axis == last && nest_has_unit_stride(nest, nest->store, axis);
+        if (lanes == 1 || (nest->formula->is_ordered && !keeps_order) ||
+            (is_summed_axis(nest, axis) && axis != nest->axis_count - 1))
+            continue;
+        double cycles = vectorised_cycles(nest, axis, lanes);
+        if (cycles < best) {
+            best = cycles;
+            tile->vector_axis = axis;
+            tile->lanes = lanes;
+        }
+    }
+}
+
+static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
+{
+    const Target *target = nest->target;
+    int inner = nest->axis_count - 1;
+    if (!is_summed_axis(nest, inner))
+        return 1;
+    Size extent = nest_extent(nest, inner);
+    if (tile->multiplies_lanes)
+        return tile->lanes;
+    if (size_is_constant(extent) && extent->value <= LONGEST_UNROLLED && !tile->group)
+        return (int)max_int(extent->value, 1);
+    if (tile->slide)
+        return (int)costs.sliding_steps * (target->vector_registers > 16 ? 2 : 1);
+    if (optimize_size || tile->pairs_rows || tile->order == DOT_IN_HALVES)
+        return 1;
+    if (tile->group && target->dot.is_scalar)
+        return (int)fmin((double)max_int(typical_extent(nest, inner) / tile->group, 1),
+                         costs.scalar_dot_steps);
+    return target->sum_unroll;
+}
+
+static void choose_sum_tile(Nest *nest, bool optimize_size)
+{
+    Tile base = nest->tile;
+    double best = INFINITY;
+    int64_t most_vectors = divide_up(size_largest(nest_extent(nest, base.vector_axis)), base.lanes);
+    double most_accumulators = optimize_size ? costs.small_tile_sums : INFINITY;
+    for (int axis = nest->parallel_count - 1; axis >= NO_AXIS; axis--) {
+        if (axis == base.vector_axis)
+            continue;
+        Tile tile = base;
+        tile.row_axis = axis;
+        tile_derive(nest, &tile);
+        tile.unroll = choose_unroll(nest, &tile, optimize_size);
+        Summand s = describe_summand(nest, &tile);
+        int64_t most_rows = axis == NO_AXIS ? 1 : max_int(size_largest(nest_extent(nest, axis)), 1);
+        for (tile.rows = 1; tile.rows <= min_int(most_rows, MAX_TILE_ROWS); tile.rows++) {
+            for (tile.vectors = 1;
+                 tile.vectors <= min_int(max_int(most_vectors, 1), MAX_TILE_VECTORS);
+                 tile.vectors++) {
+                int count = tile.rows * tile.vectors;
+                if (count > 1 && (count > most_accumulators || !fits_registers(nest, &tile, &s)))
+                    break;
+                double cycles =
+                    nest_cycles(nest, &tile, &s) * (1 + costs.tile_size_penalty * count);
+                if (cycles < best) {
+                    best = cycles;
+                    nest->tile = tile;
+                }
+            }
+        }
+    }
+}
+
+/* Keeps one panel of the shared operand in cache while the rows pass, unless all of it is small or
+ * the other operand is the one that would spill. */
+static bool wants_panels_outside(const Nest *nest)
+{
+    const Tile *tile = &nest->tile;
+    double bytes[2] = {0};
+    for (int i = 0; i < nest->formula->terms.count; i++) {
+        const Access *access = &nest->accesses[i];
+        bool by_row = varies_along(access, tile->row_axis);
+        if (!term_at(nest, i)->source || !term_at(nest, i)->is_summed)
+            continue;
+        double size = dtype_bytes(term_at(nest, i)->dtype);
+        for (int axis = 0; axis < nest->axis_count; axis++)
+            size *= varies_along(access, axis) ? (double)typical_extent(nest, axis) : 1;
+        if (by_row)
+            size = fmin(size, dtype_bytes(term_at(nest, i)->dtype) *
+                                  shape_typical_count(&term_at(nest, i)->source->shape));
+        if (by_row || varies_along(access, tile->vector_axis))
+            bytes[by_row] += size;
+    }
+    const Target *target = nest->target;
+    return target->l2_bytes && (bytes[0] > costs.panels_l2_share * target->l2_bytes ||
+                                (bytes[0] > costs.panels_l1_share * target->l1_bytes &&
+                                 bytes[1] < costs.l2_usable * target->l2_bytes));
+}
+
+static void choose_elementwise_tile(Nest *nest, bool optimize_size)
+{
+    Tile *tile = &nest->tile;
+    for (int i = 0; i < nest->formula->terms.count && tile->lanes > 1; i++) {
+        const Access *access = &nest->accesses[i];
+        if (term_at(nest, i)->kind == TERM_LOAD && varies_along(access, tile->vector_axis) &&
+            !nest_has_unit_stride(nest, access, tile->vector_axis) &&
+            !nest_can_pack(nest, term_at(nest, i)) && tile->row_axis == NO_AXIS)
+            tile->row_axis = transposing_axis(nest, access, tile->lanes);
+    }
+    if (tile->row_axis != NO_AXIS) {
+        tile->rows = tile->lanes;
+    } else if (tile->lanes > 1 && !nest->formula->is_ordered && !optimize_size) {
+        Size extent = nest_extent(nest, tile->vector_axis);
+        int64_t vectors = size_is_constant(extent) ? divide_up(extent->value, tile->lanes) : 1;
+        if ((double)vectors <= costs.unrolled_vectors &&
+            formula_cost(nest->formula) < costs.unrolled_instructions)
+            tile->vectors = (int)max_int(vectors, 1);
+        else if (vectors % 2 == 0)
+            tile->vectors = 2;
+    }
+}
+
+static void choose_shape(Nest *nest, bool optimize_size)
+{
+    Tile *tile = &nest->tile;
+    choose_vector_axis(nest);
+    if (!nest->formula->sum) {
+        choose_elementwise_tile(nest, optimize_size);
+    } else if (tile->vector_axis == NO_AXIS) {
+        return;
+    } else if (sums_across_lanes(nest)) {
+        /* Several sums at once hide the latency of each. Each takes at least two steps. */
+        tile->row_axis = nest->parallel_count - 1;
+        tile->rows =
+            (int)min_int(typical_extent(nest, tile->row_axis), (int64_t)costs.reduction_rows);
+        tile->vectors =
+            (int)max_int(min_int(typical_extent(nest, tile->vector_axis) / tile->lanes / 2,
+                                 (int64_t)costs.reduction_sums / tile->rows),
+                         1);
+    } else if (sparse_axis(nest) != NO_AXIS) { /* whose zeros are skipped only if all is unrolled */
+        int inner = nest->axis_count - 1;
+        tile->row_axis = sparse_axis(nest);
+        tile->rows = (int)nest_extent(nest, tile->row_axis)->value;
+        if (is_summed_axis(nest, inner))
+            tile->unroll = (int)min_int(typical_extent(nest, inner), MAX_TILE_ROWS);
+    } else {
+        choose_sum_tile(nest, optimize_size);
+        tile->panels_outside = wants_panels_outside(nest);
+    }
+}
+
+/* Whether each panel of packed weights is prefetched while the one before is used. */
+static bool streams_panels(const Nest *nest)
+{
+    const Tile *tile = &nest->tile;
+    for (int i = 0; i < nest->formula->terms.count; i++)
+        if (tile->panels_outside && tile->lanes * tile->vectors > 1 &&
+            term_at(nest, i)->is_summed && tile_packs(nest, term_at(nest, i)))
+            return true;
+    return false;
+}
+
+static void choose_tasks(Nest *nest)
+{
+    Tile *tile = &nest->tile;
+    const Formula *formula = nest->formula;
+    double instructions = shape_typical_count(&formula->domain->shape) * formula_cost(formula) /
+                          target_lanes(nest->target, DTYPE_F32);
+    if (!nest->may_be_shared || instructions <= costs.shared_instructions)
+        return;
+    int order[MAX_AXES];
+    order_loops(nest, order);
+    bool streams = streams_panels(nest);
+    for (double tasks = 1; tasks < costs.enough_tasks && tile->task_depth < nest->parallel_count;) {
+        int axis = order[tile->task_depth++];
+        tasks *= (double)max_int(size_typical(tile_count(nest, axis)), 1);
+        /* Tasks inside a panel would each start its prefetch again. */
+        if (axis == tile->vector_axis && streams && tasks > 1)
+            break;
+    }
+    /* Threads that share the panels must each read all the rows, fresh from another core's cache.
+     * With enough rows they do better to take half of those each, and keep to them from layer to
+     * layer. */
+    tile->halves_rows = streams && tile->task_depth > 0 &&
+                        tile->task_depth < nest->parallel_count &&
+                        order[tile->task_depth] == tile->row_axis &&
+                        (double)typical_extent(nest, tile->row_axis) >= costs.halved_rows;
+}
+
+static const char *axes_note(const Nest *nest)
+{
+    Text note = text_new(nest->context);
+    for (int axis = 0; axis < nest->axis_count; axis++) {
+        const char *start = axis == nest->parallel_count ? axis ? ", summed " : "summed "
+                            : axis                       ? " "
+                                                         : "axes ";
+        text_print(&note, "%s%d:%s%lld", start, axis,
+                   size_is_constant(nest_extent(nest, axis)) ? "" : "~",
+                   (long long)typical_extent(nest, axis));
+    }
+    return note.length ? note.data : NULL;
+}
+
+static void choose_tile(Nest *nest, bool optimize_size)
+{
+    if (!tile_choice_of(nest)) {
+        choose_shape(nest, optimize_size);
+        choose_tasks(nest);
+#define X(name, otherwise) .name = nest->tile.name,
+        TileChoice choice = {.border = nest->border, TILE_FIELDS(X)};
+#undef X
+        PUSH(nest->context, nest->formula->root->placement.tiles, choice);
+    }
+    tile_choice_of(nest)->note = axes_note(nest);
+    tile_obey(nest);
+}
+
+static void choose_in_region(const Schedule *schedule, const Region *region)
+{
+    Context *context = schedule->program->context;
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            choose_in_region(schedule, node->regions[i]);
+        if (!node_is_kernel(node))
+            continue;
+        context->location = node->location;
+        NestList nests =
+            kernel_nests(context, schedule->target, kernel_of(context, node->results[0]));
+        for (int i = 0; i < nests.count; i++)
+            choose_tile(nests.items[i], schedule->options.optimize_size);
+    }
+}
+
+void choose_tiles(const Schedule *schedule)
+{
+    for (int i = 0; i < schedule->program->functions.count; i++)
+        choose_in_region(schedule, schedule->program->functions.items[i]->body);
+}

@@ -1,0 +1,52 @@
+/* What follows from a nest's tile: the instructions that it can use, and how it covers the axes. */
+#ifndef INGOT_SCHEDULE_TILE_H
+#define INGOT_SCHEDULE_TILE_H
+
+#include "schedule/nest.h"
+
+enum { MAX_STRETCHES = 3 };
+
+/* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
+typedef struct {
+    Size start, count;
+    int units;
+    bool is_ragged; /* its last vector may be partial */
+} Stretch;
+
+typedef struct {
+    int count;
+    Stretch items[MAX_STRETCHES];
+} Stretches;
+
+/* The choice that the program holds for this nest, or NULL. */
+TileChoice *tile_choice_of(const Nest *nest);
+/* Gives the nest that tile. Fails, saying why, if the loops would be wrong. */
+void tile_obey(Nest *nest);
+/* Fills in what follows from the tile's axes and lanes, if its unroll is still to be chosen. With
+ * `multiplies_lanes`, that must then be its lanes. */
+void tile_derive(const Nest *nest, Tile *tile);
+
+/* The most lanes that suit the nest's types. */
+int natural_lanes(const Nest *nest);
+/* The axis along which a sparse transform's matrix has its rows, or NO_AXIS. */
+int sparse_axis(const Nest *nest);
+/* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. */
+bool nest_dot_operands(const Nest *nest, const Term **operands);
+
+bool sums_across_lanes(const Nest *nest);
+/* Whether a load's constant is rearranged into the order in which the tile reads it. */
+bool tile_packs(const Nest *nest, const Term *term);
+
+/* The parallel axes, outermost first. */
+void order_loops(const Nest *nest, int *order);
+/* The rows, the vectors or the one point that a tile has along a parallel axis. */
+int units_along(const Nest *nest, int axis);
+/* The elements in one row, vector or step along an axis. */
+int unit_of(const Nest *nest, int axis);
+/* Whole tiles, and then what is left: in one piece if its size is known, else in smaller tiles. */
+Stretches stretches_of(const Nest *nest, int axis, int units);
+Size tile_count(const Nest *nest, int axis);
+/* Rows left over at a dynamic edge are taken this many at a time, and then singly. */
+int tile_tail_rows(int rows);
+
+#endif
