@@ -1,5 +1,7 @@
 #include "ir/value_facts.h"
 
+#include <math.h>
+
 static void count_in_region(const Region *region, int *uses)
 {
     FOR_EACH_NODE (node, region) {
@@ -35,6 +37,22 @@ bool value_accumulates(const Value *value)
 bool value_is_sparse(const Value *value)
 {
     return value && value_array(value) && value->node->attributes.constant->is_sparse;
+}
+
+/* The finest step keeps out a dead channel of a float16 checkpoint, which has few bits left. */
+bool floats_are_coarse(const float *numbers, int64_t count)
+{
+    const double finest_step = 0x1p-16, most_steps = 0x1p12;
+    double largest = 0;
+    uint64_t bits = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double steps = fabsf(numbers[i]) / finest_step;
+        if (!(steps < 0x1p63) || steps != floor(steps))
+            return false;
+        largest = fmax(largest, steps);
+        bits |= (uint64_t)steps;
+    }
+    return largest <= most_steps * (double)(bits & -bits);
 }
 
 bool sums_short_window(const Node *node)

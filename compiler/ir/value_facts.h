@@ -15,6 +15,10 @@ bool value_accumulates(const Value *value); /* a reduction or a contraction */
 /* Whether it is a transform matrix whose zeros are to be left out. Takes NULL too. */
 bool value_is_sparse(const Value *value);
 
+/* Whether they are small integers times one power of two, as the weights of a count, a stencil or a
+ * binomial filter are. Their sums of products with small integers are exact in any order. */
+bool floats_are_coarse(const float *numbers, int64_t count);
+
 enum { LONGEST_UNROLLED = 7 }; /* the widest filter in common use */
 
 /* Whether a contraction sums only a short window of its first operand, as a depthwise convolution

@@ -9,6 +9,7 @@
 
 typedef struct {
     const Schedule *schedule;
+    const bool *is_stepped; /* of the values that the pass was given */
     const int *uses;
     int counted; /* values made since then have one use */
 } Restructuring;
@@ -113,7 +114,8 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
         node->operands[0] = as_sort_keys(b, node->operands[0]);
     if (node->op != OP_CONTRACT)
         return NULL;
-    Value *faster = rewrite_winograd(b, node, r->schedule);
+    Value *faster =
+        r->is_stepped[node->results[0]->id] ? NULL : rewrite_winograd(b, node, r->schedule);
     faster = faster ? faster : rewrite_deep_sum(b, node, r->schedule);
     if (faster)
         return faster;
@@ -129,10 +131,11 @@ static Value *rewrite_tails(Builder *b, Node *node, void *data)
     return node->op == OP_ELEMENTWISE ? sink_map(b, node, data) : NULL;
 }
 
-static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
+static void rewrite_program(const Schedule *schedule, const bool *is_stepped,
+                            Value *(*rewrite)(Builder *, Node *, void *))
 {
     Program *program = schedule->program;
-    Restructuring r = {schedule, count_uses(program), program->value_count};
+    Restructuring r = {schedule, is_stepped, count_uses(program), program->value_count};
     for (int i = 0; i < program->functions.count; i++)
         region_rewrite(program, program->functions.items[i]->body, rewrite, &r);
     prune(program);
@@ -142,6 +145,7 @@ void restructure(const Schedule *schedule)
 {
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);
-    rewrite_program(schedule, rewrite_tails);
-    rewrite_program(schedule, rewrite_sums);
+    const bool *is_stepped = find_stepped_values(schedule->program);
+    rewrite_program(schedule, is_stepped, rewrite_tails);
+    rewrite_program(schedule, is_stepped, rewrite_sums);
 }

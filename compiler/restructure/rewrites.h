@@ -8,6 +8,12 @@
 /* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
 Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
 
+/* Whether eager's sums with these f32 weights, [out, ...], are exact in a way that models use. */
+bool filters_are_exact(const Array *weights);
+/* For each value id, whether it reaches a comparison, a rounding or a sort with no contraction in
+ * between. */
+const bool *find_stepped_values(const Program *program);
+
 /* A deep matrix product as the sum of a few whose weights fit the cache. */
 Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule);
 

@@ -230,7 +230,7 @@ Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
     Filtering f[MAX_SPATIAL];
     if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
         schedule->target->has_scarce_ram || !convolution_match(b->context, node, &c) ||
-        !choose_filtering(&c, schedule->target, f))
+        !choose_filtering(&c, schedule->target, f) || filters_are_exact(c.weights))
         return NULL;
     Value *weights = transform_weights(b, &c, f);
     if (!weights)

@@ -4,10 +4,12 @@
  *     (x . w + bias) * scale + shift  =  x . (w * scale) + (bias * scale + shift)
  *
  * The two sides round differently, so this is done only next to a contraction, whose rounding is
- * open anyway, and only with constants too moderate to overflow or underflow anything. */
+ * open anyway, and only with constants too moderate to overflow or underflow anything. Coarse
+ * weights are left alone, since eager counts exactly with them. */
 #include "passes/simplify/rules.h"
 
 #include "ir/evaluate.h"
+#include "ir/value_facts.h"
 #include "passes/weight_layout.h"
 
 #include <math.h>
@@ -84,6 +86,15 @@ static bool is_shift(ElementOp op)
     return op == ELEMENT_ADD || op == ELEMENT_SUB;
 }
 
+static bool is_coarse(const Value *weights)
+{
+    weights = plain_map(weights) ? weights->node->operands[0] : weights;
+    if (value_is(weights, OP_FILL))
+        return floats_are_coarse(&(float){(float)weights->node->attributes.scalar.real}, 1);
+    const Array *array = value_array(weights);
+    return array && array->dtype == DTYPE_F32 && floats_are_coarse(array->data, array_count(array));
+}
+
 /* `contract` with its weights laid out along the slots that they use, and scaled. */
 static Value *scale_weights(Simplifier *s, Builder *b, const Node *contract, Value *const *operands,
                             ElementOp op, const Term *scale)
@@ -95,7 +106,8 @@ static Value *scale_weights(Simplifier *s, Builder *b, const Node *contract, Val
     if (!facts_of(s, weights)->is_constant || !has_one_use(s, weights) ||
         a->maps[side]->condition || weights->dtype != contract->results[0]->dtype ||
         map_slots(&scale->map) & ~map_slots(a->maps[side]) ||
-        !weight_layout_of(b->context, contract, side, 1, &layout) || !is_moderate(scale, op))
+        !weight_layout_of(b->context, contract, side, 1, &layout) || !is_moderate(scale, op) ||
+        is_coarse(weights))
         return NULL;
     Value *scaled = ir_binary(b, op, ir_map(b, weights, layout.shape, &layout.source),
                               term_at(b, scale, layout.shape, layout.point));
