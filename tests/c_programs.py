@@ -3,6 +3,7 @@
 import functools
 import json
 
+import numpy as np
 import torch
 
 from support import ROOT, require, run, run_ingot
@@ -55,3 +56,25 @@ def link(folder, target, *sources, status=0):
         command += ["-pthread", *(["-static"] if emulator else [])]
     done = run(*command, status=status)
     return done.stderr if status else [*emulator, folder / "program"]
+
+
+def build_raw_files(folder, compiler):
+    """Links programs/raw_files.c with the archive or the C that Ingot wrote in the folder."""
+    code = "model.c" if (folder / "model.c").exists() else "libmodel.a"
+    sources = PROGRAMS / "raw_files.c", code
+    run(*compiler, "-I.", *sources, "-Wl,--fatal-warnings", "-o", "program", cwd=folder)
+
+
+def run_raw_files(folder, inputs, like, launcher=(), status=0):
+    """Runs that program, and returns its outputs, which have the shapes and types of `like`."""
+    with (folder / "in").open("wb") as file:
+        for x in (*inputs, *like):
+            np.array([x.numel(), *x.shape, *[0] * (15 - x.dim())], np.int64).tofile(file)
+        for x in inputs:
+            x.contiguous().numpy().tofile(file)
+    run(*launcher, "./program", cwd=folder, status=status)
+    if status:
+        return None
+    with (folder / "out").open("rb") as file:
+        arrays = [x.detach().numpy() for x in like]
+        return [torch.tensor(np.fromfile(file, x.dtype, x.size).reshape(x.shape)) for x in arrays]

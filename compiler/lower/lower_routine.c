@@ -23,12 +23,17 @@ static Instruction *flag(Row *row, int value)
     return loop_integer(&row->b, loop_type(DTYPE_I32, 1), value);
 }
 
-/* PyTorch accumulates float32 in float64. */
+/* Eager carries a float32 total in float64, and long sums such as a phase rely on that. A
+ * microcontroller may have to emulate float64, so it is spared that for short ones. */
 static void emit_scan(Row *row)
 {
+    enum { LONGEST_FLOAT32_SCAN = 64 };
     DType dtype = row->node->results[0]->dtype;
-    DType wide =
-        dtype == DTYPE_F32 && !row->kernel->lowering->target->has_slow_floats ? DTYPE_F64 : dtype;
+    bool is_spared = row->kernel->lowering->target->has_slow_floats &&
+                     (row->node->attributes.element == ELEMENT_MIN ||
+                      row->node->attributes.element == ELEMENT_MAX ||
+                      size_range(row->length).high <= LONGEST_FLOAT32_SCAN);
+    DType wide = dtype == DTYPE_F32 && !is_spared ? DTYPE_F64 : dtype;
     ElementOp op = row->node->attributes.element;
     Instruction *total = loop_variable(
         &row->b, loop_constant(&row->b, loop_type(wide, 1), element_identity(op, wide)));

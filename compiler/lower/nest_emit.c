@@ -124,6 +124,7 @@ void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
         nest->biased = NULL;
     order_loops(nest, e->order);
     hoist_guard(e);
+    plan_runs(e);
 
     Size counts[MAX_AXES];
     for (int depth = 0; depth < nest->tile.task_depth; depth++)

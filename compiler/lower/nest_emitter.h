@@ -4,11 +4,25 @@
 
 #include "lower/point.h"
 
+enum { MAX_RUN_LEVELS = 6 };
+
 typedef struct {
     Size first; /* along its axis */
     int units;
     Size last_active;
 } Extent;
+
+/* How the loop over a summed axis is cut: the rounds in a run, in a run of runs, and so on. */
+typedef struct {
+    int levels;
+    int64_t rounds[MAX_RUN_LEVELS];
+} Runs;
+
+typedef struct {
+    int levels;
+    LoopBuilder bodies[MAX_RUN_LEVELS];
+    Instruction *earlier[MAX_RUN_LEVELS][MAX_TILE_ROWS][MAX_TILE_VECTORS];
+} OpenRuns;
 
 typedef struct {
     Nest *nest;
@@ -17,6 +31,7 @@ typedef struct {
     Size task_counters[MAX_AXES];
     Extent rows, vectors;
     Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+    Runs runs[MAX_AXES];
     Size hoisted_guard;
     Instruction *prefetched_bytes; /* a variable */
     Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
@@ -27,11 +42,19 @@ Extent extent_at(Emitter *e, LoopBuilder *b, int axis, const Stretch *stretch, S
 void move_to(Emitter *e, int row, int vector);
 
 /* nest_sum.c */
+int vectors_of_sums(const Emitter *e);
 /* What the whole tile shares of the summand's condition becomes one branch, such as that a row of
  * the window lies inside the image. */
 void hoist_guard(Emitter *e);
 void start_prefetch(Emitter *e, LoopBuilder *b); /* at the start of each panel */
 void compute_sums(Emitter *e, LoopBuilder *b);   /* leaves their values in `sums` */
+
+/* nest_runs.c */
+void plan_runs(Emitter *e);
+/* As repeat(), for a summed axis whose `sums` are variables. Call end_runs() after the body. */
+LoopBuilder begin_runs(Emitter *e, LoopBuilder *b, int axis, Size count, Size *counter,
+                       OpenRuns *open);
+void end_runs(Emitter *e, OpenRuns *open);
 
 /* nest_dot.c */
 Instruction *add_dot(Emitter *e, Instruction *sum);

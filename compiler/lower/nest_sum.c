@@ -3,6 +3,11 @@
 #include "ir/value_facts.h"
 #include "lower/nest_emitter.h"
 
+int vectors_of_sums(const Emitter *e)
+{
+    return sums_across_lanes(e->nest) ? e->nest->tile.vectors : e->vectors.units;
+}
+
 static Instruction *add_product(Emitter *e, Instruction *sum, const Term *product)
 {
     Point *p = &e->point;
@@ -141,7 +146,9 @@ static void emit_inner_sum(Emitter *e, LoopBuilder *b)
     Stretches list = stretches_of(nest, inner, is_vector ? nest->tile.vectors : nest->tile.unroll);
     for (int i = 0; i < list.count; i++) {
         Size counter;
-        LoopBuilder body = repeat(b, list.items[i].count, &counter);
+        OpenRuns runs = {0};
+        LoopBuilder body = i == 0 ? begin_runs(e, b, inner, list.items[i].count, &counter, &runs)
+                                  : repeat(b, list.items[i].count, &counter);
         Extent steps = extent_at(e, &body, inner, &list.items[i], counter);
         if (is_vector) {
             e->vectors = steps;
@@ -150,6 +157,7 @@ static void emit_inner_sum(Emitter *e, LoopBuilder *b)
         if (nest->streamed && i == 0)
             prefetch(e, &body);
         emit_steps_on_variables(e, &body, steps);
+        end_runs(e, &runs);
     }
 }
 
@@ -157,8 +165,11 @@ static void emit_sum(Emitter *e, LoopBuilder *b, int axis)
 {
     const Nest *nest = e->nest;
     if (axis < nest->axis_count - 1) {
-        LoopBuilder body = repeat(b, nest_extent(nest, axis), &e->point.at[axis]);
+        OpenRuns runs;
+        LoopBuilder body =
+            begin_runs(e, b, axis, nest_extent(nest, axis), &e->point.at[axis], &runs);
         emit_sum(e, &body, axis + 1);
+        end_runs(e, &runs);
         return;
     }
     point_enter(&e->point, b);
@@ -206,7 +217,7 @@ void compute_sums(Emitter *e, LoopBuilder *b)
 {
     const Nest *nest = e->nest;
     int inner = nest->axis_count - 1;
-    int vectors = sums_across_lanes(nest) ? nest->tile.vectors : e->vectors.units;
+    int vectors = vectors_of_sums(e);
     bool is_straight =
         inner == nest->parallel_count && !sums_across_lanes(nest) && !e->hoisted_guard &&
         !nest->streamed &&

@@ -1,18 +1,12 @@
 /* Running sums, products and extremes along an axis, and their inverse: differences. */
 #include "operators/pairs.h"
 
-enum { LONGEST_FLOAT32_SCAN = 64 };
-
 static Value *decompose_scan(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "self");
     DType dtype = arg_dtype_or(call, "dtype", dtype_is_float(x->dtype) ? x->dtype : DTYPE_I64);
     int axis = arg_axis(call, "dim", x->shape.rank);
-    /* Eager carries a float32 total in float64, and long sums such as a phase rely on that. */
-    Size length = x->shape.rank ? x->shape.dims[axis] : ir_size(b, 1);
-    bool is_widened = dtype == DTYPE_F32 && size_range(length).high > LONGEST_FLOAT32_SCAN;
-    Value *wide = ir_cast(b, ir_cast(b, x, dtype), is_widened ? DTYPE_F64 : dtype);
-    return ir_cast(b, ir_scan(b, (ElementOp)call->row->variant, wide, axis), dtype);
+    return ir_scan(b, (ElementOp)call->row->variant, ir_cast(b, x, dtype), axis);
 }
 
 static Argument decompose_cumsum(Builder *b, Call *call)

@@ -13,10 +13,42 @@ static Value *inverse_deviation(Builder *b, Value *variance, double eps)
     return reciprocal(b, ir_sqrt(b, plus(b, variance, eps)));
 }
 
+/* The element that lies `halves` halves of the way along each of `axes`, or 0 if they are empty. */
+static Value *sample_over(Builder *b, Value *x, uint32_t axes, int halves)
+{
+    Shape shape = x->shape;
+    Map map = map_identity(&shape);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (axes & axis_bit(axis)) {
+            Size last = size_add_int(shape.dims[axis], -1);
+            map.index[axis] = size_div_int(size_mul_int(last, halves), 2);
+            map_require(&map, size_nonnegative(last));
+            shape.dims[axis] = ir_size(b, 1);
+        }
+    }
+    return ir_map_or(b, x, shape, &map, number_like(b, x, 0));
+}
+
+/* Sums the distances from one of the elements, which are small where a plain sum would lose x's
+ * spread in its offset. An element is at most sqrt(n) deviations from the mean. That matters only
+ * in a long row, which takes the median of three in case one is an outlier. */
+Value *centre_over(Builder *b, Value *x, uint32_t axes)
+{
+    enum { LONG_ROW = 4096 };
+    Value *pivot = sample_over(b, x, axes, 0);
+    if (size_range(count_over(b, x, axes)).high > LONG_ROW) {
+        Value *middle = sample_over(b, x, axes, 1), *last = sample_over(b, x, axes, 2);
+        Value *low = ir_binary(b, ELEMENT_MIN, pivot, last);
+        Value *high = ir_binary(b, ELEMENT_MAX, pivot, last);
+        pivot = ir_binary(b, ELEMENT_MAX, low, ir_binary(b, ELEMENT_MIN, middle, high));
+    }
+    return ir_add(b, pivot, mean_over(b, ir_sub(b, x, pivot), axes));
+}
+
 /* In two passes, because the mean of squares less the square of the mean cancels. */
 static Moments normalize(Builder *b, Value *x, uint32_t axes, double eps)
 {
-    Moments m = {.mean = mean_over(b, x, axes)};
+    Moments m = {.mean = centre_over(b, x, axes)};
     Value *centred = ir_sub(b, x, m.mean);
     m.variance = mean_over(b, square(b, centred), axes);
     m.scale = inverse_deviation(b, m.variance, eps);

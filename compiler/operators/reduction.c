@@ -169,7 +169,7 @@ static Argument decompose_variance(Builder *b, Call *call)
 {
     Reduction r = read_reduction(call);
     double correction = arg_float_or(call, "correction", arg_bool_or(call, "unbiased", true));
-    Value *mean = mean_over(b, r.x, r.axes);
+    Value *mean = centre_over(b, r.x, r.axes);
     Value *squares = sum_over(b, square(b, ir_sub(b, r.x, mean)), r.axes);
     Value *count = size_as(b, count_over(b, r.x, r.axes), r.x->dtype);
     Value *spread = ir_div(b, squares, at_least(b, plus(b, count, -correction), 0));

@@ -169,6 +169,8 @@ void require_indices(Builder *b, Value *indices, Size extent, const char *messag
 Size count_over(Builder *b, const Value *x, uint32_t axes);
 Value *sum_over(Builder *b, Value *x, uint32_t axes);
 Value *mean_over(Builder *b, Value *x, uint32_t axes);
+/* The mean for taking away from x: exact if x is constant, and as precise as x's spread needs. */
+Value *centre_over(Builder *b, Value *x, uint32_t axes);
 Value *norm_over(Builder *b, Value *x, uint32_t axes, double order);
 /* x, scaled down wherever that norm exceeds `limit`. */
 Value *limit_norm(Builder *b, Value *x, uint32_t axes, double order, double limit);

@@ -158,7 +158,7 @@ static Term *reduction_summand(Expansion *e, const Node *node, const Map *at)
 static Term *expand_sum(Expansion *e, const Node *node, const Map *at)
 {
     ASSERT(!e->formula->sum && !e->is_summed && !at->condition);
-    bool contracts = node->op == OP_CONTRACT;
+    bool contracts = e->formula->is_contraction = node->op == OP_CONTRACT;
     e->is_summed = true;
     Term *summand = contracts ? contraction_summand(e, node, at) : reduction_summand(e, node, at);
     e->is_summed = false;

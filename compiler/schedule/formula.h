@@ -42,10 +42,11 @@ typedef struct Formula {
 
     LIST(Term *) terms; /* operands first */
     Term *result;
-    Term *sum;          /* at most one, or NULL */
-    Size sum_condition; /* where this is 0 the summand changes nothing; may be NULL */
-    Map store;          /* to the root */
-    bool is_ordered;    /* two points may store to one element, so they must run in order */
+    Term *sum;           /* at most one, or NULL */
+    bool is_contraction; /* that sum is one, and not a reduction */
+    Size sum_condition;  /* where this is 0 the summand changes nothing; may be NULL */
+    Map store;           /* to the root */
+    bool is_ordered;     /* two points may store to one element, so they must run in order */
 
     /* A padding: `result` holds within [inside_low, inside_high), and `border` elsewhere. */
     bool is_padding;

@@ -3,11 +3,11 @@
 import platform
 import re
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+from c_programs import build_raw_files, run_raw_files
 from reference_models import MODELS
 from support import ROOT, assert_same, export, require, run, run_ingot
 
@@ -57,28 +57,10 @@ def case(tmp_path_factory):
 def build_and_run(case, folder, compiler, launcher=(), status=0):
     """Links what Ingot wrote in the folder, with warnings as errors, and compares with eager."""
     _, inputs, outputs = case
-    with (folder / "in").open("wb") as file:
-        for x in (*inputs, *outputs):
-            np.array([x.numel(), *x.shape, *[0] * (15 - x.dim())], np.int64).tofile(file)
-        for x in inputs:
-            x.contiguous().numpy().tofile(file)
-    code = "model.c" if (folder / "model.c").exists() else "libmodel.a"
-    run(
-        *compiler,
-        "-I.",
-        ROOT / "tests" / "programs" / "raw_files.c",
-        code,
-        "-Wl,--fatal-warnings",
-        "-o",
-        "program",
-        cwd=folder,
-    )
-    run(*launcher, "./program", cwd=folder, status=status)
+    build_raw_files(folder, compiler)
+    got = run_raw_files(folder, inputs, outputs, launcher, status)
     if status == 0:
-        with (folder / "out").open("rb") as file:
-            for want in (output.detach() for output in outputs):
-                got = np.fromfile(file, want.numpy().dtype, want.numel()).reshape(want.shape)
-                assert_same(got, want)
+        assert_same(got, [output.detach() for output in outputs])
 
 
 def llvm_tool(name):

@@ -38,7 +38,7 @@ static double epsilon(Call *call)
 
 static Value *variance_over(Builder *b, Value *x, uint32_t axes)
 {
-    return mean_over(b, square(b, ir_sub(b, x, mean_over(b, x, axes))), axes);
+    return mean_over(b, square(b, ir_sub(b, x, centre_over(b, x, axes))), axes);
 }
 
 static Value *blend(Builder *b, Value *old, Value *current, double momentum)
@@ -56,7 +56,7 @@ static Argument batch_normalization(Builder *b, Call *call)
         fail(b->context, "this form, from before opset 14, is not supported");
     if (is_training) {
         uint32_t axes = axes_between(0, x->shape.rank) & ~axis_bit(1);
-        mean = ir_drop_axes(b, mean_over(b, x, axes), axes);
+        mean = ir_drop_axes(b, centre_over(b, x, axes), axes);
         variance = ir_drop_axes(b, variance_over(b, x, axes), axes);
     }
     Value *y = ATEN(call, "batch_norm", TENSOR("input", x), TENSOR("weight", onnx_input(call, 1)),
@@ -92,7 +92,7 @@ static Argument layer_normalization(Builder *b, Call *call)
     if (onnx_output_count(call) == 1)
         return argument_tensor(y);
     Value *deviation = ir_sqrt(b, plus(b, variance_over(b, x, axes), epsilon(call)));
-    return OUTPUTS(call, y, ir_cast(b, mean_over(b, x, axes), DTYPE_F32),
+    return OUTPUTS(call, y, ir_cast(b, centre_over(b, x, axes), DTYPE_F32),
                    ir_cast(b, reciprocal(b, deviation), DTYPE_F32));
 }
 
@@ -117,7 +117,7 @@ static Value *mean_variance_normalization(Builder *b, Call *call)
     uint32_t axes = onnx_axis_mask(call, NO_INPUT, "axes", x->shape.rank);
     axes = axes ? axes : axes_between(0, x->shape.rank) & ~axis_bit(1);
     Value *deviation = plus(b, ir_sqrt(b, variance_over(b, x, axes)), 1e-9);
-    return ir_div(b, ir_sub(b, x, mean_over(b, x, axes)), deviation);
+    return ir_div(b, ir_sub(b, x, centre_over(b, x, axes)), deviation);
 }
 
 static Value *local_response_normalization(Builder *b, Call *call)
