@@ -361,6 +361,17 @@ Value *ir_fresh(Builder *b, Value *x, Format format, int like_count, Value *cons
     return copy;
 }
 
+Value *ir_corner(Builder *b, Value *room, Shape shape)
+{
+    return ir_value(b, OP_CORNER, 1, &room, (Attributes){0}, room->dtype, shape);
+}
+
+Value *ir_place(Builder *b, Value *x, Value *room, const char *message)
+{
+    return ir_value(b, OP_PLACE, 2, (Value *[]){x, room}, (Attributes){.name = message},
+                    room->dtype, room->shape);
+}
+
 void ir_write(Builder *b, Value *target, Value *x)
 {
     require_same_type(b, target, x);

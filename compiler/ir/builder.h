@@ -96,7 +96,9 @@ Size ir_name_size(Builder *b, Size size); /* `size` itself if it needs none */
 /* A proved condition adds nothing. A refuted one is a fail() in a function's own body, and a failed
  * run in a nested region, which may never run. A bound on a lone symbol narrows that symbol. */
 void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ...) PRINTF_LIKE(4);
-/* The same for a bool tensor that must be true throughout. */
+/* For what no run can get past: fails the build of the region, or else the compilation. */
+NORETURN void ir_refute(Builder *b, CheckKind kind, const char *format, ...) PRINTF_LIKE(3);
+/* As ir_check(), for a bool tensor that must be true throughout. */
 void ir_check_all(Builder *b, Value *condition, CheckKind kind, const char *message);
 void ir_require_equal(Builder *b, Size x, Size y, const char *what);
 /* For a question that decides a rank, a broadcast or an alias. If it is UNKNOWN this takes the
@@ -104,10 +106,13 @@ void ir_require_equal(Builder *b, Size x, Size y, const char *what);
 bool ir_decide(Builder *b, Size condition, bool usual, const char *question);
 
 /* Control flow. Make the node, fill each region through builder_at_end(), push its yields, and
- * finish. Branches must agree in types and ranks; sizes that differ become new symbols. Sizes that
- * the caller pushes on both regions' `sizes` become the first of the node's symbols. */
+ * finish. Branches must agree in types and ranks; sizes that differ become new symbols. */
 Node *ir_if_begin(Builder *b, Size condition);
 void ir_if_finish(Builder *b, Node *node);
+/* Or, one at a time: what is x after the first side and y after the second, and the next result. */
+Size ir_if_merge_size(Builder *b, Node *node, Size x, Size y);
+Value *ir_if_merge_value(Builder *b, Node *node);
+Node *ir_loop_begin_named(Builder *b, Size limit, Value *go, const char *counter_name);
 Node *ir_loop_begin(Builder *b, Size limit, Value *go, int carried_count, Value *const *carried);
 void ir_loop_finish(Builder *b, Node *node);
 
@@ -117,6 +122,8 @@ Value *ir_view_reshape(Builder *b, Value *x, Shape shape);
 Value *ir_view_contiguous(Builder *b, Value *x, Format format);
 Value *ir_view_strided(Builder *b, Value *x, Shape shape, const Size *strides, Size offset);
 Value *ir_fresh(Builder *b, Value *x, Format format, int like_count, Value *const *like);
+Value *ir_corner(Builder *b, Value *room, Shape shape);
+Value *ir_place(Builder *b, Value *x, Value *room, const char *message);
 void ir_write(Builder *b, Value *target, Value *x); /* x is broadcast */
 
 #endif

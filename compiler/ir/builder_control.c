@@ -1,5 +1,6 @@
 /* Builds what depends on the run: sizes read from data, checks, branches and loops. */
 #include "ir/builder.h"
+#include "ir/scopes.h"
 
 Size ir_read(Builder *b, Value *x, Range range)
 {
@@ -55,6 +56,18 @@ static void narrow_by(Builder *b, Size condition)
         size_narrow(symbol, (Range){-offset, INT64_MAX});
 }
 
+void ir_refute(Builder *b, CheckKind kind, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = format_string_list(b->context, format, arguments);
+    va_end(arguments);
+    Attributes check = {.size = ir_size(b, 0), .check = kind, .name = message};
+    if (b->region->ends_at_failure)
+        b->region->failure = ir_node(b, OP_CHECK, 0, NULL, check);
+    fail(b->context, "%s", message);
+}
+
 void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ...)
 {
     Truth truth = size_truth(condition);
@@ -64,8 +77,8 @@ void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ..
     va_start(arguments, format);
     const char *message = format_string_list(b->context, format, arguments);
     va_end(arguments);
-    if (truth == REFUTED && !b->region->owner)
-        fail(b->context, "%s", message);
+    if (truth == REFUTED && (!b->region->owner || b->region->ends_at_failure))
+        ir_refute(b, kind, "%s", message);
 
     /* A narrowed symbol fails as a size out of bounds, so other kinds keep their own check. */
     if (kind == CHECK_SIZE_BOUND || kind == CHECK_ASSERTION) {
@@ -115,100 +128,105 @@ Node *ir_if_begin(Builder *b, Size condition)
     return node;
 }
 
-typedef struct {
-    const Node *node;
-    bool found;
-} InnerSymbolSearch;
-
-static void find_inner_symbol(Size leaf, void *data)
+/* What each side knows of its size, given its condition. */
+static Range range_on_sides(const Node *node, const Size *sizes, Range (*range_of)(Size))
 {
-    InnerSymbolSearch *search = data;
-    for (const Region *r = leaf->symbol ? leaf->symbol->region : NULL; r && r->owner;
-         r = r->owner->parent)
-        search->found |= r->owner == search->node;
+    Range both = {INT64_MAX, INT64_MIN};
+    for (int side = 0; side < 2; side++) {
+        Size condition = node->attributes.size;
+        Assumption assumption = size_assume(side ? size_not(condition) : condition);
+        Range range = range_of(sizes[side]);
+        size_retract(&assumption);
+        both = (Range){min_int(both.low, range.low), max_int(both.high, range.high)};
+    }
+    return both;
 }
 
-static bool is_defined_inside(Size size, const Node *node)
-{
-    InnerSymbolSearch search = {node, false};
-    size_visit_leaves(size, find_inner_symbol, &search);
-    return search.found;
-}
-
-/* The node's next symbol, which is `x` after the first branch and `y` after the second. */
 static Size add_merged_symbol(Builder *b, Node *node, Size x, Size y)
 {
-    Range p = size_range(x), q = size_range(y);
-    Size merged =
-        size_symbol(b->context, "size", (Range){min_int(p.low, q.low), max_int(p.high, q.high)});
+    Size sizes[] = {x, y};
+    Size merged = size_symbol(b->context, "size", range_on_sides(node, sizes, size_range));
     Symbol *symbol = merged->symbol;
     symbol->location = b->context->location;
-    if (!is_defined_inside(x, node) && !is_defined_inside(y, node))
-        symbol->limit = size_max(x, y);
-    int64_t cap = max_int(size_capped_range(x).high, size_capped_range(y).high), taken;
+    Size most[] = {size_bound_outside(x, node, false), size_bound_outside(y, node, false)};
+    if (most[0] && most[1])
+        symbol->limit = size_max(most[0], most[1]);
+    int64_t cap = range_on_sides(node, sizes, size_capped_range).high, taken;
     if (cap < symbol->range.high)
         symbol->cap = max_int(cap, 1);
     if (size_example(node->attributes.size, &taken))
         symbol->has_example = size_example(taken ? x : y, &symbol->example);
+    PUSH(b->context, node->regions[0]->sizes, x);
+    PUSH(b->context, node->regions[1]->sizes, y);
     node_add_symbol(b->program, node, merged);
     return merged;
 }
 
-static Size merge_dims(Builder *b, Node *node, Size x, Size y)
+/* Sizes that are the same distance apart on both sides stay so. */
+Size ir_if_merge_size(Builder *b, Node *node, Size x, Size y)
 {
-    SizeList *first = &node->regions[0]->sizes, *second = &node->regions[1]->sizes;
     if (x == y)
         return x;
-    for (int i = 0; i < first->count; i++) {
-        if (first->items[i] == x && second->items[i] == y) {
-            size_narrow(node->symbols[i], (Range){0, INT64_MAX});
+    for (int i = 0; i < node->symbol_count; i++) {
+        Size p = node->regions[0]->sizes.items[i], q = node->regions[1]->sizes.items[i];
+        if (p == x && q == y)
             return node->symbols[i];
-        }
+        if (size_is_constant(x) && size_is_constant(y))
+            continue; /* they may be far enough apart to overflow */
+        Size gap = size_sub(x, p);
+        if (size_is_constant(gap) && gap == size_sub(y, q))
+            return size_add(node->symbols[i], gap);
     }
-    PUSH(b->context, *first, x);
-    PUSH(b->context, *second, y);
-    Size merged = add_merged_symbol(b, node, x, y);
-    size_narrow(merged, (Range){0, INT64_MAX});
-    return merged;
+    return add_merged_symbol(b, node, x, y);
+}
+
+Value *ir_if_merge_value(Builder *b, Node *node)
+{
+    const Value *x = node->regions[0]->yields.items[node->result_count];
+    const Value *y = node->regions[1]->yields.items[node->result_count];
+    if (x->dtype != y->dtype || x->shape.rank != y->shape.rank)
+        fail(b->context, "its branches must agree in type and rank, but give %s%s and %s%s",
+             dtype_user_name(x->dtype), shape_text(b->context, &x->shape),
+             dtype_user_name(y->dtype), shape_text(b->context, &y->shape));
+    Shape shape = x->shape;
+    for (int k = 0; k < shape.rank; k++) {
+        shape.dims[k] = ir_if_merge_size(b, node, x->shape.dims[k], y->shape.dims[k]);
+        if (shape.dims[k]->kind == SIZE_SYMBOL && shape.dims[k]->symbol->node == node)
+            size_narrow(shape.dims[k], (Range){0, INT64_MAX});
+    }
+    return node_add_result(b->program, node, x->dtype, shape);
 }
 
 void ir_if_finish(Builder *b, Node *node)
 {
-    const Region *first = node->regions[0], *second = node->regions[1];
-    if (first->yields.count != second->yields.count || first->sizes.count != second->sizes.count)
+    if (node->regions[0]->yields.count != node->regions[1]->yields.count)
         fail(b->context, "its two branches give different numbers of results");
-    for (int i = 0; i < first->sizes.count; i++)
-        add_merged_symbol(b, node, first->sizes.items[i], second->sizes.items[i]);
-    for (int i = 0; i < first->yields.count; i++) {
-        const Value *x = first->yields.items[i], *y = second->yields.items[i];
-        if (x->dtype != y->dtype || x->shape.rank != y->shape.rank)
-            fail(b->context, "its branches must agree in type and rank, but give %s%s and %s%s",
-                 dtype_user_name(x->dtype), shape_text(b->context, &x->shape),
-                 dtype_user_name(y->dtype), shape_text(b->context, &y->shape));
-        Shape shape = x->shape;
-        for (int k = 0; k < shape.rank; k++)
-            shape.dims[k] = merge_dims(b, node, x->shape.dims[k], y->shape.dims[k]);
-        node_add_result(b->program, node, x->dtype, shape);
-    }
+    while (node->result_count < node->regions[0]->yields.count)
+        ir_if_merge_value(b, node);
 }
 
-Node *ir_loop_begin(Builder *b, Size limit, Value *go, int carried_count, Value *const *carried)
+Node *ir_loop_begin_named(Builder *b, Size limit, Value *go, const char *counter_name)
 {
     go = ir_reshape(b, go, (Shape){0});
     Node *node = ir_node(b, OP_LOOP, 1, &go, (Attributes){.size = limit});
-    Region *body = region_new(b->program);
-    node_add_region(node, body);
-    for (int i = 0; i < carried_count; i++) {
-        node_add_operand(b->program, node, carried[i]);
-        region_add_parameter(b->program, body, carried[i]->dtype, carried[i]->shape);
-    }
+    node_add_region(node, region_new(b->program));
     int64_t most = limit ? size_range(limit).high : INT64_MAX;
-    Size counter = size_symbol(b->context, "step",
+    Size counter = size_symbol(b->context, counter_name,
                                (Range){0, most == INT64_MAX ? most : max_int(most, 1) - 1});
     if (limit && !size_is_constant(limit))
         counter->symbol->limit = size_add_int(limit, -1);
     counter->symbol->has_example = true;
     node_add_symbol(b->program, node, counter);
+    return node;
+}
+
+Node *ir_loop_begin(Builder *b, Size limit, Value *go, int carried_count, Value *const *carried)
+{
+    Node *node = ir_loop_begin_named(b, limit, go, "step");
+    for (int i = 0; i < carried_count; i++) {
+        node_add_operand(b->program, node, carried[i]);
+        region_add_parameter(b->program, node->regions[0], carried[i]->dtype, carried[i]->shape);
+    }
     return node;
 }
 

@@ -57,8 +57,8 @@ Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
             *dim = q;
         } else {
             if (size_is_equal(p, q) == REFUTED)
-                fail(b->context, "shapes %s and %s do not broadcast", shape_text(b->context, x),
-                     shape_text(b->context, y));
+                ir_refute(b, CHECK_SIZE_MISMATCH, "shapes %s and %s do not broadcast",
+                          shape_text(b->context, x), shape_text(b->context, y));
             *dim = p->id < q->id && !size_is_constant(q) ? p : q;
             if (size_is_constant(p))
                 *dim = p;
@@ -78,8 +78,8 @@ Map ir_broadcast_map(Builder *b, const Shape *from, const Shape *to)
             continue;
         }
         if (size_is_equal(size, target) == REFUTED)
-            fail(b->context, "shape %s does not broadcast to %s", shape_text(b->context, from),
-                 shape_text(b->context, to));
+            ir_refute(b, CHECK_SIZE_MISMATCH, "shape %s does not broadcast to %s",
+                      shape_text(b->context, from), shape_text(b->context, to));
         ir_require_equal(b, size, target, "sizes that broadcast together");
         map.index[i] = size_index(axis, target);
     }

@@ -27,6 +27,15 @@ void program_place_state(Program *program, Constant *constant)
     PUSH(program->context, program->state, constant);
 }
 
+void program_apply_bounds(const Program *program)
+{
+    for (int i = 0; i < program->bounds.count; i++) {
+        Size size = size_find_symbol(program->context, program->bounds.items[i].name);
+        if (size && size->symbol->node)
+            size->symbol->cap = program->bounds.items[i].most;
+    }
+}
+
 Function *function_new(Program *program, const char *name)
 {
     Function *function = NEW(program->context, Function);
@@ -100,6 +109,7 @@ void node_add_symbol(Program *program, Node *node, Size symbol)
 {
     node->symbols = (Size *)make_room(program, (void *)node->symbols, node->symbol_count);
     node->symbols[node->symbol_count++] = symbol;
+    symbol->symbol->node = node;
     if (node->parent)
         symbol->symbol->region = node->parent;
 }

@@ -85,6 +85,7 @@ typedef enum {
                                 ("channels_last"), a layout ("strided") or a device ("cpu") */
     ARGUMENT_LIST,           /* items */
     ARGUMENT_REGION,         /* region */
+    ARGUMENT_UNUSED,         /* what a branch or a loop gives for a value that no run reads */
 } ArgumentKind;
 
 typedef struct Argument {
@@ -168,6 +169,11 @@ typedef struct Argument {
     X(AS_STRIDED, "as_strided", PRIMITIVE, PRIMITIVE, false)                                       \
     /* (x, like...): a copy of x in storage of its own, with strides by `format`. */               \
     X(FRESH, "fresh", PRIMITIVE, STRIDED, false)                                                   \
+    /* (room): its first elements along each axis. For aliasing it is what was placed there. */    \
+    X(CORNER, "corner", PRIMITIVE, STRIDED, false)                                                 \
+    /* (x, room): the room's shape, with x in its corner and anything elsewhere. Fails the run */  \
+    /* with the text `name` if x does not fit. */                                                  \
+    X(PLACE, "place", PRIMITIVE, STRIDED, false)                                                   \
     /* (target, x): copies x, read in full first, into target and so into all its aliases. */      \
     X(WRITE, "write", PRIMITIVE, STRIDED, true)                                                    \
     /* (target, x): x is what the input or state `target` holds after the call. Commits come */    \
@@ -288,6 +294,9 @@ struct Region {
     ValueList parameters;
     ValueList yields;
     SizeList sizes;
+    /* While it is built: whether a refuted check abandons that, and the check that did. */
+    bool ends_at_failure;
+    const Node *failure;
 };
 
 /* What a tensor of the function stands for in Python. */
@@ -311,6 +320,12 @@ typedef struct Function {
     const char *structure;
 } Function;
 
+/* The user's cap for a size that is read from data. */
+typedef struct {
+    const char *name;
+    int64_t most;
+} Bound;
+
 typedef struct Program {
     Context *context;
     Stage stage;
@@ -320,10 +335,13 @@ typedef struct Program {
     LIST(Constant *) state;
     int64_t state_bytes;
     uint64_t state_hash;
+    LIST(Bound) bounds;
 } Program;
 
 Program *program_new(Context *context);
 void program_place_state(Program *program, Constant *constant); /* at the end of the block */
+/* Caps the symbols that exist by now, before anything is derived from them. */
+void program_apply_bounds(const Program *program);
 Function *function_new(Program *program, const char *name);
 Value *function_add_input(Program *program, Function *function, Port port, DType dtype,
                           Shape shape);

@@ -96,6 +96,7 @@ Size size_symbol(Context *context, const char *name, Range range)
     node->symbol = NEW(context, Symbol);
     *node->symbol = (Symbol){.name = unique_identifier(context, name), .range = range};
     table_set_string(context->sizes->symbols, node->symbol->name, node);
+    PUSH(context, context->sizes->named, node->symbol->name);
     return node;
 }
 

@@ -46,6 +46,7 @@ typedef struct Symbol {
     bool is_capped;
     const Location *location;    /* where it is read from data; NULL for an input's size */
     const struct Region *region; /* where a node defines it; NULL for an input's size */
+    const struct Node *node;     /* that one */
 } Symbol;
 
 typedef struct SizeNode {
@@ -72,6 +73,9 @@ Size size_symbol(Context *context, const char *name, Range range);
 Size size_find_symbol(Context *context, const char *name); /* or NULL */
 /* Intersects a symbol's range. Its definition will check the narrower range at run time. */
 void size_narrow(Size symbol, Range range);
+/* Frees the names of all symbols but the first `kept`, which a trial made and nothing uses. */
+int size_symbol_count(Context *context);
+void size_forget_symbols(Context *context, int kept);
 /* Slot `slot` of a map or loop nest. An extent of 1 gives the constant 0. */
 Size size_index(int slot, Size extent);
 
@@ -101,6 +105,18 @@ Size size_not(Size condition);
 Size size_and(Size a, Size b);
 Size size_or(Size a, Size b);
 Size size_select(Size condition, Size if_true, Size if_false);
+
+/* Until it is retracted, an assumption narrows symbols that nodes define. A size that is made
+ * meanwhile has its value only where the condition holds. Retract the latest first. */
+typedef struct {
+    int count;
+    Size symbols[8];
+    Symbol before[8];
+} Assumption;
+Assumption size_assume(Size condition);
+void size_retract(const Assumption *assumption);
+void size_restore(Size symbol, const Symbol *before); /* its range, limit and example */
+Size size_refresh(Size size);                         /* simplified by what is known now */
 
 Truth size_truth(Size condition);
 Truth size_is_equal(Size a, Size b);

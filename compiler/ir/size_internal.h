@@ -7,6 +7,7 @@
 
 typedef struct SizeTable {
     Table *nodes, *symbols, *name_counts;
+    LIST(const char *) named; /* the keys of `symbols`, oldest first */
     int count;
     int epoch; /* moves on when a range narrows */
     int64_t visit_stamp;

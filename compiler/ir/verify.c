@@ -125,7 +125,8 @@ static const struct {
     [OP_RESHAPE] = {1, 1, 1, 0, 0, 0, false},      [OP_CONTIGUOUS] = {1, 1, 1, 0, 0, 0, false},
     [OP_AS_STRIDED] = {1, 1, 1, 0, 0, 0, false},   [OP_FRESH] = {1, ANY, 1, 0, 0, 0, false},
     [OP_WRITE] = {2, 2, 0, 0, 0, 0, false},        [OP_COMMIT] = {2, 2, 0, 0, 0, 0, false},
-    [OP_CLONE] = {1, 1, 1, 0, 0, 0, false},
+    [OP_CLONE] = {1, 1, 1, 0, 0, 0, false},        [OP_CORNER] = {1, 1, 1, 0, 0, 0, false},
+    [OP_PLACE] = {2, 2, 1, 0, 0, 0, false},
 };
 
 static bool check_form(Verifier *v, const Node *node)
@@ -338,6 +339,13 @@ static void check_computation(Verifier *v, const Node *node, const Value *x, con
         expect(v, node->op == OP_RESHAPE || a->size_count == result->shape.rank,
                "needs a stride for each axis");
         expect(v, x->dtype == result->dtype, "mixes element types");
+        break;
+    case OP_CORNER:
+    case OP_PLACE:
+        expect(v, x->dtype == result->dtype && x->shape.rank == result->shape.rank,
+               "has the wrong type or rank");
+        if (node->op == OP_PLACE && expect(v, a->name, "lacks its name"))
+            check_alike(v, node->operands[1], result);
         break;
     case OP_FRESH:
     case OP_CONTIGUOUS:

@@ -160,7 +160,11 @@ static void lower_loop(EntryBuilder *e, LoopBuilder *b, const Node *node)
     LoopBuilder body = loop_for(b, zero(e), limit, 1, &counter);
     LoopBuilder done = loop_if(&body, size_not(as_condition(&body, loop_get(&body, go))), NULL);
     loop_break(&done);
-    loop_bind_symbol(&body, node->symbols[0], loop_size(&body, b->module->index_dtype, counter));
+    if (node->symbols[0]->symbol->is_capped)
+        define_symbol(e, &body, node->symbols[0], loop_size(&body, DTYPE_I64, counter), RANGE_ANY);
+    else
+        loop_bind_symbol(&body, node->symbols[0],
+                         loop_size(&body, b->module->index_dtype, counter));
     entry_lower_region(e, &body, region);
     loop_set(&body, go, load_scalar(e, &body, region->yields.items[0]));
     for (int i = 0; i < region->parameters.count; i++)

@@ -149,6 +149,17 @@ static Argument finish_outs(Call *call, Argument result)
     return result;
 }
 
+/* No run gets to a use of such a value. */
+static void refute_unused(const Call *call, int count, const Argument *arguments)
+{
+    for (int i = 0; i < count; i++) {
+        if (arguments[i].kind == ARGUMENT_UNUSED)
+            ir_refute(call->builder, CHECK_PATH, "it uses a value that this path does not give");
+        if (arguments[i].kind == ARGUMENT_LIST && !call->row->takes_unused)
+            refute_unused(call, arguments[i].count, arguments[i].items);
+    }
+}
+
 Argument operator_apply(Call *call)
 {
     Context *context = call->builder->context;
@@ -157,6 +168,7 @@ Argument operator_apply(Call *call)
     if (!call->row)
         fail(context, "this needs %s, which is not supported", call->name);
     call->was_read = NEW_ARRAY(context, bool, call->count);
+    refute_unused(call, call->count, call->arguments);
 
     Argument result = operands_adapt_and_run(call);
     if (form == FORM_IN_PLACE)
@@ -178,6 +190,14 @@ Argument call_operator(Call *call, const char *name, int count, const Argument *
     inner.count = count;
     inner.arguments = argument_list(call->builder, count, arguments).items;
     return operator_apply(&inner);
+}
+
+int64_t call_observed(const Call *call, int which)
+{
+    const Attributes *observed = &call->node->attributes;
+    if (observed->size_count != 2 || !size_is_constant(observed->sizes[which]))
+        return 0;
+    return max_int(min_int(observed->sizes[which]->value, INT32_MAX), 0);
 }
 
 void call_observe(Call *call, Size symbol)

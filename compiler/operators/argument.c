@@ -68,12 +68,18 @@ Shape argument_shape(Argument argument)
 const char *argument_description(Argument argument)
 {
     static const char *const descriptions[] = {
-        [ARGUMENT_NONE] = "missing",      [ARGUMENT_VALUE] = "a value",
-        [ARGUMENT_TENSOR] = "a tensor",   [ARGUMENT_COMPLEX] = "a complex tensor",
-        [ARGUMENT_INT] = "an integer",    [ARGUMENT_BOOL] = "a bool",
-        [ARGUMENT_FLOAT] = "a float",     [ARGUMENT_COMPLEX_NUMBER] = "a complex number",
-        [ARGUMENT_STRING] = "a string",   [ARGUMENT_LIST] = "a list",
+        [ARGUMENT_NONE] = "missing",
+        [ARGUMENT_VALUE] = "a value",
+        [ARGUMENT_TENSOR] = "a tensor",
+        [ARGUMENT_COMPLEX] = "a complex tensor",
+        [ARGUMENT_INT] = "an integer",
+        [ARGUMENT_BOOL] = "a bool",
+        [ARGUMENT_FLOAT] = "a float",
+        [ARGUMENT_COMPLEX_NUMBER] = "a complex number",
+        [ARGUMENT_STRING] = "a string",
+        [ARGUMENT_LIST] = "a list",
         [ARGUMENT_REGION] = "a function",
+        [ARGUMENT_UNUSED] = "a value that this path does not give",
     };
     if (argument.kind == ARGUMENT_FLOAT && argument.value)
         return "a float that is computed at run time";

@@ -1,6 +1,7 @@
 /* PyTorch's higher-order operators, which take functions. They have no schema, so their arguments
  * go by position. */
 #include "operators/geometry.h"
+#include "operators/regions.h"
 
 static const Region *region_at(Call *call, int position)
 {
@@ -33,55 +34,17 @@ static Argument apply(Call *call, Builder *b, const Region *function, Argument a
     return call_region(call, b, function, arguments.count, arguments.items);
 }
 
-static bool is_size(Argument argument)
+static Argument cond_side(Builder *b, Argument side, void *call)
 {
-    return argument.kind == ARGUMENT_INT || argument.kind == ARGUMENT_BOOL;
-}
-
-/* Integers leave a branch as sizes, so that they keep their ranges. */
-static void yield_from_branch(Builder *branch, Argument result)
-{
-    PortKind kind;
-    if (is_size(result))
-        PUSH(branch->context, branch->region->sizes, result.size);
-    else if (result.kind != ARGUMENT_NONE)
-        PUSH(branch->context, branch->region->yields, argument_to_port(branch, result, &kind));
+    return apply(call, b, region_at(call, 1 + (int)side.size->value), list_at(call, 3));
 }
 
 /* (predicate, true function, false function, operands) */
 static Argument cond(Builder *b, Call *call)
 {
-    Argument predicate = arg_at(call, 0);
-    if (predicate.kind == ARGUMENT_TENSOR)
-        predicate.value = ir_cast(b, predicate.value, DTYPE_BOOL);
-    Size holds = size_not(size_equal(argument_size(b, predicate, "pred"), ir_size(b, 0)));
-    const Region *functions[] = {region_at(call, 1), region_at(call, 2)};
-    Argument operands = list_at(call, 3);
-    if (size_truth(holds) != UNKNOWN)
-        return apply(call, b, functions[size_truth(holds) == REFUTED], operands);
-
-    Node *node = ir_if_begin(b, holds);
-    Argument results[2];
-    for (int side = 0; side < 2; side++) {
-        Builder branch = builder_at_end(b->program, node->regions[side]);
-        results[side] = apply(call, &branch, functions[side], operands);
-        for (int i = 0; i < results[side].count; i++)
-            yield_from_branch(&branch, results[side].items[i]);
-    }
-    if (results[0].count != results[1].count)
-        fail(b->context, "its two branches give different numbers of results");
-    ir_if_finish(b, node);
-    for (int i = 0, sizes = 0, values = 0; i < results[0].count; i++) {
-        Argument *result = &results[0].items[i];
-        if (result->kind != results[1].items[i].kind)
-            fail(b->context, "one branch gives %s, and the other %s", argument_description(*result),
-                 argument_description(results[1].items[i]));
-        if (is_size(*result))
-            result->size = node->symbols[sizes++];
-        else if (result->kind != ARGUMENT_NONE)
-            result->value = node->results[values++];
-    }
-    return results[0];
+    region_at(call, 1);
+    region_at(call, 2);
+    return build_branch(b, argument_truth(b, arg_at(call, 0), "pred"), cond_side, call);
 }
 
 typedef struct {
@@ -250,7 +213,7 @@ static Argument autocast(Builder *b, Call *call)
 }
 
 static const Operator control_flow[] = {
-    {"higher_order.cond", .general = cond, .aliases = true},
+    {"higher_order.cond", .general = cond, .aliases = true, .takes_unused = true},
     {"higher_order.while_loop", .general = while_loop, .aliases = true},
     {"higher_order.scan", .general = scan, .operands = OPERANDS_AS_GIVEN},
     {"higher_order.map_impl", .general = map, .operands = OPERANDS_AS_GIVEN},

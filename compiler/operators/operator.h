@@ -26,9 +26,10 @@ typedef struct Operator {
     Argument (*general)(Builder *b, Call *call); /* for anything else; a LIST for several results */
     int variant;                                 /* for rows that share a function */
     const void *data;                            /* the same, where a number is too little */
-    Format format;   /* of each result, with the tensor arguments as `like` */
-    bool aliases;    /* the results are used as they are, and get no `fresh` */
-    bool has_effect; /* stays when unused, though its name does not end in an underscore */
+    Format format;     /* of each result, with the tensor arguments as `like` */
+    bool aliases;      /* the results are used as they are, and get no `fresh` */
+    bool has_effect;   /* stays when unused, though its name does not end in an underscore */
+    bool takes_unused; /* it only passes its lists on, so they may hold ARGUMENT_UNUSED */
     Operands operands;
 } Operator;
 
@@ -59,6 +60,7 @@ struct Call {
     Argument *arguments; /* no ARGUMENT_VALUE is left */
     bool *was_read;
     struct Decomposer *decomposer;
+    struct States *states;
 };
 
 /* Each fails, naming the argument, if it is missing or of another kind. */
@@ -129,6 +131,8 @@ Argument call_region(Call *call, Builder *b, const Region *region, int count,
 /* For a result that aliases its operand in eager, but is a copy here: fails if either is written
  * from now on. */
 void call_forbid_writes(Call *call, const Value *operand, const Value *result);
+/* The first (0) or the largest (1) value that capture observed for this call, or else 0. */
+int64_t call_observed(const Call *call, int which);
 /* Gives a symbol that this call read from data the example and the cap that capture observed. */
 void call_observe(Call *call, Size symbol);
 

@@ -79,14 +79,38 @@ static void note_read(Analysis *a, Value *value)
         PUSH(a->context, a->read_in_loops, store);
 }
 
-static void link_stores(Analysis *a, Value *heir, Value *origin, Node *node)
+static void link_stores(Analysis *a, Store *heir, Store *origin, Node *node)
 {
-    Store *from = store_of(a, heir), *to = store_of(a, origin);
-    PUSH(a->context, from->origins, (Link){to, node});
-    PUSH(a->context, to->heirs, (Link){from, node});
+    PUSH(a->context, heir->origins, (Link){origin, node});
+    PUSH(a->context, origin->heirs, (Link){heir, node});
+}
+
+static void link_values(Analysis *a, Value *heir, Value *origin, Node *node)
+{
+    link_stores(a, store_of(a, heir), store_of(a, origin), node);
 }
 
 static void scan_region(Analysis *a, const Region *region);
+
+typedef LIST(Store *) StoreList;
+
+static bool is_listed(const StoreList *list, const Store *store)
+{
+    for (int i = 0; i < list->count; i++)
+        if (list->items[i] == store)
+            return true;
+    return false;
+}
+
+/* A storage, and all that it may be, back to the start of the step. */
+static void list_ancestors(Analysis *a, Store *store, int start, StoreList *ancestors)
+{
+    if (is_listed(ancestors, store))
+        return;
+    PUSH(a->context, *ancestors, store);
+    for (int i = 0; store->made > start && i < store->origins.count; i++)
+        list_ancestors(a, store->origins.items[i].other, start, ancestors);
+}
 
 static void scan_loop(Analysis *a, Node *node)
 {
@@ -94,7 +118,7 @@ static void scan_loop(Analysis *a, Node *node)
     Value *const *parameters = body->parameters.items, *const *yields = body->yields.items + 1;
     int start = a->time, first_read = a->read_in_loops.count;
     for (int i = 0; i < node->result_count; i++)
-        link_stores(a, parameters[i], node->operands[i + 1], node);
+        link_values(a, parameters[i], node->operands[i + 1], node);
     a->loop_depth++;
     scan_region(a, body);
     a->loop_depth--;
@@ -105,14 +129,19 @@ static void scan_loop(Analysis *a, Node *node)
     }
 
     /* What a step makes anew is not what the next step makes, so it is no origin. */
+    StoreList *ancestors = NEW_ARRAY(a->context, StoreList, node->result_count);
     for (int i = 0; i < node->result_count; i++) {
-        const Store *next = store_of(a, yields[i]);
-        if (next->made <= start || next->origins.count)
-            link_stores(a, parameters[i], yields[i], node);
-        for (int k = 0; k < i; k++)
-            if (store_of(a, yields[k]) == next)
-                link_stores(a, parameters[i], parameters[k], node);
-        link_stores(a, node->results[i], parameters[i], node);
+        Store *parameter = store_of(a, parameters[i]);
+        list_ancestors(a, store_of(a, yields[i]), start, &ancestors[i]);
+        for (int j = 0; j < ancestors[i].count; j++) {
+            Store *ancestor = ancestors[i].items[j];
+            if (ancestor->made <= start)
+                link_stores(a, parameter, ancestor, node);
+            for (int k = 0; ancestor->made > start && k < i; k++)
+                if (is_listed(&ancestors[k], ancestor))
+                    link_stores(a, parameter, store_of(a, parameters[k]), node);
+        }
+        link_values(a, node->results[i], parameters[i], node);
     }
 }
 
@@ -126,11 +155,13 @@ static void scan_node(Analysis *a, Node *node)
         PUSH(a->context, store->writes, (Write){a->time, node});
     }
     int first = node->op == OP_WRITE || node->op == OP_VIEW;
-    for (int i = first; i < (node->op == OP_FRESH ? 1 : node->operand_count); i++)
+    for (int i = first;
+         i < (node->op == OP_FRESH || node->op == OP_PLACE ? 1 : node->operand_count); i++)
         note_read(a, node->operands[i]);
 
-    if (node->op == OP_RESHAPE || node->op == OP_CONTIGUOUS)
-        link_stores(a, node->results[0], node->operands[0], node);
+    if (node->op == OP_RESHAPE || node->op == OP_CONTIGUOUS || node->op == OP_CORNER ||
+        node->op == OP_PLACE)
+        link_values(a, node->results[0], node->operands[0], node);
     if (node->op == OP_LOOP)
         scan_loop(a, node);
     for (int r = 0; node->op == OP_IF && r < 2; r++)
@@ -138,7 +169,7 @@ static void scan_node(Analysis *a, Node *node)
     for (int i = 0; i < node->result_count; i++) {
         store_of(a, node->results[i]);
         for (int r = 0; node->op == OP_IF && r < 2; r++)
-            link_stores(a, node->results[i], node->regions[r]->yields.items[i], node);
+            link_values(a, node->results[i], node->regions[r]->yields.items[i], node);
     }
 }
 

@@ -175,8 +175,11 @@ void bind_inputs(Model *model, const BindOptions *options)
     for (int i = 0; i < options->bounds.count; i++) {
         Setting setting = options->bounds.items[i];
         Size symbol = size_find_symbol(model->program->context, setting.name);
-        if (!symbol || !is_input_size(model->program, symbol))
+        if (!symbol || !is_input_size(model->program, symbol)) {
+            PUSH(model->program->context, model->program->bounds,
+                 (Bound){setting.name, bound_value(setting)});
             continue;
+        }
         if (bound_value(setting) < symbol->symbol->range.low)
             fail(model->program->context,
                  "--max %s=%s: the model needs that size to be at least %lld", setting.name,

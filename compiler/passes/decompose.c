@@ -1,6 +1,7 @@
 /* Replaces each call by primitives, views and writes. It walks the calls in order and keeps what
  * each untyped result stands for: a tensor, a size, a float or a list of them. */
 #include "operators/apply.h"
+#include "operators/state.h"
 #include "passes/passes.h"
 #include "support/table.h"
 #include "support/text.h"
@@ -10,6 +11,7 @@
 typedef struct Decomposer {
     Argument *meanings; /* by the id of an imported value */
     Table *read_only;   /* from a base to the call that forbade writes to it */
+    States *states;
 } Decomposer;
 
 typedef struct {
@@ -145,9 +147,11 @@ static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
                  .node = node,
                  .count = arguments.count,
                  .arguments = resolve(decomposer, b, arguments).items,
-                 .decomposer = decomposer};
+                 .decomposer = decomposer,
+                 .states = decomposer->states};
     bind_results(decomposer, b, node, operator_apply(&call));
     refuse_forbidden_write(decomposer, b);
+    program_apply_bounds(b->program);
 }
 
 static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *first)
@@ -182,31 +186,84 @@ Argument call_region(Call *call, Builder *b, const Region *region, int count,
     return yields;
 }
 
-static void decompose_function(Decomposer *decomposer, Program *program, Function *function)
-{
-    Region *body = function->body;
-    const Node *calls = body->first;
-    body->first = body->last = NULL;
-    Builder b = builder_at_end(program, body);
+/* A function as it was imported, which each round decomposes anew. */
+typedef struct {
+    Decomposer *decomposer;
+    Program *program;
+    Function *function;
+    const Node *calls;
+    Value **outputs;
+    Symbol *symbols; /* before any check narrowed them */
+} Source;
 
+static Source keep_source(Decomposer *decomposer, Program *program, Function *function)
+{
+    const ValueList *yields = &function->body->yields;
+    Source source = {decomposer,
+                     program,
+                     function,
+                     function->body->first,
+                     (Value **)duplicate(program->context, (const void *)yields->items,
+                                         (size_t)yields->count, sizeof(Value *)),
+                     NEW_ARRAY(program->context, Symbol, function->symbols.count)};
+    for (int i = 0; i < function->symbols.count; i++)
+        source.symbols[i] = *function->symbols.items[i]->symbol;
+    return source;
+}
+
+static void decompose_function(void *data)
+{
+    const Source *source = data;
+    Decomposer *decomposer = source->decomposer;
+    Function *function = source->function;
+    Region *body = function->body;
+    body->first = body->last = NULL;
+    Builder b = builder_at_end(source->program, body);
+
+    states_begin_function(decomposer->states, &b);
     for (int i = 0; i < body->parameters.count; i++) {
         Value *input = body->parameters.items[i];
         decomposer->meanings[input->id] =
             argument_from_port(&b, function->inputs.items[i].kind, input);
     }
-    decompose_nodes(decomposer, &b, calls);
+    program_apply_bounds(b.program);
+    decompose_nodes(decomposer, &b, source->calls);
     for (int i = 0; i < body->yields.count; i++) {
-        Argument output = decomposer->meanings[body->yields.items[i]->id];
+        Argument output = decomposer->meanings[source->outputs[i]->id];
         body->yields.items[i] = argument_to_port(&b, output, &function->outputs.items[i].kind);
     }
 }
 
+/* A function may fail for the state as it starts, and work once another has changed that. So a
+ * failure counts only in the last round. */
+static bool run_round(Program *program, Source *sources)
+{
+    const char *error = NULL;
+    for (int i = 0; i < program->functions.count; i++)
+        if (context_try(program->context, decompose_function, &sources[i]) != STATUS_OK && !error)
+            error = program->context->error;
+    if (states_end_round(sources->decomposer->states))
+        return false;
+    if (error)
+        fail_verbatim(program->context, error);
+    return true;
+}
+
 void decompose(Program *program)
 {
+    Context *context = program->context;
     refuse_unsupported(program);
-    Decomposer decomposer = {NEW_ARRAY(program->context, Argument, program->value_count),
-                             table_new(program->context)};
+    Decomposer decomposer = {NEW_ARRAY(context, Argument, program->value_count), table_new(context),
+                             states_new(context)};
+    Source *sources = NEW_ARRAY(context, Source, program->functions.count);
     for (int i = 0; i < program->functions.count; i++)
-        decompose_function(&decomposer, program, program->functions.items[i]);
+        sources[i] = keep_source(&decomposer, program, program->functions.items[i]);
+    int symbol_count = size_symbol_count(context);
+    while (!run_round(program, sources)) {
+        size_forget_symbols(context, symbol_count);
+        for (int i = 0; i < program->functions.count; i++)
+            for (int k = 0; k < sources[i].function->symbols.count; k++)
+                size_restore(sources[i].function->symbols.items[k], &sources[i].symbols[k]);
+    }
     program->stage = STAGE_PRIMITIVE;
 }

@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "passes/aliases.h"
+#include "passes/grow_in_place.h"
 #include "support/table.h"
 
 /* A value as the old program sees it: the root of a storage, or a view of one. */
@@ -322,6 +323,7 @@ static void functionalize_function(Program *program, Function *function)
     Builder b = builder_at_end(program, function->body);
     for (int i = 0; i < roots.count; i++)
         commit(&b, function, roots.items[i]);
+    grow_in_place(program, function);
 }
 
 void functionalize(Program *program)

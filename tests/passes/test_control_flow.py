@@ -1,0 +1,289 @@
+"""Branches, loops and state as capture writes them, compiled and compared with eager."""
+
+import copy
+import re
+
+import pytest
+import torch
+from call_programs import Eager, program_text, while_loop
+from support import assert_same, run_ingot
+
+import ingot
+
+N = "symbol n [0, 40] example 5"
+ROWS = [(torch.randn(n, 4),) for n in (5, 0, 1, 2, 40, 13, 7)]
+
+
+class Compiled:
+    def __init__(self, folder, target):
+        self.path, self.target = folder / "program.ir", target
+
+    def __call__(self, functions, symbols=N, **options):
+        self.path.write_text(program_text(functions, symbols))
+        return ingot.compile(self.path, target=self.target, guarded=True, **options)
+
+    def check(self, function, types=("f32[n, 4]",), calls=ROWS, **options):
+        library, eager = self({function: types}, **options), Eager()
+        for inputs in calls:
+            assert_same(library(*copy.deepcopy(inputs)), function(eager, *copy.deepcopy(inputs)))
+        return library
+
+    def dump(self, after):
+        arguments = ["--dump-after", after, "--target", "x86-64-v3"]
+        return run_ingot("inspect", self.path, *arguments).stdout
+
+    def output_types(self):
+        text = self.dump("simplify")
+        outputs = re.findall(r'output "\w+"(?: \w+)? (%\d+)', text)
+        return [re.search(rf"{y}: (\w+\[.*?\])", text)[1] for y in outputs]
+
+
+@pytest.fixture
+def compiled(tmp_path, target):
+    return Compiled(tmp_path, target)
+
+
+def size(p, x, axis=0):
+    return p("sym_size.int", x, axis)
+
+
+def is_positive(p, x):
+    return p("item", p("gt.Scalar", p("sum", x), 0))
+
+
+def empty(p, *shape):
+    return p("zeros", list(shape))
+
+
+def row(p, x, i):
+    return p("slice.Tensor", x, 0, i, i + 1)
+
+
+def none_on_one_side(p, x):
+    def found():
+        kept = p("masked_select", x, p("gt.Scalar", x, 0))
+        return [0, kept, size(p, kept) + 1, 0.5, None, None]
+
+    way, kept, count, scale, other, _ = p.cond(
+        is_positive(p, x), found, lambda: [1, None, None, None, p("neg", x), None]
+    )
+    return p.cond(
+        way == 0,
+        lambda: [p("mul.Scalar", kept, scale), count],
+        lambda: [p("reshape", other, [size(p, x) * 4]), 0],
+    )
+
+
+def none_after_a_proved_test(p, x):
+    (y,) = p.cond(size(p, x) >= 0, lambda: [None], lambda: [x])
+    never = p("item", p("gt.Scalar", p("sum", x), 1e9))
+    return p.cond(never, lambda: [p("neg", y)], lambda: [x])
+
+
+def sides_that_always_fail(p, x):
+    never = p("item", p("gt.Scalar", p("sum", x), 1e9))
+
+    def guarded():
+        p.guard(False)
+        return [empty(p, 3, 3)]
+
+    (y,) = p.cond(never, guarded, lambda: [x])
+    return p.cond(never, lambda: [p("add.Tensor", y, empty(p, 3))], lambda: [p("neg", y)])
+
+
+def running_sums(p, x):
+    def step(i, total, sums):
+        total = p("add.Tensor", total, row(p, x, i))
+        return i + 1, total, p("cat", [sums, total])
+
+    return while_loop(
+        p, lambda i, *_: i < size(p, x), step, i=0, total=empty(p, 1, 4), sums=empty(p, 0, 4)
+    )
+
+
+def filter_with_break(p, x):
+    def body(i, kept, marks, weight):
+        def inside():
+            r = row(p, x, i)
+            grown = p.cond(
+                is_positive(p, r),
+                lambda: [p("cat", [kept, r]), p("cat", [marks, p("full", [1], i)])],
+                lambda: [kept, marks],
+            )
+            stops = p("item", p("gt.Scalar", p("sum", r), 3))
+            return [*p.cond(stops, lambda: [1], lambda: [0]), *grown]
+
+        way, k, m = p.cond(i < size(p, x), inside, lambda: [2, kept, marks])
+        p.guard(size(p, m) == size(p, k) + 1)
+        return p.cond(
+            way == 0,
+            lambda: [True, i + 1, k, m, weight * 0.5 + i, None, None, None, None],
+            lambda: [False, None, None, None, None, i, k, m, weight],
+        )
+
+    marks = p("full", [1], -1)
+    return p.loop(body, i=0, kept=empty(p, 0, 4), marks=marks, weight=1.0)
+
+
+def last_rows(p, x):
+    def step(i, window):
+        return i + 1, p("slice.Tensor", p("cat", [window, row(p, x, i)]), 0, -6)
+
+    return while_loop(p, lambda i, _: i < size(p, x), step, i=0, window=empty(p, 0, 4))
+
+
+def shrinking(p, x):
+    def step(rest, total):
+        first = p("select.int", rest, 0, 0)
+        return p("slice.Tensor", rest, 0, 2), p("add.Tensor", total, first)
+
+    return while_loop(p, lambda rest, _: size(p, rest) > 1, step, rest=x, total=empty(p, 4))
+
+
+def doubling(p, x):
+    return while_loop(p, lambda i, _: i < 3, lambda i, y: (i + 1, p("cat", [y, y], 1)), i=0, y=x)
+
+
+def triangle(p, x):
+    def outer(i, rows):
+        def inner(k, rows):
+            return k + 2, p("cat", [rows, p("mul.Scalar", row(p, x, k), i)])
+
+        return i + 1, while_loop(p, lambda k, _: k < i, inner, k=0, rows=rows)[1]
+
+    return while_loop(p, lambda i, _: i < size(p, x), outer, i=0, rows=empty(p, 0, 4))
+
+
+def writes_in_place(p, x):
+    out = p("zeros_like", x)
+
+    def step(i, h):
+        p("add_.Tensor", h, p("select.int", x, 0, i))
+        new = p("tanh", h)
+        p("mul_.Scalar", new, 2)
+        p("copy_", p("select.int", out, 0, i), p("add.Tensor", new, h))
+        return i + 1, new
+
+    return [out, *while_loop(p, lambda i, _: i < size(p, x), step, i=0, h=empty(p, 4))]
+
+
+def set_by_the_first_pass(p, x):
+    def step(i, last, total, is_first):
+        r = p("select.int", x, 0, i)
+        (total,) = p.cond(is_first, lambda: [total], lambda: [p("addcmul", total, r, last)])
+        return i + 1, r, total, False
+
+    carried = {"i": 0, "last": None, "total": empty(p, 4), "is_first": True}
+    return while_loop(p, lambda i, *_: i < size(p, x), step, **carried)[2:]
+
+
+def until_small(p, x):
+    def body(y, norms):
+        y = p("mul.Scalar", y, 0.5)
+        norm = p("sum", p("abs", y))
+        norms = p("cat", [norms, p("unsqueeze", norm, 0)])
+        large = p("masked_select", y, p("gt.Scalar", y, 0.001))
+        return [p("item", p("gt.Scalar", norm, 0.5)), y, norms, norms, large]
+
+    return p.loop(body, (5, 5), y=x, norms=empty(p, 0))
+
+
+def generate(p, x):
+    """As transformers does it: the length ends the loop only through tensors."""
+    limit = size(p, x) + 70
+
+    def body(tokens, mask, cache):
+        p.guard(size(p, mask) == size(p, cache, 1) + 1)
+        p.guard(size(p, tokens) > 0)
+        last = p("slice.Tensor", tokens, 0, -1)
+        cache = p("cat", [cache, p("expand", p("sin", last), [2, 1, 4])], 1)
+        scores = p("softmax.int", p("add.Tensor", p("sum.dim_IntList", cache, [2]), mask), 1)
+        new = p("sum.dim_IntList", p("bmm", p("unsqueeze", scores, 1), cache), [0])
+        tokens = p("cat", [tokens, new])
+        mask = p("cat", [mask, empty(p, 1)])
+        is_long = p("full", [1], size(p, tokens) >= limit, dtype=torch.bool)
+        is_done = p("bitwise_or.Tensor", is_long, p("gt.Scalar", p("sum", new), 2.0))
+        return p.cond(
+            p("item", is_done),
+            lambda: [False, None, None, None, tokens],
+            lambda: [True, tokens, mask, cache, None],
+        )
+
+    tokens = p("cat", [p("ones", [1, 4]), x])
+    cache = p("clone", p("expand", x, [2, -1, 4]))
+    return p.loop(body, (3, 3), tokens=tokens, mask=empty(p, size(p, x) + 1), cache=cache)
+
+
+def growing_state(p, x):
+    context = p("cat", [p.load("context", torch.zeros(0, 4), (20, 20)), x])
+    count = p.load("count", 1)
+    p.guard(size(p, context) + 1 == count + size(p, x))
+    p.store("context", context)
+    p.store("count", count + size(p, x))
+    return [p("cumsum", context, 0)]
+
+
+def window_of_state(p, x):
+    window = p("cat", [p.load("window", torch.ones(2, 4)), x])
+    p("mul_.Scalar", window, 0.5)
+    p.store("window", p("slice.Tensor", window, 0, -6))
+    return [window]
+
+
+def queue_of_state(p, x):
+    queue = p("cat", [p.load("queue", torch.ones(3, 0)), p("full", [3, 1], size(p, x) * 1.0)], 1)
+    (queue,) = p.cond(
+        size(p, queue, 1) > 3, lambda: [p("slice.Tensor", queue, 1, 1)], lambda: [queue]
+    )
+    p.store("queue", queue)
+    return [queue]
+
+
+def numbers_as_state(p, x):
+    ring, place = p.load("ring", torch.zeros(3, 4)), p.load("place", 0)
+    level, has_run = p.load("level", 0.25), p.load("has_run", False)
+    p("copy_", p("select.int", ring, 0, place), p("sum.dim_IntList", x, [0]))
+    p.store("ring", ring)
+    p.store("place", p.cond(place + 1 == 3, lambda: [0], lambda: [place + 1])[0])
+    p.cond(has_run, lambda: [p.store("level", level * 1.5)][:0], lambda: [])
+    p.store("has_run", True)
+    return [p("clone", ring), empty(p, place), level]
+
+
+def state_after_the_first_call(p, x):
+    def extended():
+        return [p("cat", [p.load("cache", torch.zeros(2, 0, 4), (30, 30)), new], 1)]
+
+    new = p("stack", [x, p("neg", x)])
+    (cache,) = p.cond(p.load("has_cache", False), extended, lambda: [new])
+    p.store("cache", cache)
+    p.store("has_cache", True)
+    return [p("sum.dim_IntList", cache, [1])]
+
+
+PROGRAMS = [
+    none_on_one_side,
+    none_after_a_proved_test,
+    sides_that_always_fail,
+    running_sums,
+    filter_with_break,
+    last_rows,
+    shrinking,
+    doubling,
+    triangle,
+    writes_in_place,
+    set_by_the_first_pass,
+    until_small,
+    generate,
+    growing_state,
+    window_of_state,
+    queue_of_state,
+    numbers_as_state,
+    state_after_the_first_call,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_matches_eager(program, compiled):
+    compiled.check(program)
+    assert "a guard" not in compiled.dump("decompose") or program is sides_that_always_fail
