@@ -120,7 +120,7 @@ static bool is_onnx(const Text *head)
            ((bytes[2] & 7) == 2 || bytes[2] == 0x28);
 }
 
-static Model import_by_content(Context *context, const char *path)
+static Model import_by_content(Context *context, const char *path, ImportOptions options)
 {
     Text head = read_start(context, path, HEAD_BYTES);
     if (!head.length)
@@ -128,7 +128,7 @@ static Model import_by_content(Context *context, const char *path)
     if (!strncmp(head.data, "PK", 2))
         return import_archive(context, path);
     if (is_onnx(&head))
-        return import_onnx(context, path);
+        return import_onnx(context, path, options);
     if (is_ir_text(head.data)) {
         Text text = read_start(context, path, MAX_TEXT_BYTES);
         if (text.length >= MAX_TEXT_BYTES)
@@ -139,13 +139,13 @@ static Model import_by_content(Context *context, const char *path)
     fail(context, "this is not a model. Ingot reads .pt2, .ingot and .onnx files");
 }
 
-Model import_model(Context *context, const char *path)
+Model import_model(Context *context, const char *path, ImportOptions options)
 {
     const Location *outer = context->location;
     Location *file = NEW(context, Location);
     file->file = format_string(context, "%s", path);
     context->location = file;
-    Model model = import_by_content(context, path);
+    Model model = import_by_content(context, path, options);
     context->location = file;
     const char *fault = program_verify(model.program);
     if (fault)

@@ -16,7 +16,12 @@ typedef struct Model {
     LIST(Example) examples; /* in the order in which they ran */
 } Model;
 
+/* What a file may leave unsaid. */
+typedef struct {
+    int64_t channel_block; /* of ONNX Runtime's NCHWc operators; 0 if the user did not say */
+} ImportOptions;
+
 /* Fails with a message that says what the file is and what to do, if it is not a model. */
-Model import_model(Context *context, const char *path);
+Model import_model(Context *context, const char *path, ImportOptions options);
 
 #endif

@@ -128,6 +128,10 @@ Argument call_operator(Call *call, const char *name, int count, const Argument *
 /* Decomposes a call's region through `b`, and gives the LIST of what it yields. */
 Argument call_region(Call *call, Builder *b, const Region *region, int count,
                      const Argument *parameters);
+/* For a call whose results' ranks depend on `condition`: returning this has the call decomposed
+ * again for each answer, which call_truth() then gives, with the calls that use its results. */
+Argument call_fork(Call *call, Size condition);
+Truth call_truth(Call *call, Size condition);
 /* For a result that aliases its operand in eager, but is a copy here: fails if either is written
  * from now on. */
 void call_forbid_writes(Call *call, const Value *operand, const Value *result);

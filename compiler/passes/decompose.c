@@ -1,18 +1,11 @@
 /* Replaces each call by primitives, views and writes. It walks the calls in order and keeps what
  * each untyped result stands for: a tensor, a size, a float or a list of them. */
 #include "operators/apply.h"
-#include "operators/state.h"
+#include "passes/decomposer.h"
 #include "passes/passes.h"
-#include "support/table.h"
 #include "support/text.h"
 
 #include <string.h>
-
-typedef struct Decomposer {
-    Argument *meanings; /* by the id of an imported value */
-    Table *read_only;   /* from a base to the call that forbade writes to it */
-    States *states;
-} Decomposer;
 
 typedef struct {
     const Node *first;
@@ -149,23 +142,35 @@ static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
                  .arguments = resolve(decomposer, b, arguments).items,
                  .decomposer = decomposer,
                  .states = decomposer->states};
-    bind_results(decomposer, b, node, operator_apply(&call));
+    Argument result = operator_apply(&call);
+    if (!decomposer->fork)
+        bind_results(decomposer, b, node, result);
     refuse_forbidden_write(decomposer, b);
     program_apply_bounds(b->program);
 }
 
-static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *first)
+const Node *decompose_step(Decomposer *decomposer, Builder *b, const Node *node)
 {
     Context *context = b->context;
     const Location *location = context->location;
     const char *subject = context->subject;
-    for (const Node *node = first; node; node = node->next) {
-        context->location = node->location ? node->location : location;
-        context->subject = node->op == OP_CALL ? node->attributes.name : NULL;
-        decompose_node(decomposer, b, node);
-    }
+    context->location = node->location ? node->location : location;
+    context->subject = node->op == OP_CALL ? node->attributes.name : NULL;
+    decompose_node(decomposer, b, node);
+    Size fork = decomposer->fork;
+    decomposer->fork = NULL;
+    const Node *next = fork ? decompose_fork(decomposer, b, node, fork) : node->next;
     context->location = location;
     context->subject = subject;
+    return next;
+}
+
+static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *node)
+{
+    const Assumption *assumptions = decomposer->assumptions;
+    while (node)
+        node = decompose_step(decomposer, b, node);
+    decomposer->assumptions = assumptions;
 }
 
 Argument call_region(Call *call, Builder *b, const Region *region, int count,
@@ -186,25 +191,39 @@ Argument call_region(Call *call, Builder *b, const Region *region, int count,
     return yields;
 }
 
+/* A list becomes an output for each item, unless `structure` has counted the outputs already. */
+static void add_outputs(Builder *b, Function *function, Port port, Argument output)
+{
+    if (output.kind != ARGUMENT_LIST || function->structure) {
+        Value *value = argument_to_port(b, output, &port.kind);
+        function_add_output(b->program, function, port, value);
+        return;
+    }
+    for (int i = 0; i < output.count; i++) {
+        Port item = {.name = format_string(b->context, "%s_%d", port.name, i)};
+        add_outputs(b, function, item, output.items[i]);
+    }
+}
+
 /* A function as it was imported, which each round decomposes anew. */
 typedef struct {
     Decomposer *decomposer;
     Program *program;
     Function *function;
     const Node *calls;
-    Value **outputs;
+    ValueList outputs;
+    const Port *ports;
     Symbol *symbols; /* before any check narrowed them */
 } Source;
 
 static Source keep_source(Decomposer *decomposer, Program *program, Function *function)
 {
-    const ValueList *yields = &function->body->yields;
     Source source = {decomposer,
                      program,
                      function,
                      function->body->first,
-                     (Value **)duplicate(program->context, (const void *)yields->items,
-                                         (size_t)yields->count, sizeof(Value *)),
+                     function->body->yields,
+                     function->outputs.items,
                      NEW_ARRAY(program->context, Symbol, function->symbols.count)};
     for (int i = 0; i < function->symbols.count; i++)
         source.symbols[i] = *function->symbols.items[i]->symbol;
@@ -218,6 +237,7 @@ static void decompose_function(void *data)
     Function *function = source->function;
     Region *body = function->body;
     body->first = body->last = NULL;
+    body->yields = source->outputs;
     Builder b = builder_at_end(source->program, body);
 
     states_begin_function(decomposer->states, &b);
@@ -228,10 +248,11 @@ static void decompose_function(void *data)
     }
     program_apply_bounds(b.program);
     decompose_nodes(decomposer, &b, source->calls);
-    for (int i = 0; i < body->yields.count; i++) {
-        Argument output = decomposer->meanings[source->outputs[i]->id];
-        body->yields.items[i] = argument_to_port(&b, output, &function->outputs.items[i].kind);
-    }
+    body->yields = (ValueList){0};
+    memset(&function->outputs, 0, sizeof function->outputs);
+    for (int i = 0; i < source->outputs.count; i++)
+        add_outputs(&b, function, source->ports[i],
+                    decomposer->meanings[source->outputs.items[i]->id]);
 }
 
 /* A function may fail for the state as it starts, and work once another has changed that. So a
@@ -253,8 +274,10 @@ void decompose(Program *program)
 {
     Context *context = program->context;
     refuse_unsupported(program);
-    Decomposer decomposer = {NEW_ARRAY(context, Argument, program->value_count), table_new(context),
-                             states_new(context)};
+    Decomposer decomposer = {.meanings = NEW_ARRAY(context, Argument, program->value_count),
+                             .value_count = program->value_count,
+                             .read_only = table_new(context),
+                             .states = states_new(context)};
     Source *sources = NEW_ARRAY(context, Source, program->functions.count);
     for (int i = 0; i < program->functions.count; i++)
         sources[i] = keep_source(&decomposer, program, program->functions.items[i]);

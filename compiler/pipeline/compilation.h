@@ -11,6 +11,7 @@
 
 typedef struct Options {
     const char *model_path;
+    ImportOptions import;
     const char *name;    /* NULL for the file's stem */
     const char *targets; /* names, separated by commas */
     TargetOverrides overrides;

@@ -23,7 +23,7 @@ typedef struct {
 
 static void import(Compilation *c)
 {
-    c->model = import_model(c->context, c->options->model_path);
+    c->model = import_model(c->context, c->options->model_path, c->options->import);
     c->schedule.program = c->model.program;
 }
 

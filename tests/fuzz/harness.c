@@ -19,7 +19,8 @@ void try_model(Context *context, const void *bytes, size_t length)
     ASSERT(*file >= 0 && write(*file, bytes, length) == (ssize_t)length);
     context_defer(context, close_file, file);
     Program *program =
-        import_model(context, format_string(context, "/proc/self/fd/%d", *file)).program;
+        import_model(context, format_string(context, "/proc/self/fd/%d", *file), (ImportOptions){0})
+            .program;
     if (program->stage != STAGE_CALLS)
         return;
     void (*const passes[])(Program *) = {prune, decompose, propagate_strides, functionalize};

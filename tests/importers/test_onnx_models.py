@@ -2,13 +2,13 @@
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnxruntime
 import pytest
 import torch
 from torch import nn
 
 import ingot
+from onnx_files import assert_matches_runtime, parse, refusal, save
 from pretrained_models import (
     PIPER_BOUNDS,
     RATE,
@@ -19,29 +19,6 @@ from pretrained_models import (
     speech,
 )
 from support import assert_same, require, run_ingot
-
-
-def parse(text, opset=20):
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
-    return onnx.parser.parse_model(header + text)
-
-
-def save(model, folder, **options):
-    onnx.save(model, folder / "model.onnx", **options)
-    return folder / "model.onnx"
-
-
-def assert_matches_runtime(path, input_sets, target, **options):
-    session = onnxruntime.InferenceSession(path)
-    library = ingot.compile(path, target=target, **options)
-    for inputs in input_sets:
-        arrays = [np.asarray(x) for x in inputs]
-        feed = {port.name: x for port, x in zip(session.get_inputs(), arrays, strict=True)}
-        assert_same(library(*arrays), session.run(None, feed))
-
-
-def refusal(path):
-    return run_ingot("inspect", path, status=1).stderr
 
 
 class Sequences(nn.Module):
@@ -71,7 +48,7 @@ def test_shape_arithmetic_becomes_sizes(opset, target, tmp_path):
     torch.onnx.export(Sequences().eval(), (torch.randn(1, 5, 8),), path, **options)
     inputs = [(torch.randn(batch, tokens, 8),) for batch, tokens in [(1, 5), (3, 17), (2, 1)]]
     assert_matches_runtime(path, inputs, target, bounds={"batch": 4, "tokens": 20})
-    assert " read " not in run_ingot("inspect", path, "--dump-after", "decompose").stdout
+    assert " read(" not in run_ingot("inspect", path, "--dump-after", "simplify").stdout
 
 
 def test_recurrent_layer_with_lengths_peepholes_and_clipping(target, tmp_path):
@@ -120,9 +97,12 @@ def test_a_recursive_function_is_refused(tmp_path):
 
 def test_every_unsupported_operator_is_listed(tmp_path):
     text = refusal(
-        save(parse("g (float[2,2] x) => (float y) { t = local.Odd (x) y = Det (t) }"), tmp_path)
+        save(
+            parse("g (float[2,2] x) => (float y) { t = local.Odd (x) y = ImageDecoder (t) }"),
+            tmp_path,
+        )
     )
-    assert "local.Odd" in text and "onnx.Det" in text
+    assert "local.Odd" in text and "onnx.ImageDecoder" in text
 
 
 def test_an_index_out_of_range_fails_the_run(target, tmp_path):

@@ -20,10 +20,17 @@ ORDINARY = {
 # float16 is computed in float32 and rounded once; the expected values were rounded at every step.
 HALF_TOLERANCE = 2e-3
 
+MATCHED = 1465  # as docs/onnx.md says
+# These expect what ONNX's reference evaluator gives, where ONNX Runtime and PyTorch differ from it.
+AS_IN_ONNX_RUNTIME = {
+    f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
+}
+
 # The inputs that decide a result's shape, by their names in each operator's schema.
 SHAPE_INPUTS = set(
     "shape axes axis split starts ends steps pads repeats sizes scales roi size k depth M start "
-    "limit delta dft_length frame_step frame_length".split()
+    "limit delta dft_length frame_step frame_length output_shape image_shape block_shape "
+    "num_mel_bins".split()
 )
 
 
@@ -99,7 +106,6 @@ def test_node_tests_match_or_are_refused(target, full):
     }
     counts = Counter(kind for kind, _ in results.values())
     print(dict(counts))
-    assert not {
-        name: text for name, (kind, text) in results.items() if kind in ("wrong", "crashed")
-    }
-    assert counts["matched"] >= 0.85 * len(results)
+    faults = {name: text for name, (kind, text) in results.items() if kind in ("wrong", "crashed")}
+    assert faults.keys() == AS_IN_ONNX_RUNTIME & results.keys(), faults
+    assert counts["matched"] >= (MATCHED if full else 0.96 * len(results))

@@ -74,6 +74,8 @@ static const Flag flags[] = {
      "the largest value of a dynamic size"},
     {"--constant", "INPUT=FILE", FLAGS_MODEL, SETTINGS, AT(options.bind.constants),
      "replace an input by the contents of a .npy file"},
+    {"--channel-block", "N", FLAGS_MODEL, COUNT, AT(options.import.channel_block),
+     "8 or 16: the block of an ONNX file's com.microsoft.nchwc operators"},
     {"--triple", "TRIPLE", FLAGS_MODEL, TEXT, AT(options.overrides.triple),
      "an LLVM triple in place of the target's"},
     {"--cpu", "CPU", FLAGS_MODEL, TEXT, AT(options.overrides.cpu),

@@ -1,9 +1,10 @@
 /* Turns an ONNX graph into calls. A node of opset 17 becomes a call such as "onnx.Conv.v17", with
- * the list `inputs` and its attributes by name. Subgraphs become regions, and the model's own
- * functions are inlined. 16-bit floats are widened where they enter and narrowed where they leave,
- * so that operators never meet one. */
+ * the list `inputs` and its attributes by name. Nodes may come in any order. Subgraphs become
+ * regions, and the model's own functions are inlined. 16-bit floats are widened where they enter
+ * and narrowed where they leave, so that operators never meet one. */
 #include "import/calls.h"
 #include "import/formats.h"
+#include "import/onnx/channel_block.h"
 #include "import/onnx/file.h"
 #include "operators/onnx/types.h"
 #include "support/table.h"
@@ -11,27 +12,40 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { OLDEST_OPSET = 7, NEWEST_OPSET = 27, MAX_NESTING = 64, MAX_CALLS = 2000000 };
+enum { MAX_NESTING = 64, MAX_CALLS = 2000000 };
 enum { REAL = 1, INTEGER, TEXT, TENSOR, GRAPH, REALS, INTEGERS, TEXTS }; /* kinds of attribute */
 
 typedef struct {
     const char *path;
     Table *functions;
     int nodes_seen;
+    int waiting; /* subgraphs that wait for a later node of a graph around them */
+    int64_t channel_block;
+    bool has_branches;
 } Importer;
+
+typedef enum { NODE_UNSEEN, NODE_WAITING, NODE_IMPORTED } Progress;
+
+typedef struct {
+    const Onnx__Node *node;
+    Progress progress;
+    size_t inputs_seen;
+} Pending;
 
 /* One graph, or one use of a function. */
 typedef struct Scope {
     Importer *importer;
     Builder b;
-    const struct Scope *outer; /* whose values a subgraph can see */
+    struct Scope *outer; /* whose values a subgraph can see */
     Table *values;
+    Table *producers;  /* the Pending node that gives each name */
     Table *attributes; /* the Arguments that a function was given */
     int64_t opset;
     int depth;
 } Scope;
 
 static void import_nodes(Scope *scope, size_t count, Onnx__Node *const *nodes);
+static void import_with_inputs(Scope *scope, Pending *last);
 
 static bool is_standard(const char *domain)
 {
@@ -46,7 +60,7 @@ static int64_t find_opset(size_t count, Onnx__Opset *const *opsets, int64_t abse
     return absent;
 }
 
-static Scope nested_scope(const Scope *scope)
+static Scope nested_scope(Scope *scope)
 {
     if (scope->depth == MAX_NESTING)
         fail(scope->b.context, "graphs and functions nest deeper than the limit of %d",
@@ -54,19 +68,36 @@ static Scope nested_scope(const Scope *scope)
     Scope inner = *scope;
     inner.outer = scope;
     inner.values = table_new(scope->b.context);
+    inner.producers = table_new(scope->b.context);
     inner.depth++;
     return inner;
 }
 
+static const Argument *find_value(const Scope *scope, const char *name)
+{
+    const Argument *found = table_get_string(scope->values, name);
+    return found || !scope->outer ? found : find_value(scope->outer, name);
+}
+
 /* An optional input that is left out has no name, or inside a function stands for None. */
-static Argument look_up(const Scope *scope, const char *name)
+static Argument look_up(Scope *scope, const char *name)
 {
     if (!*name)
         return (Argument){.kind = ARGUMENT_NONE};
-    const Argument *found = table_get_string(scope->values, name);
-    if (!found && !scope->outer)
-        fail(scope->b.context, "nothing defines '%s' before it is used", name);
-    return found ? *found : look_up(scope->outer, name);
+    for (Scope *owner = scope; owner && !find_value(scope, name); owner = owner->outer) {
+        Pending *producer = table_get_string(owner->producers, name);
+        if (!producer)
+            continue;
+        if (++scope->importer->waiting > MAX_NESTING)
+            fail(scope->b.context, "more than %d subgraphs wait for later nodes; sort the nodes",
+                 MAX_NESTING);
+        import_with_inputs(owner, producer);
+        scope->importer->waiting--;
+    }
+    const Argument *found = find_value(scope, name);
+    if (!found)
+        fail(scope->b.context, "nothing defines '%s'", name);
+    return *found;
 }
 
 static void remember(Context *context, Table *table, const char *name, Argument argument)
@@ -115,7 +146,7 @@ static Value *output_value(Scope *scope, const Onnx__Port *port)
     return found.value;
 }
 
-static Argument import_subgraph(const Scope *scope, ProtobufCBinaryData bytes)
+static Argument import_subgraph(Scope *scope, ProtobufCBinaryData bytes)
 {
     Program *program = scope->b.program;
     Scope inner = nested_scope(scope);
@@ -134,14 +165,25 @@ static Argument import_subgraph(const Scope *scope, ProtobufCBinaryData bytes)
 
 static Argument import_list(Builder *b, const Onnx__Attribute *attribute)
 {
-    LIST(Argument) items = {0};
+    enum { LONGEST_LIST = 4 * MAX_RANK };
+    /* A forest has millions of numbers in its attributes, which are smaller as a tensor. */
+    bool has_reals = attribute->n_reals;
+    Array array = {has_reals ? DTYPE_F32 : DTYPE_I64,
+                   1,
+                   {(int64_t)(has_reals ? attribute->n_reals : attribute->n_integers)},
+                   has_reals ? (void *)attribute->reals : (void *)attribute->integers};
+    if (array.dims[0] > LONGEST_LIST)
+        return argument_value(ir_array(b, array));
+
+    size_t count = attribute->n_reals + attribute->n_integers + attribute->n_texts;
+    Argument list = {.kind = ARGUMENT_LIST, .items = NEW_ARRAY(b->context, Argument, count)};
     for (size_t i = 0; i < attribute->n_reals; i++)
-        PUSH(b->context, items, argument_float(attribute->reals[i]));
+        list.items[list.count++] = argument_float(attribute->reals[i]);
     for (size_t i = 0; i < attribute->n_integers; i++)
-        PUSH(b->context, items, argument_int(ir_size(b, attribute->integers[i])));
+        list.items[list.count++] = argument_int(ir_size(b, attribute->integers[i]));
     for (size_t i = 0; i < attribute->n_texts; i++)
-        PUSH(b->context, items, argument_string(attribute->texts[i]));
-    return argument_list(b, items.count, items.items);
+        list.items[list.count++] = argument_string(attribute->texts[i]);
+    return list;
 }
 
 static Argument import_attribute(Scope *scope, const Onnx__Attribute *attribute)
@@ -196,19 +238,26 @@ static void inline_function(Scope *scope, const Onnx__Node *node, const Onnx__Fu
         remember(context, scope->values, node->outputs[i], look_up(&inner, function->outputs[i]));
 }
 
+/* No operator of the other domains changed its meaning with their versions. */
 static const char *call_name(const Scope *scope, const Onnx__Node *node)
 {
+    static const char *const spaces[][2] = {{"ai.onnx.ml", "ai_onnx_ml"},
+                                            {"com.microsoft", "com_microsoft"},
+                                            {ONNX_BLOCKED_DOMAIN, "com_microsoft_nchwc"}};
     Context *context = scope->b.context;
     const char *end = node->operation;
     while (isalnum((unsigned char)*end))
         end++;
+    for (size_t i = 0; !*end && i < COUNT_OF(spaces); i++)
+        if (!strcmp(node->domain, spaces[i][0]))
+            return format_string(context, "%s.%s", spaces[i][1], node->operation);
     if (*end || !is_standard(node->domain))
         return format_string(context, "onnx_extension.%s.%s", node->domain, node->operation);
-    if (scope->opset < OLDEST_OPSET || scope->opset > NEWEST_OPSET)
+    if (scope->opset < ONNX_OLDEST_OPSET || scope->opset > ONNX_NEWEST_OPSET)
         fail(context,
              "the model has opset %lld, but Ingot reads %d to %d; onnx.version_converter "
              "can change it",
-             (long long)scope->opset, OLDEST_OPSET, NEWEST_OPSET);
+             (long long)scope->opset, ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
     return format_string(context, "onnx.%s.v%d", node->operation, (int)scope->opset);
 }
 
@@ -218,13 +267,18 @@ static void append_call(Scope *scope, const Onnx__Node *node)
     Argument *inputs = NEW_ARRAY(b->context, Argument, node->n_inputs);
     for (size_t i = 0; i < node->n_inputs; i++)
         inputs[i] = look_up(scope, node->inputs[i]);
-    Argument *arguments = NEW_ARRAY(b->context, Argument, node->n_attributes + 1);
+    Argument *arguments = NEW_ARRAY(b->context, Argument, node->n_attributes + 2);
     arguments[0] = argument_named("inputs", argument_list(b, (int)node->n_inputs, inputs));
     for (size_t i = 0; i < node->n_attributes; i++)
         arguments[i + 1] =
             argument_named(node->attributes[i]->name, import_attribute(scope, node->attributes[i]));
+    int argument_count = (int)node->n_attributes + 1;
+    if (!strcmp(node->domain, ONNX_BLOCKED_DOMAIN))
+        arguments[argument_count++] =
+            argument_named("block", argument_int(ir_size(b, scope->importer->channel_block)));
+    scope->importer->has_branches |= !strcmp(node->operation, "If");
 
-    Node *call = call_append(b, call_name(scope, node), (int)node->n_attributes + 1, arguments);
+    Node *call = call_append(b, call_name(scope, node), argument_count, arguments);
     size_t count = node->n_outputs;
     while (count > 1 && !*node->outputs[count - 1] && strcmp(node->operation, "Split") != 0)
         count--;
@@ -239,26 +293,68 @@ static const char *function_key(Context *context, const char *domain, const char
     return format_string(context, "%s\n%s\n%s", domain, name, overload);
 }
 
-static void import_nodes(Scope *scope, size_t count, Onnx__Node *const *nodes)
+static void blame(Scope *scope, const Onnx__Node *node)
+{
+    Location place = {.file = scope->importer->path};
+    place.module = *node->name || !node->n_outputs ? node->name : node->outputs[0];
+    scope->b.context->location = duplicate(scope->b.context, &place, 1, sizeof place);
+}
+
+static void import_node(Scope *scope, const Onnx__Node *node)
+{
+    Context *context = scope->b.context;
+    blame(scope, node);
+    if (++scope->importer->nodes_seen > MAX_CALLS)
+        fail(context, "the model has more nodes than the limit of %d", MAX_CALLS);
+    const Onnx__Function *function =
+        table_get_string(scope->importer->functions,
+                         function_key(context, node->domain, node->operation, node->overload));
+    if (function)
+        inline_function(scope, node, function);
+    else
+        append_call(scope, node);
+}
+
+/* The standard wants nodes in order, but ONNX Runtime sorts them, so unsorted files circulate. */
+static void import_with_inputs(Scope *scope, Pending *last)
 {
     Context *context = scope->b.context;
     const Location *outer = context->location;
-    for (size_t i = 0; i < count; i++) {
-        const Onnx__Node *node = nodes[i];
-        Location place = {.file = scope->importer->path};
-        place.module = *node->name || !node->n_outputs ? node->name : node->outputs[0];
-        context->location = duplicate(context, &place, 1, sizeof place);
-        if (++scope->importer->nodes_seen > MAX_CALLS)
-            fail(context, "the model has more nodes than the limit of %d", MAX_CALLS);
-        const Onnx__Function *function =
-            table_get_string(scope->importer->functions,
-                             function_key(context, node->domain, node->operation, node->overload));
-        if (function)
-            inline_function(scope, node, function);
-        else
-            append_call(scope, node);
+    LIST(Pending *) stack = {0};
+    for (Pending *next = last; next || stack.count;) {
+        if (next && next->progress == NODE_WAITING) {
+            blame(scope, next->node);
+            fail(context, "this node depends on its own result");
+        }
+        if (next && next->progress == NODE_UNSEEN) {
+            next->progress = NODE_WAITING;
+            PUSH(context, stack, next);
+        }
+        next = NULL;
+        Pending *top = stack.count ? stack.items[stack.count - 1] : NULL;
+        if (top && top->inputs_seen < top->node->n_inputs) {
+            const char *name = top->node->inputs[top->inputs_seen++];
+            if (*name && !find_value(scope, name))
+                next = table_get_string(scope->producers, name);
+        } else if (top) {
+            import_node(scope, top->node);
+            top->progress = NODE_IMPORTED;
+            stack.count--;
+        }
     }
     context->location = outer;
+}
+
+static void import_nodes(Scope *scope, size_t count, Onnx__Node *const *nodes)
+{
+    Pending *pending = NEW_ARRAY(scope->b.context, Pending, count);
+    for (size_t i = 0; i < count; i++) {
+        pending[i].node = nodes[i];
+        for (size_t k = 0; k < nodes[i]->n_outputs; k++)
+            table_set_string(scope->producers, nodes[i]->outputs[k], &pending[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        import_with_inputs(scope, &pending[i]);
 }
 
 /* Dimensions with one name are one size. One with neither name nor value is a size of its own. */
@@ -299,19 +395,27 @@ static void import_output(Scope *scope, Function *function, const Onnx__Port *po
     Context *context = scope->b.context;
     Value *value = output_value(scope, port);
     context->subject = format_string(context, "output '%s'", port->name);
-    if (port->type && !port->type->tensor)
-        fail(context, "it must be a tensor");
-    int element = port->type ? port->type->tensor->element : 0;
-    if (element && is_narrow_float(onnx_dtype(context, element)))
-        value = cast(&scope->b, argument_value(value), onnx_dtype(context, element)).value;
+    const Onnx__TensorType *type = port->type ? port->type->tensor : NULL;
+    if (!type || scope->importer->has_branches) {
+        Argument rank = {.kind = ARGUMENT_NONE};
+        if (type && type->shape)
+            rank = argument_int(ir_size(&scope->b, (int64_t)type->shape->n_dims));
+        value =
+            CALL_VALUE(&scope->b, "ingot.onnx_output",
+                       argument_named("self", argument_value(value)), argument_named("rank", rank));
+    }
+    if (type && (type->element == ONNX_FLOAT16 || type->element == ONNX_BFLOAT16))
+        value = cast(&scope->b, argument_value(value), onnx_dtype(context, type->element)).value;
     function_add_output(scope->b.program, function, (Port){.name = port->name}, value);
     context->subject = NULL;
 }
 
-Model import_onnx(Context *context, const char *path)
+Model import_onnx(Context *context, const char *path, ImportOptions options)
 {
     const Onnx__Model *model = onnx_read_model(context, path);
-    Importer importer = {format_string(context, "%s", path), table_new(context), 0};
+    Importer importer = {.path = format_string(context, "%s", path),
+                         .functions = table_new(context),
+                         .channel_block = onnx_channel_block(context, model, options)};
     for (size_t i = 0; i < model->n_functions; i++) {
         const Onnx__Function *each = model->functions[i];
         table_set_string(importer.functions,
@@ -323,6 +427,7 @@ Model import_onnx(Context *context, const char *path)
     Scope scope = {.importer = &importer,
                    .b = builder_at_end(program, function->body),
                    .values = table_new(context),
+                   .producers = table_new(context),
                    .attributes = table_new(context),
                    .opset = find_opset(model->n_opsets, model->opsets, 0)};
     const Onnx__Graph *graph = model->graph;

@@ -1,21 +1,78 @@
 /* ONNX's If, Loop and Scan. What a loop gives at each step goes into a row of a tensor that the
  * loop carries, so such a loop needs a limit on its steps. */
-#include "operators/onnx/onnx.h"
+#include "operators/onnx/sequence.h"
 
-static ValueList run_subgraph(Call *call, Builder *b, const char *name, ValueList inputs)
+Argument onnx_subgraph(Call *call, Builder *b, const char *name, int count,
+                       const Argument *parameters, int least)
 {
     Argument graph = arg(call, name);
     if (graph.kind != ARGUMENT_REGION)
         fail(b->context, "`%s` must be a graph", name);
+    Argument yields = call_region(call, b, graph.region, count, parameters);
+    if (yields.count < least)
+        fail(b->context, "`%s` must give at least %d values, but gives %d", name, least,
+             yields.count);
+    return yields;
+}
+
+Value *onnx_yielded_tensor(Builder *b, Argument yields, int position)
+{
+    if (yields.items[position].kind != ARGUMENT_TENSOR)
+        fail(b->context, "result %d of its graph must be a tensor, but is %s", position,
+             argument_description(yields.items[position]));
+    return yields.items[position].value;
+}
+
+static ValueList run_subgraph(Call *call, Builder *b, const char *name, ValueList inputs)
+{
     Argument *parameters = tensor_results(b, inputs.count, inputs.items).items;
-    Argument yields = call_region(call, b, graph.region, inputs.count, parameters);
+    Argument yields = onnx_subgraph(call, b, name, inputs.count, parameters, 0);
     ValueList outputs = {0};
-    for (int i = 0; i < yields.count; i++) {
-        if (yields.items[i].kind != ARGUMENT_TENSOR)
-            fail(b->context, "`%s` must give tensors", name);
-        PUSH(b->context, outputs, yields.items[i].value);
-    }
+    for (int i = 0; i < yields.count; i++)
+        PUSH(b->context, outputs, onnx_yielded_tensor(b, yields, i));
     return outputs;
+}
+
+/* Packs two sequences of different lengths alike. Gives false if only a fork can serve both. */
+static bool make_alike(Builder *sides, Argument *x, Argument *y)
+{
+    if (!is_sequence(*x) || !is_sequence(*y))
+        return x->kind == ARGUMENT_TENSOR && y->kind == ARGUMENT_TENSOR &&
+               x->value->shape.rank == y->value->shape.rank;
+    if (!x->size && !y->size) {
+        bool agree = x->count == y->count;
+        for (int i = 0; agree && i < x->count; i++)
+            agree = make_alike(sides, &x->items[i], &y->items[i]);
+        if (agree || !x->count || !y->count)
+            return agree;
+    }
+    Sequence first = sequence_of(&sides[0], *x), second = sequence_of(&sides[1], *y);
+    if (!x->count || !y->count)
+        return false;
+    first = sequence_pack(&sides[0], first);
+    second = sequence_like(&sides[1], second, first);
+    *x = sequence_argument(&sides[0], sequence_like(&sides[0], first, second));
+    *y = sequence_argument(&sides[1], second);
+    return true;
+}
+
+static void push_tensors(Context *context, ValueList *tensors, Argument argument)
+{
+    if (!is_sequence(argument))
+        PUSH(context, *tensors, argument.value);
+    for (int i = 0; is_sequence(argument) && i < argument.count; i++)
+        push_tensors(context, tensors, argument.items[i]);
+}
+
+/* `form` with the next of `tensors` in place of each of its own. */
+static Argument with_tensors(Builder *b, Argument form, Value *const **tensors)
+{
+    if (!is_sequence(form))
+        return argument_tensor(*(*tensors)++);
+    form.items = argument_list(b, form.count, form.items).items;
+    for (int i = 0; i < form.count; i++)
+        form.items[i] = with_tensors(b, form.items[i], tensors);
+    return form;
 }
 
 /* A branch that cannot be taken is never decomposed: it may not even fit these shapes. */
@@ -23,19 +80,31 @@ static Argument choose(Builder *b, Call *call)
 {
     static const char *const branches[] = {"then_branch", "else_branch"};
     Size condition = onnx_element(b, ir_cast(b, onnx_input(call, 0), DTYPE_BOOL));
-    Truth truth = size_truth(condition);
+    Truth truth = call_truth(call, condition);
+    int count = onnx_output_count(call);
+    Argument yields[2];
     if (truth != UNKNOWN) {
         arg_ignore(call, branches[truth == PROVED]);
-        ValueList outputs = run_subgraph(call, b, branches[truth == REFUTED], (ValueList){0});
-        return onnx_outputs(call, outputs.count, outputs.items);
+        yields[0] = onnx_subgraph(call, b, branches[truth == REFUTED], 0, NULL, count);
+        return argument_list(b, count, yields[0].items);
     }
     Node *node = ir_if_begin(b, condition);
+    Builder sides[2];
     for (int i = 0; i < 2; i++) {
-        Builder inner = builder_at_end(b->program, node->regions[i]);
-        node->regions[i]->yields = run_subgraph(call, &inner, branches[i], (ValueList){0});
+        sides[i] = builder_at_end(b->program, node->regions[i]);
+        yields[i] = onnx_subgraph(call, &sides[i], branches[i], 0, NULL, count);
+        yields[i].count = count;
     }
+    for (int i = 0; i < count; i++) {
+        if (!make_alike(sides, &yields[0].items[i], &yields[1].items[i])) {
+            node_remove(node);
+            return call_fork(call, condition);
+        }
+    }
+    for (int i = 0; i < 2; i++)
+        push_tensors(b->context, &node->regions[i]->yields, yields[i]);
     ir_if_finish(b, node);
-    return onnx_outputs(call, node->result_count, node->results);
+    return with_tensors(b, yields[0], &(Value *const *){node->results});
 }
 
 static void refuse_if_changing(Size leaf, void *data)

@@ -1,6 +1,8 @@
 /* ONNX's elementwise operators. Their operands have one type, so nothing is promoted. */
 #include "operators/onnx/onnx.h"
 
+#include <strings.h>
+
 enum { SWAPPED = 256 };
 
 /* Those that ATen has under another name, in the row's data. */
@@ -80,9 +82,31 @@ static Value *shift(Builder *b, Call *call)
     return ir_binary(b, op, onnx_input(call, 0), onnx_input(call, 1));
 }
 
+/* PyTorch exports atan2(y, x) as Where(x < 0, ..., Atan(y / x)). Gives that division, or NULL. */
+static const Node *slope_of_angle(const Value *condition, const Value *otherwise)
+{
+    if (!value_is_element(condition, ELEMENT_LT) || !value_is_element(otherwise, ELEMENT_ATAN))
+        return NULL;
+    const Value *slope = otherwise->node->operands[0], *x = condition->node->operands[0];
+    if (!value_is_element(slope, ELEMENT_DIV))
+        return NULL;
+    const Value *divisor = slope->node->operands[1];
+    bool is_broadcast = value_is(divisor, OP_MAP) && divisor->node->operands[0] == x;
+    return divisor == x || is_broadcast ? slope->node : NULL;
+}
+
+/* That export is NaN at the origin, where atan2 is 0. Files that take the phase of silence work in
+ * ONNX Runtime only through the rounding noise of its transforms, where ours give exact zeros. */
 static Value *where(Builder *b, Call *call)
 {
-    return ir_select(b, onnx_input(call, 0), onnx_input(call, 1), onnx_input(call, 2));
+    Value *condition = onnx_input(call, 0), *otherwise = onnx_input(call, 2);
+    Value *chosen = ir_select(b, condition, onnx_input(call, 1), otherwise);
+    const Node *slope = slope_of_angle(condition, otherwise);
+    if (!slope)
+        return chosen;
+    Value *is_origin =
+        ir_and(b, equals(b, slope->operands[0], 0), equals(b, slope->operands[1], 0));
+    return number_if(b, is_origin, 0, chosen);
 }
 
 static Value *clip(Builder *b, Call *call)
@@ -194,6 +218,72 @@ static Value *shrink(Builder *b, Call *call)
                      only_if(b, above(b, x, limit), plus(b, x, -bias)));
 }
 
+/* These three left the standard, and remain as the activations of other operators. */
+static Value *affine(Builder *b, Call *call)
+{
+    return plus_arg(call, times(b, onnx_input(call, 0), arg_float_or(call, "alpha", 1)), "beta");
+}
+
+static Value *scaled_tanh(Builder *b, Call *call)
+{
+    return times_arg(call, ir_tanh(b, times_arg(call, onnx_input(call, 0), "beta")), "alpha");
+}
+
+static Value *parametric_softplus(Builder *b, Call *call)
+{
+    Value *x = times_arg(call, onnx_input(call, 0), "beta");
+    return times_arg(call, onnx_apply(b, call, "Softplus", x, 0, NULL), "alpha");
+}
+
+typedef struct {
+    const char *name, *parameters[2];
+} Activation;
+
+static const Activation *find_activation(Builder *b, const char *name)
+{
+    static const Activation activations[] = {
+        {"Relu", {0}},
+        {"Tanh", {0}},
+        {"Sigmoid", {0}},
+        {"Softsign", {0}},
+        {"Softplus", {0}},
+        {"HardSwish", {0}},
+        {"LeakyRelu", {"alpha"}},
+        {"ThresholdedRelu", {"alpha"}},
+        {"Elu", {"alpha"}},
+        {"Selu", {"alpha", "gamma"}},
+        {"Clip", {"min", "max"}},
+        {"HardSigmoid", {"alpha", "beta"}},
+        {"Affine", {"alpha", "beta"}},
+        {"ScaledTanh", {"alpha", "beta"}},
+        {"ParametricSoftplus", {"alpha", "beta"}},
+    };
+    const char *known = "";
+    for (size_t i = 0; i < COUNT_OF(activations); i++) {
+        if (!strcasecmp(name, activations[i].name))
+            return &activations[i];
+        known = format_string(b->context, "%s%s%s", known, i ? ", " : "", activations[i].name);
+    }
+    fail(b->context, "the activation %s is not one of %s", name, known);
+}
+
+int onnx_activation_parameters(Builder *b, const char *name)
+{
+    const Activation *activation = find_activation(b, name);
+    return (activation->parameters[0] != NULL) + (activation->parameters[1] != NULL);
+}
+
+Value *onnx_activate(Builder *b, Call *call, const char *name, const double *parameters, Value *x)
+{
+    const Activation *activation = find_activation(b, name);
+    Argument attributes[2];
+    int count = 0;
+    for (int i = 0; i < 2; i++)
+        if (activation->parameters[i] && !isnan(parameters[i]))
+            attributes[count++] = REAL(activation->parameters[i], parameters[i]);
+    return onnx_apply(b, call, activation->name, x, count, attributes);
+}
+
 #define ATEN_ROW(name, aten) ONNX(name, same_as_aten, .data = "aten." aten)
 #define ELEMENT_ROW(name, function, op) ONNX(name, function, .variant = (op))
 
@@ -268,5 +358,8 @@ static const Operator rows[] = {
     ONNX("Swish", swish),
     ONNX("ThresholdedRelu", thresholded_relu),
     ONNX("Shrink", shrink),
+    ONNX("Affine", affine),
+    ONNX("ScaledTanh", scaled_tanh),
+    ONNX("ParametricSoftplus", parametric_softplus),
 };
 OPERATOR_GROUP(onnx_elementwise, rows);

@@ -205,6 +205,36 @@ static Argument top_k(Builder *b, Call *call)
     return OUTPUTS(call, take_along(b, x, axis, order), order);
 }
 
+static Value *collect(Builder *b, ElementOp op, Value *items, Value *groups, Size count,
+                      Scalar none)
+{
+    Map map = {.rank = 1, .index = {size_index(1, count)}};
+    return ir_scatter(b, ir_fill(b, DTYPE_I64, shape_of(1, &count), none), items, &map, op, 1,
+                      &groups, &count);
+}
+
+static Argument unique(Builder *b, Call *call)
+{
+    Value *x = onnx_input(call, 0);
+    x = arg_given(call, "axis") ? x : onnx_merge_axes(b, x, 0, x->shape.rank);
+    int axis = onnx_axis(call, x, 0);
+    Argument found =
+        CALL_OPERATOR(call, "aten.unique_dim", TENSOR("self", x), INTEGER(b, "dim", axis),
+                      INTEGER(b, "return_inverse", 1), INTEGER(b, "return_counts", 1));
+    Value *groups = found.items[1].value, *counts = found.items[2].value;
+    Size count = last_size(counts);
+    Value *firsts = collect(b, ELEMENT_MIN, count_up(b, last_size(groups)), groups, count,
+                            scalar_highest(DTYPE_I64));
+    if (!arg_int_or(call, "sorted", 1)) {
+        Value *order = ir_sort(b, firsts, 0, false);
+        groups = take_rows(
+            b, collect(b, SCATTER_REPLACE, count_up(b, count), order, count, (Scalar){0}), groups);
+        firsts = take_rows(b, firsts, order);
+        counts = take_rows(b, counts, order);
+    }
+    return OUTPUTS(call, onnx_select(b, x, axis, firsts), firsts, groups, counts);
+}
+
 static Value *reverse_sequence(Builder *b, Call *call)
 {
     Value *x = onnx_input_of_rank(call, 0, 2, MAX_RANK);
@@ -228,6 +258,7 @@ static const Operator rows[] = {
     ONNX("OneHot", one_hot),
     ONNX("NonZero", nonzero),
     ONNX("Compress", compress),
+    ONNX_MANY("Unique", unique),
     ONNX_MANY("TopK", top_k),
     ONNX("ReverseSequence", reverse_sequence),
 };

@@ -98,6 +98,8 @@ SizeList onnx_integers(Call *call, int position, const char *name)
 {
     Builder *b = call->builder;
     Value *input = onnx_input_or_null(call, position);
+    if (!input && arg(call, name).kind == ARGUMENT_TENSOR) /* a long list */
+        input = arg_tensor(call, name);
     if (input)
         return onnx_elements(b, input);
     Argument list = arg_list(call, name);
@@ -105,6 +107,45 @@ SizeList onnx_integers(Call *call, int position, const char *name)
     for (int i = 0; i < list.count; i++)
         PUSH(b->context, sizes, argument_size(b, list.items[i], name));
     return sizes;
+}
+
+const Array *onnx_list_array(Call *call, const char *name, DType dtype)
+{
+    Builder *b = call->builder;
+    if (arg(call, name).kind == ARGUMENT_TENSOR) {
+        Value *x = arg_tensor(call, name);
+        return onnx_known_array(b, ir_cast(b, onnx_merge_axes(b, x, 0, x->shape.rank), dtype),
+                                name);
+    }
+    Argument list = arg_list(call, name);
+    Array array = array_new(b->context, dtype, 1, &(int64_t){list.count});
+    for (int i = 0; i < list.count; i++) {
+        Argument item = list.items[i];
+        scalar_store(
+            dtype, array.data, i,
+            item.kind == ARGUMENT_FLOAT
+                ? scalar_from_double(dtype, item.real)
+                : scalar_from_int(dtype, onnx_known(b, argument_size(b, item, name), name)));
+    }
+    return duplicate(b->context, &array, 1, sizeof array);
+}
+
+Value *onnx_list(Call *call, const char *name, DType dtype)
+{
+    return ir_array(call->builder, *onnx_list_array(call, name, dtype));
+}
+
+int64_t onnx_positive(Call *call, const char *name)
+{
+    int64_t number;
+    arg_ints_from(call, name, 1, 0, 1, &number);
+    return number;
+}
+
+void onnx_refuse_input(Call *call, int position, const char *what)
+{
+    if (onnx_input_or_null(call, position))
+        fail(call->builder->context, "%s (input %d) is not supported", what, position);
 }
 
 static NORETURN void fail_unknown(Builder *b, const char *name)
@@ -177,6 +218,19 @@ Value *onnx_aten(Call *call, const char *name, int count, const Argument *argume
     Argument result = call_operator(call, name, count, arguments);
     Value *value = (result.kind == ARGUMENT_LIST ? result.items[0] : result).value;
     return value_is(value, OP_FRESH) ? value->node->operands[0] : value;
+}
+
+Value *onnx_apply(Builder *b, Call *call, const char *name, Value *x, int count,
+                  const Argument *attributes)
+{
+    Argument *arguments = NEW_ARRAY(b->context, Argument, count + 1);
+    arguments[0] = argument_named("inputs", RESULTS(b, x));
+    for (int i = 0; i < count; i++)
+        arguments[i + 1] = attributes[i];
+    Call through = *call;
+    through.builder = b;
+    const char *row = format_string(b->context, "onnx.%s.v%d", name, ONNX_NEWEST_OPSET);
+    return onnx_aten(&through, row, count + 1, arguments);
 }
 
 Argument onnx_size_list(Builder *b, const char *name, int count, const Size *sizes)

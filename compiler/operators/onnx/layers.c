@@ -13,7 +13,7 @@ static Value *gemm_operand(Builder *b, Call *call, int position, const char *fla
     return arg_int_or(call, flag, 0) ? ir_move_axis(b, x, 0, 1) : x;
 }
 
-static Value *gemm(Builder *b, Call *call)
+Value *onnx_gemm(Builder *b, Call *call)
 {
     Value *y =
         matrix_product(b, gemm_operand(b, call, 0, "transA"), gemm_operand(b, call, 1, "transB"));
@@ -21,6 +21,12 @@ static Value *gemm(Builder *b, Call *call)
     y = times_arg(call, y, "alpha");
     return arg_float_or(call, "beta", 1) != 0 && bias ? ir_add(b, y, times_arg(call, bias, "beta"))
                                                       : y;
+}
+
+static Value *determinant(Builder *b, Call *call)
+{
+    (void)b;
+    return ATEN(call, "det", TENSOR("self", onnx_input(call, 0)));
 }
 
 static Value *einsum(Builder *b, Call *call)
@@ -96,12 +102,17 @@ static Argument layer_normalization(Builder *b, Call *call)
                    ir_cast(b, reciprocal(b, deviation), DTYPE_F32));
 }
 
+Value *onnx_rms_norm(Builder *b, Value *x, uint32_t axes, double epsilon)
+{
+    Value *size = ir_sqrt(b, plus(b, mean_over(b, square(b, x), axes), epsilon));
+    return ir_mul(b, x, reciprocal(b, size));
+}
+
 static Value *rms_normalization(Builder *b, Call *call)
 {
     Value *x = onnx_input(call, 0);
     uint32_t axes = axes_between(onnx_axis(call, x, -1), x->shape.rank);
-    Value *size = ir_sqrt(b, plus(b, mean_over(b, square(b, x), axes), epsilon(call)));
-    return ir_mul(b, ir_mul(b, x, reciprocal(b, size)), onnx_input(call, 1));
+    return ir_mul(b, onnx_rms_norm(b, x, axes, epsilon(call)), onnx_input(call, 1));
 }
 
 static Value *lp_normalization(Builder *b, Call *call)
@@ -156,13 +167,15 @@ static Argument dropout(Builder *b, Call *call)
 
 static const Operator rows[] = {
     ONNX("MatMul", matmul),
-    ONNX("Gemm", gemm),
+    ONNX("Gemm", onnx_gemm),
+    ONNX("Det", determinant),
     ONNX("Einsum", einsum),
     ONNX_MANY("BatchNormalization", batch_normalization),
     ONNX("InstanceNormalization", instance_normalization),
     ONNX("GroupNormalization", group_normalization),
     ONNX_MANY("LayerNormalization", layer_normalization),
     ONNX("RMSNormalization", rms_normalization),
+    ONNX("SimplifiedLayerNormalization", rms_normalization), /* ONNX Runtime's name for it */
     ONNX("LpNormalization", lp_normalization),
     ONNX("MeanVarianceNormalization", mean_variance_normalization),
     ONNX("LRN", local_response_normalization),

@@ -2,8 +2,6 @@
  * direction. Unlike PyTorch's they have peepholes, clipping and a length for each sequence. */
 #include "operators/onnx/onnx.h"
 
-#include <strings.h>
-
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* a row's variant, which is its number of gates */
 enum { X, W, R, B, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES }; /* the inputs */
 
@@ -19,24 +17,32 @@ static Value *gate(Builder *b, const Cell *cell, Value *all, int axis, int index
     return ir_slice(b, all, axis, size_mul_int(cell->width, index), cell->width, 1);
 }
 
-/* Activation `role` of this direction: the gates', then the candidate's, then the output's. */
+static const char *activation_name(const Cell *cell, int index, int role)
+{
+    Argument names = arg_list(cell->call, "activations");
+    if (index < names.count && names.items[index].kind == ARGUMENT_STRING)
+        return names.items[index].string;
+    return role == 0 && cell->gates != RNN ? "Sigmoid" : "Tanh";
+}
+
+/* Activation `role` of this direction: the gates', then the candidate's, then the output's. Each
+ * activation that has an alpha or a beta takes the next of that list. */
 static Value *activate(Builder *b, const Cell *cell, int role, Value *x)
 {
+    static const char *const lists[] = {"activation_alpha", "activation_beta"};
     int roles = cell->gates == RNN ? 1 : cell->gates - 1, index = cell->direction * roles + role;
-    Argument names = arg_list(cell->call, "activations");
-    const char *name = role == 0 && cell->gates != RNN ? "Sigmoid" : "Tanh";
-    if (index < names.count && names.items[index].kind == ARGUMENT_STRING)
-        name = names.items[index].string;
+    double parameters[2];
+    for (int k = 0; k < 2; k++) {
+        int taken = 0;
+        for (int i = 0; i < index; i++)
+            taken += onnx_activation_parameters(b, activation_name(cell, i, i % roles)) > k;
+        const Array *list = onnx_list_array(cell->call, lists[k], DTYPE_F64);
+        parameters[k] = taken < array_count(list) ? ((const double *)list->data)[taken] : NAN;
+    }
     double limit = arg_float_or(cell->call, "clip", INFINITY);
     if (limit != INFINITY && role < 2)
         x = at_most(b, at_least(b, x, -limit), limit);
-    if (!strcasecmp(name, "Sigmoid"))
-        return sigmoid(b, x);
-    if (!strcasecmp(name, "Tanh"))
-        return ir_tanh(b, x);
-    if (!strcasecmp(name, "Relu"))
-        return at_least(b, x, 0);
-    fail(b->context, "the activation %s is not supported; Sigmoid, Tanh and Relu are", name);
+    return onnx_activate(b, cell->call, activation_name(cell, index, role), parameters, x);
 }
 
 static Value *step_gru(Builder *b, const Cell *cell, Value *fed, Value *hidden)

@@ -1,70 +1,86 @@
 /* ONNX's resampling. Resize works on one axis at a time: each output has a position in the input,
  * and is the weighted sum of the elements around it. Positions and weights depend on sizes alone,
- * so with fixed shapes they fold into tables. */
-#include "operators/onnx/onnx.h"
+ * so with fixed shapes they fold into tables.
+ *
+ * Sizes and positions are rounded to float32 at each step, as in ONNX Runtime and PyTorch, because
+ * that decides which pixel is nearest, and that 10 by 0.7 is 7. ONNX's reference evaluator differs.
+ */
+#include "operators/onnx/size_trace.h"
 
 enum { NEAREST, LINEAR, CUBIC };
-enum { HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, CROP };
+enum { HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, SHIFTED, CROP };
 
 typedef struct {
     int axis;
     Size inputs, outputs;
-    double scale;    /* 0 if it is outputs / inputs and those are not both fixed */
+    Value *scale;    /* a float32 scalar, and a fill if it is known */
     double from, to; /* the region of interest */
 } Stretch;
 
 static Value *real(Builder *b, Size size)
 {
-    return size_as(b, size, DTYPE_F64);
+    return size_as(b, size, DTYPE_F32);
+}
+
+static double known_scale(const Stretch *s) /* or 0 */
+{
+    return value_is(s->scale, OP_FILL) ? s->scale->node->attributes.scalar.real : 0;
 }
 
 static int coordinate_mode(Call *call)
 {
-    static const char *const names[] = {"half_pixel",
-                                        "half_pixel_symmetric",
-                                        "pytorch_half_pixel",
-                                        "align_corners",
-                                        "asymmetric",
-                                        "tf_crop_and_resize",
-                                        NULL};
+    static const char *const names[] = {
+        "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
     return onnx_opset(call) < 11 ? ASYMMETRIC
                                  : arg_choice(call, "coordinate_transformation_mode", names);
 }
 
-static Value *source_positions(Builder *b, int mode, const Stretch *s)
+static Value *source_positions(Builder *b, int mode, const Stretch *s, Value *k)
 {
     Value *inputs = real(b, s->inputs), *outputs = real(b, s->outputs), *last = plus(b, inputs, -1);
-    Value *scale = s->scale != 0 ? number_like(b, inputs, s->scale) : ir_div(b, outputs, inputs);
-    Value *width = ir_mul(b, scale, inputs), *is_single = equals(b, outputs, 1);
-    Value *k = ir_cast(b, count_up(b, s->outputs), DTYPE_F64);
-    Value *centred = plus(b, ir_div(b, plus(b, k, 0.5), scale), -0.5);
-    Value *spread = ir_div(b, ir_mul(b, k, last), plus(b, width, -1));
+    Value *shifted = ir_div(b, plus(b, k, 0.5), s->scale), *centred = plus(b, shifted, -0.5);
+    Value *is_single = equals(b, outputs, 1), *gaps = plus(b, outputs, -1);
     switch (mode) {
     case HALF_PIXEL:
         return centred;
-    case SYMMETRIC:
-        return ir_add(
-            b, centred,
-            ir_mul(b, over(b, inputs, 2), subtract_from(b, 1, ir_div(b, outputs, width))));
+    case SYMMETRIC: { /* the one mode that ONNX Runtime sums in float64 */
+        Value *lost = subtract_from(b, 1, ir_div(b, outputs, ir_mul(b, s->scale, inputs)));
+        Value *offset = ir_cast(b, ir_mul(b, times(b, inputs, 0.5), lost), DTYPE_F64);
+        shifted =
+            ir_div(b, plus(b, ir_cast(b, k, DTYPE_F64), 0.5), ir_cast(b, s->scale, DTYPE_F64));
+        return ir_cast(b, plus(b, ir_add(b, offset, shifted), -0.5), DTYPE_F32);
+    }
     case PYTORCH_HALF_PIXEL:
         return number_if(b, is_single, 0, centred);
     case ALIGN_CORNERS:
-        return number_if(b, is_single, 0, spread);
+        return number_if(b, is_single, 0, ir_div(b, ir_mul(b, k, last), gaps));
     case ASYMMETRIC:
-        return ir_div(b, k, scale);
-    default:
-        spread = ir_select(b, is_single, over(b, last, 2), spread);
-        return ir_add(b, times(b, spread, s->to - s->from), times(b, last, s->from));
+        return ir_div(b, k, s->scale);
+    case SHIFTED:
+        return shifted;
+    default: {
+        Value *spread = ir_div(b, ir_mul(b, times(b, k, s->to - s->from), last), gaps);
+        return ir_select(b, is_single, times(b, last, (s->from + s->to) / 2),
+                         ir_add(b, times(b, last, s->from), spread));
+    }
     }
 }
 
-static Value *nearest_position(Builder *b, Call *call, Value *position)
+static Value *nearest_position(Builder *b, Call *call, const Stretch *s, Value *position)
 {
+    enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
     static const char *const names[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil",
                                         NULL};
-    int rule = onnx_opset(call) < 11 ? 2 : arg_choice(call, "nearest_mode", names);
-    position = plus(b, position, rule == 0 ? -0.5 : rule == 1 ? 0.5 : 0);
-    return ir_unary(b, rule == 0 || rule == 3 ? ELEMENT_CEIL : ELEMENT_FLOOR, position);
+    Value *down = ir_floor(b, position), *up = ir_unary(b, ELEMENT_CEIL, position);
+    if (onnx_opset(call) < 11)
+        return ir_select(b, below(b, s->scale, 1), up, down);
+    int rule = arg_choice(call, "nearest_mode", names);
+    if (rule >= FLOOR)
+        return rule == FLOOR ? down : up;
+    Value *part = ir_sub(b, position, down);
+    return rule == PREFER_FLOOR ? ir_select(b, above(b, part, 0.5), up, down)
+                                : ir_select(b, below(b, part, 0.5), down, up);
 }
 
 /* The elements at whole positions, which are held within the axis. */
@@ -85,7 +101,7 @@ static Value *interpolate(Builder *b, Call *call, int mode, Value *x, const Stre
                           Value *position)
 {
     enum { MAX_REACH = 256 };
-    double narrowing = arg_int_or(call, "antialias", 0) ? fmin(s->scale, 1) : 1;
+    double narrowing = arg_int_or(call, "antialias", 0) ? fmin(known_scale(s), 1) : 1;
     if (!(narrowing * MAX_REACH >= mode))
         fail(b->context, "antialiasing needs a fixed scale of at least %d/%d", mode, MAX_REACH);
     int reach = (int)ceil(mode / narrowing);
@@ -109,18 +125,25 @@ static Value *interpolate(Builder *b, Call *call, int mode, Value *x, const Stre
     return y;
 }
 
-static Value *stretch(Builder *b, Call *call, Value *x, const Stretch *s)
+static Value *stretch(Builder *b, Call *call, Value *x, const Stretch *s, Size keeps_shape)
 {
-    static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
+    static const char *const modes[] = {"nearest", "linear", "cubic", "bilinear", NULL};
     int mode = arg_choice(call, "mode", modes), coordinates = coordinate_mode(call);
-    if (s->outputs == s->inputs && (s->scale == 1 || s->scale == 0) && s->from == 0 && s->to == 1)
+    mode = mode > CUBIC ? LINEAR : mode;
+    bool crops = s->from != 0 || s->to != 1;
+    if (!crops && (size_is(keeps_shape, 1) || known_scale(s) == 1))
         return x;
     if (mode != NEAREST && !dtype_is_float(x->dtype))
         fail(b->context, "only floats can be interpolated, not %s", dtype_user_name(x->dtype));
     ir_check(b, size_less(ir_size(b, 0), s->inputs), CHECK_ASSERTION,
              "an empty axis cannot be resized");
-    Value *position = source_positions(b, coordinates, s);
-    x = mode == NEAREST ? sample(b, x, s, nearest_position(b, call, position))
+    Value *k = ir_cast(b, count_up(b, s->outputs), DTYPE_F32);
+    Value *position = source_positions(b, coordinates, s, k);
+    if (!crops && !size_is(keeps_shape, 0))
+        position = ir_select(b, size_as(b, keeps_shape, DTYPE_BOOL), k, position);
+    if (!crops && known_scale(s) == 0)
+        position = ir_select(b, equals(b, s->scale, 1), k, position);
+    x = mode == NEAREST ? sample(b, x, s, nearest_position(b, call, s, position))
                         : interpolate(b, call, mode, x, s, position);
     if (coordinates != CROP)
         return x;
@@ -138,29 +161,56 @@ static double known_item(Builder *b, const Value *x, int index, int count, const
     return scalar_to_double(array->dtype, scalar_load(array->dtype, array->data, index));
 }
 
-/* floor(inputs * scale), as a size. A float32 scale is a fraction with a small denominator. */
-static Size scaled_size(Builder *b, Size inputs, double scale)
+static void read_scale(Builder *b, Value *scales, int index, Stretch *s)
 {
-    if (!(scale >= 0x1p-16 && scale <= 0x1p16))
-        fail(b->context, "a scale of %g is out of range", scale);
-    int64_t denominator = 1;
-    for (scale = (float)scale; scale != floor(scale); scale *= 2)
-        denominator *= 2;
-    return size_div_int(size_mul_int(inputs, (int64_t)scale), denominator);
+    Size at = ir_size(b, index);
+    Walk walk = {.b = b};
+    Scalar known;
+    Fraction scale = traced_fraction(&walk, scales, &at);
+    s->scale = element_at(b, scales, 0, at);
+    if (traced_constant(&walk, traced_origin(&walk, scales, &at), &known)) {
+        if (!(known.real >= 0x1p-16 && known.real <= 0x1p16))
+            fail(b->context, "a scale of %g is out of range", known.real);
+        s->scale = ir_number(b, DTYPE_F32, known.real);
+    } else if (!scale.over) {
+        fail(b->context, "`scales` must come from constants and shapes. If it is an input of the "
+                         "model, bind it with --constant");
+    }
+    Value *whole = ir_floor(b, ir_mul(b, s->scale, real(b, s->inputs)));
+    Fraction length = fraction_product(scale, fraction_of_size(b, s->inputs));
+    if (value_is(whole, OP_FILL)) {
+        s->outputs = ir_size(b, (int64_t)whole->node->attributes.scalar.real);
+    } else if (scale.under == s->inputs) { /* the way to write a size before opset 11 */
+        s->outputs = scale.over;
+    } else {
+        /* A scale such as 2 or 1.5 needs no rounding, though the input's size may lack a bound. */
+        if (scale.accuracy == EXACT && size_is_constant(scale.over) && scale.under->value <= 8)
+            length.accuracy = EXACT;
+        s->outputs = size_max_int(fraction_whole(b, length, ELEMENT_FLOOR, whole), 0);
+    }
+}
+
+static Value *scales_input(Builder *b, Call *call, int count)
+{
+    Value *scales = arg_given(call, "scales") ? onnx_list(call, "scales", DTYPE_F32)
+                                              : onnx_input(call, onnx_opset(call) < 11 ? 1 : 2);
+    if (scales->dtype != DTYPE_F32 || scales->shape.rank != 1 || !size_is(last_size(scales), count))
+        fail(b->context, "`scales` must be %d floats", count);
+    return scales;
 }
 
 static void keep_aspect_ratio(Builder *b, Call *call, int count, Stretch *stretches)
 {
     static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
     int policy = arg_choice(call, "keep_aspect_ratio_policy", policies);
-    double scale = policy == 1 ? INFINITY : 0;
+    float scale = policy == 1 ? INFINITY : 0;
     for (int i = 0; policy && i < count; i++)
-        scale = (policy == 1 ? fmin : fmax)(scale, stretches[i].scale);
+        scale = (policy == 1 ? fminf : fmaxf)(scale, (float)known_scale(&stretches[i]));
     for (Stretch *s = stretches; policy && s < stretches + count; s++) {
-        if (s->scale == 0 || scale > 0x1p16)
+        if (known_scale(s) == 0 || !size_is_constant(s->inputs) || !(scale <= 0x1p16))
             fail(b->context, "keeping the aspect ratio needs fixed sizes that are not zero");
-        s->scale = scale;
-        s->outputs = ir_size(b, (int64_t)floor(scale * (double)s->inputs->value + 0.5));
+        s->scale = ir_number(b, DTYPE_F32, scale);
+        s->outputs = ir_size(b, llroundf(scale * (float)s->inputs->value));
     }
 }
 
@@ -182,14 +232,12 @@ static Value *resize(Builder *b, Call *call)
         Stretch *s = &stretches[i];
         *s = (Stretch){.axis = named ? axes[i] : i, .outputs = sizes.dims[i], .to = 1};
         s->inputs = x->shape.dims[s->axis];
-        if (!sizes.rank) {
-            s->scale =
-                known_item(b, onnx_input(call, onnx_opset(call) < 11 ? 1 : 2), i, count, "scales");
-            s->outputs = scaled_size(b, s->inputs, s->scale);
-        } else if (size_is_constant(s->inputs) && size_is_constant(s->outputs) &&
-                   s->inputs->value) {
-            s->scale = (double)s->outputs->value / (double)s->inputs->value;
-        }
+        if (!sizes.rank)
+            read_scale(b, scales_input(b, call, count), i, s);
+        else if (s->outputs == s->inputs)
+            s->scale = ir_number(b, DTYPE_F32, 1);
+        else
+            s->scale = ir_div(b, real(b, s->outputs), real(b, s->inputs));
         if (coordinate_mode(call) == CROP) {
             s->from = known_item(b, onnx_input(call, 1), i, 2 * count, "roi");
             s->to = known_item(b, onnx_input(call, 1), count + i, 2 * count, "roi");
@@ -197,8 +245,11 @@ static Value *resize(Builder *b, Call *call)
     }
     arg_ignore(call, "keep_aspect_ratio_policy");
     keep_aspect_ratio(b, call, sizes.rank, stretches);
+    Size keeps_shape = ir_size(b, 1); /* then it is a copy, whatever the scales */
     for (int i = 0; i < count; i++)
-        x = stretch(b, call, x, &stretches[i]);
+        keeps_shape = size_and(keeps_shape, size_equal(stretches[i].outputs, stretches[i].inputs));
+    for (int i = 0; i < count; i++)
+        x = stretch(b, call, x, &stretches[i], keeps_shape);
     return x;
 }
 

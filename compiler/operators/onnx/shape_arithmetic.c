@@ -2,19 +2,11 @@
  * a tensor back through the primitives that made it and gives it as a size, so that a Reshape sees
  * "2*tokens" and not a number that is read at run time. */
 #include "ir/evaluate.h"
-#include "operators/onnx/onnx.h"
+#include "operators/onnx/size_trace.h"
 
 #include <string.h>
 
 enum { MAX_ELEMENTS = 4096, MAX_STEPS = 4096 };
-
-typedef struct {
-    Builder *b;
-    int steps; /* shared operands are visited again, so the walk needs a limit */
-} Walk;
-
-/* Each of these gives NULL for an element that it cannot work out. */
-static Size traced_size(Walk *walk, const Value *x, const Size *index);
 
 static int64_t small_count(Builder *b, const Shape *shape)
 {
@@ -30,12 +22,24 @@ static void unravel(Builder *b, const Shape *shape, int64_t position, Size *inde
     }
 }
 
-static Size from_array(Builder *b, const Array *array, const Size *index)
+bool traced_constant(Walk *walk, Element element, Scalar *value)
 {
+    const Value *x = element.tensor;
+    if (!x)
+        return false;
+    if (value_is(x, OP_FILL)) {
+        *value = x->node->attributes.scalar;
+        return true;
+    }
+    bool is_cheap = value_array(x) || small_count(walk->b, &x->shape) >= 0;
+    const Array *array = is_cheap ? evaluate_constant(walk->b->program, x) : NULL;
+    if (!array)
+        return false;
     int64_t position = 0;
-    for (int axis = 0; array && axis < array->rank; axis++)
-        position = position * array->dims[axis] + index[axis]->value;
-    return array ? ir_size(b, scalar_load(array->dtype, array->data, position).integer) : NULL;
+    for (int axis = 0; axis < array->rank; axis++)
+        position = position * array->dims[axis] + element.index[axis]->value;
+    *value = scalar_load(array->dtype, array->data, position);
+    return true;
 }
 
 /* Truncating division, where it agrees with that of sizes. */
@@ -91,6 +95,11 @@ static Size apply(ElementOp op, DType result, const Size *x)
 
 static Size from_elementwise(Walk *walk, const Node *node, const Size *index)
 {
+    DType result = node->results[0]->dtype, last = node->operands[node->operand_count - 1]->dtype;
+    ElementOp op = node->attributes.element;
+    bool may_wrap = result != DTYPE_BOOL && result != DTYPE_I32 && result != DTYPE_I64;
+    if (op == ELEMENT_CAST && dtype_is_float(last))
+        return may_wrap || result == DTYPE_BOOL ? NULL : traced_whole(walk, node, index);
     Size operands[3] = {0};
     Scalar scalars[3] = {0};
     bool all_constant = true;
@@ -101,16 +110,13 @@ static Size from_elementwise(Walk *walk, const Node *node, const Size *index)
         all_constant &= size_is_constant(operands[i]);
         scalars[i].integer = operands[i]->value;
     }
-    ElementOp op = node->attributes.element;
-    DType result = node->results[0]->dtype, last = node->operands[node->operand_count - 1]->dtype;
     if (all_constant)
         return ir_size(walk->b, element_apply(op, result, last, scalars).integer);
-    bool may_wrap = result != DTYPE_BOOL && result != DTYPE_I32 && result != DTYPE_I64;
     return may_wrap ? NULL : apply(op, result, operands);
 }
 
 /* A map is a gather without indices. */
-static Size from_gather(Walk *walk, const Node *node, const Size *index)
+static Element from_gather(Walk *walk, const Node *node, const Size *index)
 {
     int rank = node->results[0]->shape.rank;
     Size slots[2 * MAX_RANK] = {0};
@@ -118,21 +124,21 @@ static Size from_gather(Walk *walk, const Node *node, const Size *index)
         slots[i] = index[i];
     for (int i = 1; node->op == OP_GATHER && i < node->operand_count; i++)
         if (!(slots[rank + i - 1] = traced_size(walk, node->operands[i], index)))
-            return NULL;
+            return (Element){0};
     Map source = map_at(node->attributes.maps[0], slots);
     Truth inside = source.condition ? size_truth(source.condition) : PROVED;
     if (inside == REFUTED)
-        return traced_size(walk, node->operands[1], index);
-    return inside == PROVED ? traced_size(walk, node->operands[0], source.index) : NULL;
+        return traced_origin(walk, node->operands[1], index);
+    return inside == PROVED ? traced_origin(walk, node->operands[0], source.index) : (Element){0};
 }
 
-static Size from_scatter(Walk *walk, const Node *node, const Size *index)
+static Element from_scatter(Walk *walk, const Node *node, const Size *index)
 {
     const Value *updates = node->operands[1];
     int64_t count = small_count(walk->b, &updates->shape);
     if (count < 0 || node->operand_count > 2 || node->attributes.combines ||
         node->attributes.maps[0]->condition)
-        return NULL;
+        return (Element){0};
     for (int64_t position = 0; position < count; position++) {
         Size source[MAX_RANK];
         unravel(walk->b, &updates->shape, position, source);
@@ -140,13 +146,13 @@ static Size from_scatter(Walk *walk, const Node *node, const Size *index)
         bool hits = true;
         for (int axis = 0; axis < target.rank; axis++) {
             if (!size_is_constant(target.index[axis]))
-                return NULL;
+                return (Element){0};
             hits &= target.index[axis] == index[axis];
         }
         if (hits)
-            return traced_size(walk, updates, source);
+            return traced_origin(walk, updates, source);
     }
-    return traced_size(walk, node->operands[0], index);
+    return traced_origin(walk, node->operands[0], index);
 }
 
 static Size from_reduction(Walk *walk, const Node *node)
@@ -167,41 +173,42 @@ static Size from_reduction(Walk *walk, const Node *node)
     return total;
 }
 
-static Size from_node(Walk *walk, const Node *node, const Size *index)
+Element traced_origin(Walk *walk, const Value *x, const Size *index)
 {
-    switch (node->op) {
-    case OP_FILL:
-        return ir_size(walk->b, node->attributes.scalar.integer);
-    case OP_IOTA:
-        return size_at(node->attributes.size, index);
-    case OP_FRESH:
-        return traced_size(walk, node->operands[0], index);
-    case OP_ELEMENTWISE:
-        return from_elementwise(walk, node, index);
-    case OP_MAP:
-    case OP_GATHER:
-        return from_gather(walk, node, index);
-    case OP_SCATTER:
-        return from_scatter(walk, node, index);
-    case OP_REDUCE:
-        return dtype_bytes(node->results[0]->dtype) == 8 ? from_reduction(walk, node) : NULL;
-    default:
-        return NULL;
-    }
-}
-
-static Size traced_size(Walk *walk, const Value *x, const Size *index)
-{
-    if (!x->node || dtype_is_float(x->dtype) || ++walk->steps > MAX_STEPS)
-        return NULL;
-    for (int axis = 0; axis < x->shape.rank; axis++)
+    Element element = {.tensor = x}, earlier = {0};
+    if (!x->node || ++walk->steps > MAX_STEPS)
+        return earlier;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
         if (!size_is_constant(index[axis]) ||
             size_truth(size_within(index[axis], x->shape.dims[axis])) != PROVED)
-            return NULL;
-    Size found = from_node(walk, x->node, index);
-    if (found || (!value_array(x) && small_count(walk->b, &x->shape) < 0))
-        return found;
-    return from_array(walk->b, evaluate_constant(walk->b->program, x), index);
+            return earlier;
+        element.index[axis] = index[axis];
+    }
+    if (value_is(x, OP_FRESH))
+        earlier = traced_origin(walk, x->node->operands[0], index);
+    else if (value_is(x, OP_MAP) || value_is(x, OP_GATHER))
+        earlier = from_gather(walk, x->node, index);
+    else if (value_is(x, OP_SCATTER))
+        earlier = from_scatter(walk, x->node, index);
+    return earlier.tensor ? earlier : element;
+}
+
+Size traced_size(Walk *walk, const Value *x, const Size *index)
+{
+    Element element = dtype_is_float(x->dtype) ? (Element){0} : traced_origin(walk, x, index);
+    if (!element.tensor)
+        return NULL;
+    const Node *node = element.tensor->node;
+    Size found = NULL;
+    if (node->op == OP_IOTA)
+        found = size_at(node->attributes.size, element.index);
+    else if (node->op == OP_ELEMENTWISE)
+        found = from_elementwise(walk, node, element.index);
+    else if (node->op == OP_REDUCE && dtype_bytes(x->dtype) == 8)
+        found = from_reduction(walk, node);
+    Scalar known;
+    return !found && traced_constant(walk, element, &known) ? ir_size(walk->b, known.integer)
+                                                            : found;
 }
 
 /* The size takes its node's name, which is how --max finds it. */
@@ -227,6 +234,18 @@ SizeList onnx_elements(Builder *b, Value *x)
         PUSH(b->context, sizes, size ? size : read_size(b, ir_map(b, x, (Shape){0}, &source)));
     }
     return sizes;
+}
+
+bool onnx_is_traced(Builder *b, Value *x)
+{
+    int64_t count = small_count(b, &x->shape);
+    for (int64_t position = 0; position < count; position++) {
+        Size index[MAX_RANK];
+        unravel(b, &x->shape, position, index);
+        if (!traced_size(&(Walk){b, 0}, x, index))
+            return false;
+    }
+    return count >= 0;
 }
 
 Size onnx_element(Builder *b, Value *x)

@@ -1,12 +1,6 @@
 /* ONNX's operators that only move elements, by an index map that does not depend on data. */
 #include "operators/onnx/onnx.h"
 
-static Value *identity(Builder *b, Call *call)
-{
-    (void)b;
-    return onnx_input(call, 0);
-}
-
 static Value *reshape(Builder *b, Call *call)
 {
     Value *x = onnx_input(call, 0);
@@ -111,25 +105,36 @@ static Value *concat(Builder *b, Call *call)
     return ir_concat(b, parts.count, parts.items, onnx_axis(call, parts.items[0], 0));
 }
 
+ValueList onnx_split(Builder *b, Value *x, int axis, SizeList lengths)
+{
+    ValueList parts = {0};
+    Size whole = x->shape.dims[axis], start = ir_size(b, 0);
+    for (int i = 0; i < lengths.count; i++) {
+        Size length = lengths.items[i];
+        ir_check(b, size_within(length, size_add_int(size_sub(whole, start), 1)),
+                 CHECK_SIZE_MISMATCH, "a part of %s does not fit in an axis of %s",
+                 size_text(length), size_text(whole));
+        PUSH(b->context, parts, ir_slice(b, x, axis, start, length, 1));
+        start = size_add(start, length);
+    }
+    ir_require_equal(b, start, whole, "the sum of the parts and the whole");
+    return parts;
+}
+
 static Argument split(Builder *b, Call *call)
 {
     Value *x = onnx_input(call, 0);
     int axis = onnx_axis(call, x, 0), count = onnx_output_count(call);
-    SizeList given = onnx_integers(call, 1, "split");
-    if (arg_int_or(call, "num_outputs", given.count ? given.count : count) != count || !count)
+    SizeList lengths = onnx_integers(call, 1, "split");
+    if (arg_int_or(call, "num_outputs", count) != count || !count ||
+        (lengths.count && lengths.count != count))
         fail(b->context, "the number of parts is not that of its %d outputs", count);
-    Value **parts = NEW_ARRAY(b->context, Value *, count);
-    Size whole = x->shape.dims[axis], start = ir_size(b, 0);
-    for (int i = 0; i < count; i++) {
-        Size left = size_sub(whole, start);
-        Size length = given.count ? given.items[i] : size_min(size_div_up_int(whole, count), left);
-        ir_check(b, size_within(length, size_add_int(left, 1)), CHECK_SIZE_MISMATCH,
-                 "a part of %s does not fit in an axis of %s", size_text(length), size_text(whole));
-        parts[i] = ir_slice(b, x, axis, start, length, 1);
-        start = size_add(start, length);
+    for (Size left = x->shape.dims[axis]; lengths.count < count;) {
+        Size length = size_min(size_div_up_int(x->shape.dims[axis], count), left);
+        PUSH(b->context, lengths, length);
+        left = size_sub(left, length);
     }
-    ir_require_equal(b, start, whole, "the sum of the parts and the whole");
-    return onnx_outputs(call, count, parts);
+    return onnx_outputs(call, count, onnx_split(b, x, axis, lengths).items);
 }
 
 /* Wraps a position and holds it within [low, length + reach]. Exporters write "to the end" as the
@@ -285,7 +290,6 @@ static Value *triangle(Builder *b, Call *call)
 }
 
 static const Operator rows[] = {
-    ONNX("Identity", identity),
     ONNX("Reshape", reshape),
     ONNX("Flatten", flatten),
     ONNX("Squeeze", squeeze),

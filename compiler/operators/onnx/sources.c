@@ -8,17 +8,12 @@ static Value *constant(Builder *b, Call *call)
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (!arg_given(call, names[i]))
             continue;
-        Argument list = arg_list(call, names[i]);
-        DType dtype = i % 2 ? DTYPE_F32 : DTYPE_I64;
-        Array array = array_new(b->context, dtype, arg(call, names[i]).kind == ARGUMENT_LIST,
-                                &(int64_t){list.count});
-        for (int k = 0; k < list.count; k++) {
-            Scalar item = {.real = list.items[k].real};
-            if (dtype == DTYPE_I64)
-                item.integer = onnx_known(b, argument_size(b, list.items[k], names[i]), names[i]);
-            scalar_store(dtype, array.data, k, item);
-        }
-        return ir_array(b, array);
+        Value *list = onnx_list(call, names[i], i % 2 ? DTYPE_F32 : DTYPE_I64);
+        if (i >= 2 || !size_is(last_size(list), 1))
+            return list;
+        Array scalar = *value_array(list);
+        scalar.rank = 0;
+        return ir_array(b, scalar);
     }
     return arg_tensor(call, "value");
 }
@@ -94,6 +89,29 @@ static Value *window(Builder *b, Call *call)
     return onnx_round_to(b, y, onnx_dtype_or(call, "output_datatype", DTYPE_F32));
 }
 
+/* Triangles between whole bins, which are evenly spaced in mels. */
+static Value *mel_weights(Builder *b, Call *call)
+{
+    Value *given[5];
+    for (int i = 0; i < 5; i++)
+        given[i] = ir_cast(b, ir_reshape(b, onnx_input(call, i), (Shape){0}), DTYPE_F64);
+    Size bands = size_max_int(onnx_scalar_or(call, 0, 0), 0);
+    Size bins = size_add_int(size_div_int(size_max_int(onnx_scalar_or(call, 1, 0), 0), 2), 1);
+    Value *low = ir_log1p(b, over(b, given[3], 700)), *high = ir_log1p(b, over(b, given[4], 700));
+    Value *step = ir_div(b, ir_sub(b, high, low), plus(b, given[0], 2)), *edges[3];
+    for (int i = 0; i < 3; i++) {
+        Value *mel = ir_mul(b, plus(b, ir_cast(b, count_up(b, bands), DTYPE_F64), i), step);
+        Value *hertz = times(b, ir_expm1(b, ir_add(b, mel, low)), 700);
+        edges[i] = ir_floor(b, ir_div(b, ir_mul(b, hertz, plus(b, given[1], 1)), given[2]));
+    }
+    Value *bin = along_axis(b, ir_cast(b, count_up(b, bins), DTYPE_F64), 0, 2);
+    Value *foot = ir_select(b, ir_lt(b, bin, edges[1]), edges[0], edges[2]);
+    Value *slope = ir_div(b, ir_abs(b, ir_sub(b, bin, foot)), ir_abs(b, ir_sub(b, edges[1], foot)));
+    Value *is_inside = ir_and(b, ir_lt(b, edges[0], bin), ir_lt(b, bin, edges[2]));
+    Value *y = number_if(b, ir_eq(b, bin, edges[1]), 1, only_if(b, is_inside, slope));
+    return onnx_round_to(b, y, onnx_dtype_or(call, "output_datatype", DTYPE_F32));
+}
+
 /* The numbers come from the context's seed, whatever seed the node names. */
 static Value *uniform_numbers(Builder *b, Call *call)
 {
@@ -131,6 +149,7 @@ static const Operator rows[] = {
     ONNX("HannWindow", window, .data = hann),
     ONNX("HammingWindow", window, .data = hamming),
     ONNX("BlackmanWindow", window, .data = blackman),
+    ONNX("MelWeightMatrix", mel_weights),
     ONNX("RandomUniform", random_uniform),
     ONNX("RandomUniformLike", random_uniform),
     ONNX("RandomNormal", random_normal),

@@ -1,8 +1,11 @@
-/* ONNX's numbers for element types. */
+/* ONNX's numbers for element types and opsets. */
 #ifndef INGOT_OPERATORS_ONNX_TYPES_H
 #define INGOT_OPERATORS_ONNX_TYPES_H
 
 #include "ir/dtype.h"
+
+enum { ONNX_OLDEST_OPSET = 7, ONNX_NEWEST_OPSET = 27 };
+enum { ONNX_FLOAT16 = 10, ONNX_BFLOAT16 = 16 };
 
 /* Fails on a type that Ingot does not have. */
 DType onnx_dtype(Context *context, int64_t number);

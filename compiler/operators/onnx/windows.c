@@ -107,6 +107,55 @@ static Value *transposed_convolution(Builder *b, Call *call)
     return bias ? ir_add(b, y, along_axis(b, bias, 1, y->shape.rank)) : y;
 }
 
+/* A depthwise convolution over the past and the present, and what the next call needs of them. */
+static Argument causal_convolution(Builder *b, Call *call)
+{
+    static const char *const activations[] = {"none", "silu", "swish", NULL};
+    Value *x = onnx_input_of_rank(call, 0, 3, 3), *weight = onnx_input_of_rank(call, 1, 3, 3);
+    Value *past = onnx_input_or_null(call, 3);
+    Size length = last_size(x), kept = size_add_int(last_size(weight), -1);
+    Shape state = {3, {x->shape.dims[0], x->shape.dims[1], kept}};
+    past = ir_broadcast(b, past ? past : number_like(b, x, 0), state);
+    x = ir_concat(b, 2, (Value *[]){past, x}, 2);
+    Value *y = ATEN(call, "conv1d", TENSOR("input", x), TENSOR("weight", weight),
+                    TENSOR("bias", onnx_input_or_null(call, 2)),
+                    argument_named("groups", argument_int(state.dims[1])));
+    y = arg_choice(call, "activation", activations) ? ir_mul(b, y, sigmoid(b, y)) : y;
+    return OUTPUTS(call, y, ir_slice(b, x, 2, length, kept, 1));
+}
+
+/* Adds each block of an image into its place. */
+static Value *columns_to_image(Builder *b, Call *call)
+{
+    Value *x = onnx_input_of_rank(call, 0, 3, 3);
+    Shape plane = onnx_shape(call, 1, "image_shape"), block = onnx_shape(call, 2, "block_shape");
+    int spatial = plane.rank;
+    if (spatial < 1 || spatial > MAX_SPATIAL || block.rank != spatial)
+        fail(b->context, "`image_shape` and `block_shape` must both have 1, 2 or 3 sizes");
+    int64_t stride[MAX_SPATIAL], dilation[MAX_SPATIAL], pads[2 * MAX_SPATIAL];
+    arg_ints_from(call, "strides", spatial, 1, 1, stride);
+    arg_ints_from(call, "dilations", spatial, 1, 1, dilation);
+    arg_ints_from(call, "pads", 2 * spatial, 0, 0, pads);
+    Size channels = size_div(x->shape.dims[1], size_max_int(shape_count(b->context, &block), 1));
+    Shape image = {2, {x->shape.dims[0], channels}}, blocks = image;
+    Map map = map_identity(&image);
+    blocks.rank += 2 * spatial;
+    for (int i = 0; i < spatial; i++) {
+        Size reach = size_mul_int(size_add_int(block.dims[i], -1), dilation[i]);
+        Size slack = size_sub(size_add_int(plane.dims[i], pads[i] + pads[spatial + i] - 1), reach);
+        Size count = size_max_int(size_add_int(size_div_int(slack, stride[i]), 1), 0);
+        blocks.dims[2 + i] = block.dims[i];
+        blocks.dims[2 + spatial + i] = count;
+        Size position = size_add(size_mul_int(size_index(2 + i, block.dims[i]), dilation[i]),
+                                 size_mul_int(size_index(2 + spatial + i, count), stride[i]));
+        map.index[map.rank++] = size_add_int(position, -pads[i]);
+        map_require(&map, size_within(map.index[2 + i], plane.dims[i]));
+        shape_append(&image, plane.dims[i]);
+    }
+    return ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), ir_reshape(b, x, blocks), &map,
+                      ELEMENT_ADD, 0, NULL, NULL);
+}
+
 /* A pool's windows: the axes of its result, and then the taps. */
 typedef struct {
     Shape shape;
@@ -199,9 +248,31 @@ static Argument max_pool(Builder *b, Call *call)
     return OUTPUTS(call, peak, ir_drop_axes(b, places, axis_bit(rank)));
 }
 
+static Value *max_unpool(Builder *b, Call *call)
+{
+    Value *x = onnx_input(call, 0);
+    Geometry g = read_geometry(b, call, x, NULL);
+    Shape shape = x->shape, wanted = onnx_shape(call, 2, "output_shape");
+    for (int i = 0; i < g.spatial; i++) {
+        Size last_start = size_mul_int(size_add_int(shape.dims[2 + i], -1), g.stride[i]);
+        Size padding = size_add(g.before[i], g.after[i]);
+        shape.dims[2 + i] = size_max_int(size_sub(size_add_int(last_start, g.span[i]), padding), 0);
+    }
+    for (int i = 0; i < wanted.rank && i < shape.rank; i++)
+        ir_check(b, size_equal(wanted.dims[i], shape.dims[i]), CHECK_SIZE_MISMATCH,
+                 "`output_shape` must be the shape that the windows cover, since runtimes "
+                 "disagree about what the indices mean in any other");
+    Size count = shape_count(b->context, &shape);
+    Value *places = onnx_wrap_indices(b, onnx_input(call, 1), count);
+    Map map = {.rank = 1, .index = {size_index(x->shape.rank, count)}};
+    Value *zeros = ir_fill(b, x->dtype, shape_of(1, &count), (Scalar){0});
+    return ir_reshape(b, ir_scatter(b, zeros, x, &map, SCATTER_REPLACE, 1, &places, &count), shape);
+}
+
 static const Operator rows[] = {
     ONNX("Conv", convolution),         ONNX("ConvTranspose", transposed_convolution),
     ONNX("AveragePool", average_pool), ONNX("LpPool", norm_pool),
-    ONNX_MANY("MaxPool", max_pool),
+    ONNX_MANY("MaxPool", max_pool),    ONNX("MaxUnpool", max_unpool),
+    ONNX("Col2Im", columns_to_image),  ONNX_MANY("CausalConvWithState", causal_convolution),
 };
 OPERATOR_GROUP(onnx_windows, rows);

@@ -1,0 +1,30 @@
+/* What decompose.c and fork.c share. */
+#ifndef INGOT_PASSES_DECOMPOSER_H
+#define INGOT_PASSES_DECOMPOSER_H
+
+#include "operators/state.h"
+#include "support/table.h"
+
+/* The way that a fork took, for the calls that follow it in one region. */
+typedef struct Assumption {
+    const Node *call;
+    Size condition;
+    bool holds;
+    const struct Assumption *earlier;
+} Assumption;
+
+typedef struct Decomposer {
+    Argument *meanings; /* by the id of an imported value */
+    int value_count;
+    Table *read_only; /* from a base to the call that forbade writes to it */
+    States *states;
+    const Assumption *assumptions;
+    Size fork; /* the condition that the last call asked to fork on, or NULL */
+    int open_forks;
+} Decomposer;
+
+/* Decomposes a call, or several if it forks, and gives the next. */
+const Node *decompose_step(Decomposer *decomposer, Builder *b, const Node *node);
+const Node *decompose_fork(Decomposer *decomposer, Builder *b, const Node *node, Size condition);
+
+#endif
