@@ -167,10 +167,10 @@ const Node *decompose_step(Decomposer *decomposer, Builder *b, const Node *node)
 
 static void decompose_nodes(Decomposer *decomposer, Builder *b, const Node *node)
 {
-    const Assumption *assumptions = decomposer->assumptions;
+    const Choice *choices = decomposer->choices;
     while (node)
         node = decompose_step(decomposer, b, node);
-    decomposer->assumptions = assumptions;
+    decomposer->choices = choices;
 }
 
 Argument call_region(Call *call, Builder *b, const Region *region, int count,

@@ -6,19 +6,19 @@
 #include "support/table.h"
 
 /* The way that a fork took, for the calls that follow it in one region. */
-typedef struct Assumption {
+typedef struct Choice {
     const Node *call;
     Size condition;
     bool holds;
-    const struct Assumption *earlier;
-} Assumption;
+    const struct Choice *earlier;
+} Choice;
 
 typedef struct Decomposer {
     Argument *meanings; /* by the id of an imported value */
     int value_count;
     Table *read_only; /* from a base to the call that forbade writes to it */
     States *states;
-    const Assumption *assumptions;
+    const Choice *choices;
     Size fork; /* the condition that the last call asked to fork on, or NULL */
     int open_forks;
 } Decomposer;

@@ -28,7 +28,7 @@ typedef struct {
 
 Truth call_truth(Call *call, Size condition)
 {
-    for (const Assumption *a = call->decomposer->assumptions; a; a = a->earlier)
+    for (const Choice *a = call->decomposer->choices; a; a = a->earlier)
         if (a->call == call->node || a->condition == condition)
             return a->holds ? PROVED : REFUTED;
     return size_truth(condition);
@@ -40,11 +40,11 @@ Argument call_fork(Call *call, Size condition)
     return (Argument){.kind = ARGUMENT_NONE};
 }
 
-static void assume(Context *context, Decomposer *decomposer, const Node *call, Size condition,
+static void choose(Context *context, Decomposer *decomposer, const Node *call, Size condition,
                    bool holds)
 {
-    Assumption assumption = {call, condition, holds, decomposer->assumptions};
-    decomposer->assumptions = duplicate(context, &assumption, 1, sizeof assumption);
+    Choice choice = {call, condition, holds, decomposer->choices};
+    decomposer->choices = duplicate(context, &choice, 1, sizeof choice);
 }
 
 static void note_uses(Fork *fork, int count, const Argument *arguments)
@@ -161,7 +161,7 @@ static const Node *take_one_way(Decomposer *decomposer, Builder *b, const Node *
     ir_check(b, holds ? condition : size_not(condition), CHECK_PATH,
              "the branch for these sizes could not be compiled: %.*s", (int)strcspn(reason, "\n"),
              reason);
-    assume(b->context, decomposer, node, condition, holds);
+    choose(b->context, decomposer, node, condition, holds);
     return node;
 }
 
@@ -185,7 +185,7 @@ const Node *decompose_fork(Decomposer *decomposer, Builder *b, const Node *node,
         way->decomposer.meanings =
             duplicate(context, decomposer->meanings, count, sizeof(Argument));
         way->decomposer.open_forks++;
-        assume(context, &way->decomposer, node, condition, side == 0);
+        choose(context, &way->decomposer, node, condition, side == 0);
     }
     do {
         int side = fork.ways[1].position < fork.ways[0].position;
