@@ -1,5 +1,5 @@
-/* The routines in kernels/ that lowered code calls by name. Each works on one row, allocates
- * nothing, and stays inside the buffers that it is given. */
+/* The routines in kernels/ that lowered code calls by name. Each works on one row or matrix,
+ * allocates nothing, and stays inside the buffers that it is given. */
 #ifndef INGOT_KERNELS_KERNELS_H
 #define INGOT_KERNELS_KERNELS_H
 
@@ -29,5 +29,33 @@ void ingot_sort_f64(int64_t *positions, const double *keys, int64_t *work, intpt
                     int32_t descending);
 void ingot_sort_i64(int64_t *positions, const int64_t *keys, int64_t *work, intptr_t n,
                     int32_t descending);
+
+/* Factors of a row-major matrix, whose elements are real if `parts` is 1 and pairs if it is 2. With
+ * k = min(rows, columns), `out` gets k real values, then `left` vectors of `rows` elements, then
+ * `right` vectors of `columns` elements. A complex vector is its real parts, then its imaginary
+ * parts.
+ *
+ *             values             left vectors                  right vectors
+ *   qr        R's diagonal       0, k or `rows` columns of Q   k or `rows` rows of R
+ *   eigen     ascending          0 or k eigenvectors           none
+ *   singular  descending         0, k or `rows` columns of U   0, k or `columns` rows of V*
+ *
+ * `eigen` reads the lower triangle of a Hermitian matrix. It and `singular` give NaN throughout if
+ * an element is not finite. `work` holds INGOT_FACTOR_WORK_COUNT numbers. */
+#define INGOT_FACTOR_WORK_COUNT(rows, columns, parts)      \
+    ((parts) * ((rows) * (columns) + (rows) + (columns)) + \
+     5 * ((rows) < (columns) ? (rows) : (columns)))
+void ingot_factor_qr_f32(float *out, const float *in, float *work, intptr_t rows, intptr_t columns,
+                         intptr_t left, intptr_t right, int32_t parts);
+void ingot_factor_qr_f64(double *out, const double *in, double *work, intptr_t rows,
+                         intptr_t columns, intptr_t left, intptr_t right, int32_t parts);
+void ingot_factor_eigen_f32(float *out, const float *in, float *work, intptr_t rows,
+                            intptr_t columns, intptr_t left, intptr_t right, int32_t parts);
+void ingot_factor_eigen_f64(double *out, const double *in, double *work, intptr_t rows,
+                            intptr_t columns, intptr_t left, intptr_t right, int32_t parts);
+void ingot_factor_singular_f32(float *out, const float *in, float *work, intptr_t rows,
+                               intptr_t columns, intptr_t left, intptr_t right, int32_t parts);
+void ingot_factor_singular_f64(double *out, const double *in, double *work, intptr_t rows,
+                               intptr_t columns, intptr_t left, intptr_t right, int32_t parts);
 
 #endif

@@ -1,6 +1,7 @@
 """Runs the samples of PyTorch's operator database through Ingot and compares them with eager.
 
-    python tests/op_db_sweep.py [--target T] [--dtype D] [--via V] [--batches N] [ENTRY...]
+    python tests/op_db_sweep.py [--target T] [--dtype D] [--via V] [--batches N] [--seconds S]
+                                [ENTRY...]
 
 An entry's samples are shuffled and exported in batches, each as one module. Exports and eager's
 results are kept under build/op_db, because making them takes longer than checking them.
@@ -15,6 +16,7 @@ import io
 import logging
 import pickle
 import random
+import signal
 import sys
 import tempfile
 import warnings
@@ -28,15 +30,18 @@ from support import ROOT, assert_same
 
 CACHE = ROOT / "build" / "op_db" / torch.__version__
 BATCH_SAMPLES = 16
-LEFT_OUT = ("linalg.", "special.", "sparse.", "to_sparse", "jiterator")
+ENTRY_SECONDS = 600  # to export, compile and run all its samples
+LEFT_OUT = ("special.", "sparse.", "to_sparse", "jiterator")
 # From best to worst. An entry's verdict is the worst of its batches.
-VERDICTS = NOT_EXPORTED, MATCHED, REFUSED, WRONG, CRASHED = (
+VERDICTS = NOT_EXPORTED, MATCHED, REFUSED, TIMED_OUT, WRONG, CRASHED = (
     "not exported",
     "matched",
     "refused",
+    "timed out",
     "wrong",
     "crashed",
 )
+FAULTS = (TIMED_OUT, WRONG, CRASHED)
 
 
 @functools.cache
@@ -79,6 +84,14 @@ def run_sample(op, x, args, kwargs):
         *values, indices = result
         dim = kwargs.get("dim", next(iter(args), -1))
         return [*values, x.gather(dim, indices), indices.sort(dim).values]
+    if op.name in ("svd", "linalg.svd"):  # vectors of any sign
+        u, values, v = result
+        v, k = (v if op.name == "svd" else v.mH), values.shape[-1]
+        product = u[..., :k] * values[..., None, :] @ v[..., :k].mH
+        return [values, product, u.mH @ u, v.mH @ v]
+    if op.name == "linalg.eigh":
+        values, vectors = result
+        return [values, vectors * values[..., None, :] @ vectors.mH, vectors.mH @ vectors]
     return result
 
 
@@ -204,12 +217,34 @@ def judge_export(model, tensors, summaries, target):
     return MATCHED, ""
 
 
-def judge(name, dtype, target, via="export", batches=sys.maxsize):
+class OutOfTime(BaseException):
+    """Not an Exception, which would pass for a sample that cannot be exported."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds):
+    def expire(*_):
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def judge(name, dtype, target, via="export", batches=sys.maxsize, seconds=ENTRY_SECONDS):
     """The entry's verdict and its explanation."""
-    verdicts = [
-        judge_export(*export, target) for export in entry_exports(name, dtype, via, batches)
-    ]
-    return max([(NOT_EXPORTED, ""), *verdicts], key=lambda verdict: VERDICTS.index(verdict[0]))
+    verdicts = [(NOT_EXPORTED, "")]
+    try:
+        with time_limit(seconds):
+            for export in entry_exports(name, dtype, via, batches):
+                verdicts.append(judge_export(*export, target))
+    except OutOfTime:
+        verdicts.append((TIMED_OUT, f"not finished in {seconds} s"))
+    return max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0]))
 
 
 def main():
@@ -219,17 +254,20 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--via", choices=ROUTES, default="export")
     parser.add_argument("--batches", type=int, default=sys.maxsize)
+    parser.add_argument("--seconds", type=int, default=ENTRY_SECONDS, help="for each entry")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable()
 
     totals = collections.Counter()
     for name in options.entries or entry_names(options.dtype):
-        verdict, reason = judge(name, options.dtype, options.target, options.via, options.batches)
+        verdict, reason = judge(
+            name, options.dtype, options.target, options.via, options.batches, options.seconds
+        )
         totals[verdict] += 1
         print(f"{verdict}: {name}", *reason.splitlines(), sep="\n    ", flush=True)
     print(", ".join(f"{totals[verdict]} {verdict}" for verdict in VERDICTS))
-    return 1 if totals[WRONG] or totals[CRASHED] else 0
+    return 1 if any(totals[fault] for fault in FAULTS) else 0
 
 
 if __name__ == "__main__":

@@ -12,6 +12,10 @@ Value *call_add_result(Builder *b, Node *node);
 
 void call_append_assertion(Builder *b, Argument condition, const char *message);
 
+/* Marks the calls whose meaning was different in that release of PyTorch, such as "2.13.0+cpu".
+ * NULL stands for a release from before files recorded it. */
+void calls_follow_release(Program *program, const char *release);
+
 /* A call with one result. */
 #define CALL_VALUE(b, name, ...)                                                        \
     call_add_result(b, call_append(b, name, (int)COUNT_OF(((Argument[]){__VA_ARGS__})), \

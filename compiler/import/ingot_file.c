@@ -6,6 +6,7 @@
 
 #include "formats/json_fields.h"
 #include "formats/safetensors.h"
+#include "import/calls.h"
 #include "ir/text.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 };
@@ -89,6 +90,7 @@ Model import_ingot_file(Context *context, ZipFile *archive)
     Model model = {.program = program_parse(context, text, length, load_weight, weights)};
     if (model.program->stage != STAGE_CALLS)
         fail_damaged(context, "its graph is not at the stage of calls");
+    calls_follow_release(model.program, json_string_value(json_object_get(manifest, "torch")));
 
     const Safetensors *arrays = read_tensors(&reader, "examples.safetensors");
     const json_t *calls = field_array(context, manifest, "examples");

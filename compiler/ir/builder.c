@@ -323,6 +323,21 @@ Value *ir_fft(Builder *b, FftKind kind, Value *x)
     return ir_value(b, OP_FFT, 1, &x, (Attributes){.fft = kind}, x->dtype, shape);
 }
 
+Value *ir_factor(Builder *b, FactorKind kind, Value *x, Size left, Size right)
+{
+    if (x->dtype != DTYPE_F32 && x->dtype != DTYPE_F64)
+        fail(b->context, "a factorization needs float32 or float64, but has %s",
+             dtype_user_name(x->dtype));
+    Shape shape = shape_of(x->shape.rank - 3, x->shape.dims);
+    const Size *matrix = x->shape.dims + shape.rank;
+    Size elements = size_add(size_mul(left, matrix[0]), size_mul(right, matrix[1]));
+    shape_append(&shape, size_add(size_min(matrix[0], matrix[1]), size_mul(elements, matrix[2])));
+    Size counts[] = {left, right};
+    Attributes attributes = {
+        .factors = kind, .size_count = 2, .sizes = duplicate(b->context, counts, 2, sizeof(Size))};
+    return ir_value(b, OP_FACTOR, 1, &x, attributes, x->dtype, shape);
+}
+
 Value *ir_clone(Builder *b, Value *x)
 {
     return ir_value(b, OP_CLONE, 1, &x, (Attributes){0}, x->dtype, x->shape);

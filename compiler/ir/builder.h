@@ -50,6 +50,9 @@ Value *ir_binary(Builder *b, ElementOp op, Value *x, Value *y);
 Value *ir_binary_number(Builder *b, ElementOp op, Value *x, double y);
 Value *ir_select(Builder *b, Value *condition, Value *if_true, Value *if_false);
 Value *ir_cast(Builder *b, Value *x, DType dtype);
+/* The same bytes as other elements, little-endian. Another width changes the last axis. */
+Value *ir_bytes_as(Builder *b, Value *x, DType dtype);
+DType dtype_of_bits(DType dtype); /* the unsigned type of that width */
 Value *ir_add(Builder *b, Value *x, Value *y);
 Value *ir_sub(Builder *b, Value *x, Value *y);
 Value *ir_mul(Builder *b, Value *x, Value *y);
@@ -84,6 +87,7 @@ Value *ir_scan(Builder *b, ElementOp op, Value *x, int axis);
 Value *ir_sort(Builder *b, Value *x, int axis, bool descending);
 Value *ir_compact(Builder *b, Value *mask);
 Value *ir_fft(Builder *b, FftKind kind, Value *x);
+Value *ir_factor(Builder *b, FactorKind kind, Value *x, Size left, Size right);
 Value *ir_clone(Builder *b, Value *x);
 
 /* Run-time sizes and checks. */
@@ -121,6 +125,7 @@ Value *ir_view(Builder *b, Value *x, Shape shape, const Map *map);
 Value *ir_view_reshape(Builder *b, Value *x, Shape shape);
 Value *ir_view_contiguous(Builder *b, Value *x, Format format);
 Value *ir_view_strided(Builder *b, Value *x, Shape shape, const Size *strides, Size offset);
+Value *ir_view_bytes_as(Builder *b, Value *x, DType dtype);
 Value *ir_fresh(Builder *b, Value *x, Format format, int like_count, Value *const *like);
 Value *ir_corner(Builder *b, Value *room, Shape shape);
 Value *ir_place(Builder *b, Value *x, Value *room, const char *message);

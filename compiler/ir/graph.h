@@ -70,6 +70,7 @@ typedef enum {
 } Format;
 
 typedef enum { FFT_FORWARD, FFT_INVERSE, FFT_REAL_FORWARD } FftKind;
+typedef enum { FACTOR_QR, FACTOR_EIGEN, FACTOR_SINGULAR } FactorKind;
 
 /* What calls take and give. */
 typedef enum {
@@ -142,6 +143,9 @@ typedef struct Argument {
     /* (x): unnormalised `fft`, [..., n, 2] to [..., n, 2], or if real [..., n] to */              \
     /* [..., n/2 + 1, 2]. n may be known only at run time. */                                      \
     X(FFT, "fft", PRIMITIVE, PLANNED, false)                                                       \
+    /* (x[..., rows, columns, parts]): the `factors` of each matrix, in one row that is laid */    \
+    /* out as kernels/kernels.h says. `sizes` are the numbers of left and right vectors. */        \
+    X(FACTOR, "factor", PRIMITIVE, PLANNED, false)                                                 \
     /* Uniform in [0, 1), from the context's seed, which it advances. Never merged or folded. */   \
     X(RANDOM, "random", PRIMITIVE, PLANNED, false)                                                 \
     /* (x), an i64 scalar: defines symbols[0], and fails the run if it is outside its range. */    \
@@ -161,6 +165,8 @@ typedef struct Argument {
     X(EXTERNAL, "external", PRIMITIVE, PLANNED, false)                                             \
     /* (x): as map without a condition, but an alias of x. */                                      \
     X(VIEW, "view", PRIMITIVE, STRIDED, false)                                                     \
+    /* (x): an alias of x's bytes in the result's type, whose width changes the last axis. */      \
+    X(REINTERPRET, "reinterpret", PRIMITIVE, STRIDED, false)                                       \
     /* (x): x in the result's shape; an alias where eager's would be. */                           \
     X(RESHAPE, "reshape", PRIMITIVE, PRIMITIVE, false)                                             \
     /* (x): x itself if its strides are in `format` already, else a copy. */                       \
@@ -269,6 +275,7 @@ typedef struct Attributes {
     const Size *sizes;
     Format format;
     FftKind fft;
+    FactorKind factors;
     CheckKind check;
 } Attributes;
 

@@ -280,6 +280,17 @@ static Strides view_strides(Context *context, const Value *x, const Map *map, co
     return result;
 }
 
+/* Eager changes the width only where the last stride is 1, and it stays so. */
+static Strides strides_in_width(const Value *x, int bytes)
+{
+    Strides result = *x->strides;
+    int own = dtype_bytes(x->dtype);
+    result.offset = size_div_int(size_mul_int(result.offset, own), bytes);
+    for (int axis = 0; axis < x->shape.rank - 1; axis++)
+        result.strides[axis] = size_div_int(size_mul_int(result.strides[axis], own), bytes);
+    return result;
+}
+
 static int result_index(const Value *value)
 {
     int index = 0;
@@ -298,6 +309,7 @@ static ValueList deciders(Context *context, const Value *value)
         return (ValueList){node->operands + (node->operand_count > 1),
                            node->operand_count - (node->operand_count > 1), 0};
     case OP_VIEW:
+    case OP_REINTERPRET:
     case OP_RESHAPE:
     case OP_CONTIGUOUS:
     case OP_AS_STRIDED:
@@ -331,6 +343,8 @@ static Strides derive(Context *context, const Value *value, const Value *x)
         return fresh_strides(context, node);
     case OP_VIEW:
         return view_strides(context, x, node->attributes.maps[0], shape);
+    case OP_REINTERPRET:
+        return strides_in_width(x, dtype_bytes(value->dtype));
     case OP_RESHAPE:
         return reshape_strides(context, x, shape, &result) ? result : plain;
     case OP_CONTIGUOUS:

@@ -126,7 +126,8 @@ static const struct {
     [OP_AS_STRIDED] = {1, 1, 1, 0, 0, 0, false},   [OP_FRESH] = {1, ANY, 1, 0, 0, 0, false},
     [OP_WRITE] = {2, 2, 0, 0, 0, 0, false},        [OP_COMMIT] = {2, 2, 0, 0, 0, 0, false},
     [OP_CLONE] = {1, 1, 1, 0, 0, 0, false},        [OP_CORNER] = {1, 1, 1, 0, 0, 0, false},
-    [OP_PLACE] = {2, 2, 1, 0, 0, 0, false},
+    [OP_PLACE] = {2, 2, 1, 0, 0, 0, false},        [OP_FACTOR] = {1, 1, 1, 0, 0, 0, false},
+    [OP_REINTERPRET] = {1, 1, 1, 0, 0, 0, false},
 };
 
 static bool check_form(Verifier *v, const Node *node)
@@ -239,6 +240,19 @@ static void check_fft(Verifier *v, const Value *x, const Value *result, FftKind 
     expect(v, x->dtype == result->dtype && dtype_is_float(x->dtype), "needs one float type");
 }
 
+static void check_factor(Verifier *v, const Value *x, const Value *result, const Attributes *a)
+{
+    int batch = result->shape.rank - 1;
+    expect(v,
+           batch >= 0 && x->shape.rank == batch + 3 &&
+               dims_agree(&x->shape, &result->shape, batch) &&
+               (size_is(x->shape.dims[batch + 2], 1) || size_is(x->shape.dims[batch + 2], 2)),
+           "has the wrong shape");
+    expect(v, a->size_count == 2, "needs the numbers of left and right vectors");
+    expect(v, x->dtype == result->dtype && (x->dtype == DTYPE_F32 || x->dtype == DTYPE_F64),
+           "needs f32 or f64");
+}
+
 static void check_if(Verifier *v, const Node *node)
 {
     for (int r = 0; r < 2; r++) {
@@ -333,6 +347,15 @@ static void check_computation(Verifier *v, const Node *node, const Value *x, con
         break;
     case OP_FFT:
         check_fft(v, x, result, a->fft);
+        break;
+    case OP_FACTOR:
+        check_factor(v, x, result, a);
+        break;
+    case OP_REINTERPRET:
+        expect(v,
+               x->shape.rank == result->shape.rank &&
+                   (x->shape.rank || dtype_bytes(x->dtype) == dtype_bytes(result->dtype)),
+               "has the wrong shape");
         break;
     case OP_AS_STRIDED:
     case OP_RESHAPE:

@@ -163,7 +163,8 @@ static void lower_node(EntryBuilder *e, LoopBuilder *b, const Node *node)
         return;
     if (op_is_formula(node->op))
         launch(e, b, lower_kernel(l, node->results[0]), node->results[0]);
-    else if (node->op == OP_SCAN || node->op == OP_SORT || node->op == OP_FFT)
+    else if (node->op == OP_SCAN || node->op == OP_SORT || node->op == OP_FFT ||
+             node->op == OP_FACTOR)
         launch(e, b, lower_routine(l, node), node->results[0]);
     else if (node->op == OP_COMMIT)
         entry_copy(e, b, node->operands[0], node->operands[1]);

@@ -1,5 +1,7 @@
-/* Lowers the primitives that work along whole rows: scan, sort and fft. Each row is a task. */
+/* Lowers the primitives that work on whole rows or matrices: scan, sort, fft and factor. Each row
+ * or matrix is a task. */
 #include "cost/estimate.h"
+#include "ir/text/words.h"
 #include "kernels/kernels.h"
 #include "lower/lowering.h"
 
@@ -102,6 +104,33 @@ static void emit_fft(Row *row, Instruction *table)
         COUNT_OF(arguments), arguments);
 }
 
+/* Gives roughly the operations for each row of the matrix. */
+static double emit_factor(Row *row)
+{
+    const Attributes *a = &row->node->attributes;
+    const Value *x = row->node->operands[0];
+    Size columns = x->shape.dims[x->shape.rank - 2];
+    int parts = (int)x->shape.dims[x->shape.rank - 1]->value;
+    Instruction *arguments[] = {row->out,
+                                row->in,
+                                row->kernel->scratch,
+                                index_value(row, row->length),
+                                index_value(row, columns),
+                                index_value(row, a->sizes[0]),
+                                index_value(row, a->sizes[1]),
+                                flag(row, parts)};
+    loop_call_named(&row->b, loop_void_type(),
+                    format_string(row->b.context, "ingot_factor_%s_%s", factor_words[a->factors],
+                                  dtype_name(x->dtype)),
+                    COUNT_OF(arguments), arguments);
+    /* Golub and Van Loan's counts for a square matrix and its vectors, over the cube of its order.
+     */
+    static const double cubes[] = {
+        [FACTOR_QR] = 8.0 / 3, [FACTOR_EIGEN] = 9, [FACTOR_SINGULAR] = 21};
+    double order = (double)size_largest(size_min(row->length, columns));
+    return cubes[a->factors] * parts * parts * order * (double)size_largest(columns);
+}
+
 static Instruction *row_of(Row *row, const Value *value, int leading_rank, Size number)
 {
     KernelBuilder *k = row->kernel;
@@ -117,7 +146,8 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     const Value *x = node->operands[0], *result = node->results[0];
     KernelBuilder *k = kernel_begin(l, l->plan->values[result->id].scratch_bytes);
     bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
-    Shape rows = shape_of(x->shape.rank - 1 - has_pairs, x->shape.dims);
+    int own_axes = node->op == OP_FACTOR ? 3 : 1 + has_pairs;
+    Shape rows = shape_of(x->shape.rank - own_axes, x->shape.dims);
     Row row = {.kernel = k, .node = node, .length = x->shape.dims[rows.rank]};
     Instruction *table = node->op == OP_FFT ? prepare_fft(k, node, row.length) : NULL;
 
@@ -130,6 +160,8 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
         emit_scan(&row);
     } else if (node->op == OP_SORT) {
         emit_sort(&row);
+    } else if (node->op == OP_FACTOR) {
+        each = emit_factor(&row);
     } else {
         emit_fft(&row, table);
         each = (has_pairs ? 5 : 2.5) * log2(length);

@@ -196,8 +196,18 @@ static int64_t plan_scratch(Planner *p, Kernel *kernel)
     return bytes;
 }
 
+static int64_t factor_scratch(Planner *p, const Value *x)
+{
+    const Size *matrix = x->shape.dims + x->shape.rank - 3;
+    int64_t rows = bound_of(p, matrix[0]), columns = bound_of(p, matrix[1]);
+    int64_t count = INGOT_FACTOR_WORK_COUNT(rows, columns, matrix[2]->value);
+    return round_up(count * dtype_bytes(x->dtype), BUFFER_ALIGNMENT);
+}
+
 static int64_t routine_scratch(Planner *p, const Node *node)
 {
+    if (node->op == OP_FACTOR)
+        return factor_scratch(p, node->operands[0]);
     if (node->op != OP_SORT && node->op != OP_FFT)
         return 0;
     const Value *x = node->operands[0];

@@ -84,7 +84,8 @@ static void require_castable(Builder *b, Argument target, Argument result)
 const Value *view_base(const Value *value)
 {
     while (value_is(value, OP_VIEW) || value_is(value, OP_RESHAPE) ||
-           value_is(value, OP_CONTIGUOUS) || value_is(value, OP_AS_STRIDED))
+           value_is(value, OP_CONTIGUOUS) || value_is(value, OP_AS_STRIDED) ||
+           value_is(value, OP_REINTERPRET))
         value = value->node->operands[0];
     return value;
 }
@@ -126,8 +127,29 @@ static Argument finish_out(const Call *call, Argument out, Argument result)
 static bool has_outs(const Call *call, int count)
 {
     static const char *const names[] = {
-        "out",     "out0", "out1", "out2",        "output",     "values",
-        "indices", "min",  "max",  "min_indices", "max_values",
+        "out",
+        "out0",
+        "out1",
+        "out2",
+        "output",
+        "values",
+        "indices",
+        "min",
+        "max",
+        "min_indices",
+        "max_values",
+        "U",
+        "S",
+        "V",
+        "Vh",
+        "Q",
+        "R",
+        "eigvals",
+        "eigvecs",
+        "solution",
+        "residuals",
+        "rank",
+        "singular_values",
     };
     if (count == 0 || count > call->count)
         return false;

@@ -1,6 +1,8 @@
 /* The model's own assertions, which become run-time checks, and annotations that mean nothing. */
 #include "operators/operator.h"
 
+#include <string.h>
+
 static Argument nothing(Builder *b)
 {
     return argument_list(b, 0, NULL);
@@ -41,6 +43,22 @@ static Argument annotation(Builder *b, Call *call)
     return nothing(b);
 }
 
+/* run_decompositions() orders calls that have effects by passing a token from one to the next.
+ * Calls stay in order anyway. The arguments are the token, the operator and its own, without their
+ * names. */
+static Argument with_effects(Builder *b, Call *call)
+{
+    const char *check = "aten._linalg_check_errors.default";
+    Argument name = arg_at(call, 1);
+    if (name.kind != ARGUMENT_STRING || !strstr(name.string, check))
+        fail(b->context, "the effects of %s are not supported",
+             name.kind == ARGUMENT_STRING ? name.string : "this call");
+    CALL_OPERATOR(call, check, argument_named("info", arg_at(call, 2)),
+                  argument_named("api_name", arg_at(call, 3)));
+    arg_ignore(call, "is_matrix");
+    return argument_list(b, 2, (Argument[]){arg_at(call, 0), {.kind = ARGUMENT_NONE}});
+}
+
 static const Operator assertions[] = {
     {"aten._assert_scalar", .general = assert_scalar, .has_effect = true},
     {"aten._assert_async", .general = assert_tensor, .has_effect = true},
@@ -48,5 +66,6 @@ static const Operator assertions[] = {
     {"aten.sym_constrain_range_for_size", .general = constrain_range, .variant = 1,
      .has_effect = true},
     {"aten._assert_tensor_metadata", .general = annotation},
+    {"higher_order.with_effects", .general = with_effects, .has_effect = true},
 };
 OPERATOR_GROUP(assertions, assertions);

@@ -93,6 +93,19 @@ Argument apply_bilinear(Builder *b, Call *call, RealOperator *real, const char *
     return argument_complex(complex_join(b, x));
 }
 
+Argument plus_complex_bias(Call *call, Argument y, int later)
+{
+    Builder *b = call->builder;
+    Argument bias = arg(call, "bias");
+    if (bias.kind == ARGUMENT_NONE || (bias.kind != ARGUMENT_COMPLEX && y.kind != ARGUMENT_COMPLEX))
+        return y;
+    if (bias.kind != y.kind || bias.value->dtype != y.value->dtype)
+        fail(b->context, "`bias` must have the type of the input");
+    for (int i = 0; i < later; i++)
+        bias.value = ir_unsqueeze(b, bias.value, bias.value->shape.rank - 1);
+    return argument_complex(ir_add(b, y.value, bias.value));
+}
+
 static bool is_zero(const Value *x)
 {
     return value_is(x, OP_FILL) && x->shape.rank == 0 && x->node->attributes.scalar.real == 0;
@@ -119,7 +132,7 @@ static Complex conjugate(Builder *b, Complex z)
     return (Complex){z.real, ir_neg(b, z.imaginary)};
 }
 
-static Complex multiply(Builder *b, Complex x, Complex y)
+Complex complex_multiply(Builder *b, Complex x, Complex y)
 {
     if (is_zero(x.imaginary))
         return each_part(b, ELEMENT_MUL, twice(x.real), y);
@@ -148,7 +161,7 @@ static Complex direction(Builder *b, Complex z)
 }
 
 /* Through the modulus, whose square might overflow. */
-static Complex divide(Builder *b, Complex x, Complex y)
+Complex complex_divide(Builder *b, Complex x, Complex y)
 {
     if (is_zero(y.imaginary))
         return each_part(b, ELEMENT_DIV, x, twice(y.real));
@@ -156,12 +169,12 @@ static Complex divide(Builder *b, Complex x, Complex y)
     Complex unit = each_part(b, ELEMENT_DIV, y, twice(length));
     unit.real = number_if(b, equals(b, length, 0), 1, unit.real);
     unit.imaginary = number_if(b, equals(b, length, 0), 0, unit.imaginary);
-    return each_part(b, ELEMENT_DIV, multiply(b, x, conjugate(b, unit)), twice(length));
+    return each_part(b, ELEMENT_DIV, complex_multiply(b, x, conjugate(b, unit)), twice(length));
 }
 
 static Complex invert(Builder *b, Complex z)
 {
-    return divide(b, from_real(b, number_like(b, z.real, 1)), z);
+    return complex_divide(b, from_real(b, number_like(b, z.real, 1)), z);
 }
 
 static Complex negate(Builder *b, Complex z)
@@ -199,7 +212,7 @@ static Complex root(Builder *b, Complex z)
 
 static Complex squared(Builder *b, Complex z)
 {
-    return multiply(b, z, z);
+    return complex_multiply(b, z, z);
 }
 
 static Complex power(Builder *b, Call *call, const Complex *z)
@@ -207,7 +220,7 @@ static Complex power(Builder *b, Call *call, const Complex *z)
     (void)call;
     Value *exponent = z[1].real;
     if (!is_zero(z[1].imaginary))
-        return exponential(b, multiply(b, z[1], logarithm(b, z[0])));
+        return exponential(b, complex_multiply(b, z[1], logarithm(b, z[0])));
     if (value_is(exponent, OP_FILL) && exponent->shape.rank == 0 &&
         exponent->node->attributes.scalar.real == 2)
         return squared(b, z[0]);
@@ -219,7 +232,7 @@ static Complex times_alpha(Builder *b, Call *call, Complex z)
 {
     if (!arg_given(call, "alpha"))
         return z;
-    return multiply(b, z, argument_parts(b, arg(call, "alpha"), z.real->dtype));
+    return complex_multiply(b, z, argument_parts(b, arg(call, "alpha"), z.real->dtype));
 }
 
 static Complex add(Builder *b, Call *call, const Complex *z)
@@ -284,10 +297,10 @@ static const ComplexForm forms[] = {
     {"aten.sqrt", .unary = root},
     {"aten.exp", .unary = exponential},
     {"aten.log", .unary = logarithm},
-    {"aten.mul", .binary = multiply},
-    {"aten.multiply", .binary = multiply},
-    {"aten.div", .binary = divide},
-    {"aten.true_divide", .binary = divide},
+    {"aten.mul", .binary = complex_multiply},
+    {"aten.multiply", .binary = complex_multiply},
+    {"aten.div", .binary = complex_divide},
+    {"aten.true_divide", .binary = complex_divide},
     {"aten.eq", .binary = same},
     {"aten.ne", .binary = differ},
     {"aten.add", .formula = add},

@@ -193,7 +193,8 @@ static Argument map(Builder *b, Call *call)
     return scan_over(call, argument_list(b, 0, NULL), list_at(call, 1), list_at(call, 2));
 }
 
-/* (settings..., function, operands...). The variant is the number of settings. */
+/* (settings..., function, operands...). The variant is the number of settings. The importer has
+ * already put the casts of autocast into the function. */
 static Argument wrapped(Builder *b, Call *call)
 {
     int settings = call->row->variant;
@@ -204,20 +205,12 @@ static Argument wrapped(Builder *b, Call *call)
                        call->arguments + settings + 1);
 }
 
-/* The settings are the device, the type, whether it is enabled, and whether it caches. */
-static Argument autocast(Builder *b, Call *call)
-{
-    if (!size_is(argument_size(b, arg_at(call, 2), "enabled"), 0))
-        fail(b->context, "autocast is not supported. Export the model without it");
-    return wrapped(b, call);
-}
-
 static const Operator control_flow[] = {
     {"higher_order.cond", .general = cond, .aliases = true, .takes_unused = true},
     {"higher_order.while_loop", .general = while_loop, .aliases = true},
     {"higher_order.scan", .general = scan, .operands = OPERANDS_AS_GIVEN},
     {"higher_order.map_impl", .general = map, .operands = OPERANDS_AS_GIVEN},
     {"higher_order.wrap_with_set_grad_enabled", .general = wrapped, .variant = 1, .aliases = true},
-    {"higher_order.wrap_with_autocast", .general = autocast, .variant = 4, .aliases = true},
+    {"higher_order.wrap_with_autocast", .general = wrapped, .variant = 4, .aliases = true},
 };
 OPERATOR_GROUP(control_flow, control_flow);

@@ -1,7 +1,7 @@
 /* Convolution in one to three dimensions, as one contraction of the input with the weight. Padding
  * is a condition of the input's map. The result's axes are the batch, the channels (two axes if
  * grouped) and the positions, and the summed axes are the input channels and the taps. */
-#include "operators/vocabulary.h"
+#include "operators/pairs.h"
 
 enum { MAX_SPATIAL = 3, TRANSPOSED = 4 };
 
@@ -169,7 +169,8 @@ static Value *merge_axes(Builder *b, const Convolution *c, Value *y)
     return y;
 }
 
-static Value *decompose_convolution(Builder *b, Call *call)
+/* A complex bias is left to the caller. */
+static Value *real_convolution(Builder *b, Call *call)
 {
     static const char *const hints[] = {"benchmark", "deterministic", "allow_tf32"};
     for (size_t i = 0; i < COUNT_OF(hints); i++)
@@ -189,7 +190,7 @@ static Value *decompose_convolution(Builder *b, Call *call)
     read_geometry(b, call, &c);
 
     Value *y = merge_axes(b, &c, contract(b, &c));
-    if (arg_given(call, "bias"))
+    if (arg_given(call, "bias") && !arg_is_complex(call, "bias"))
         y = ir_add(b, y, along_axis(b, arg_as_or(call, "bias", y->dtype, 0), 1, rank));
     /* Eager gives no channels for an input that has none. */
     Size none = ir_size(b, 0);
@@ -198,8 +199,14 @@ static Value *decompose_convolution(Builder *b, Call *call)
     return is_batched ? y : ir_drop_axes(b, y, axis_bit(0));
 }
 
+static Argument decompose_convolution(Builder *b, Call *call)
+{
+    Argument y = apply_bilinear(b, call, real_convolution, "input", "weight");
+    return plus_complex_bias(call, y, argument_shape(arg(call, "weight")).rank - 2);
+}
+
 #define CONVOLUTION(name, kind) \
-    {name, .tensor = decompose_convolution, .variant = (kind), .format = FORMAT_SUGGESTED}
+    {name, .general = decompose_convolution, .variant = (kind), .format = FORMAT_SUGGESTED}
 
 static const Operator rows[] = {
     CONVOLUTION("aten.conv1d", 0),

@@ -64,58 +64,27 @@ static Argument fill(Builder *b, Call *call)
                             call->row->variant ? argument_int(ir_size(b, 0)) : arg(call, "value"));
 }
 
-static DType unsigned_of_width(int bytes)
+/* Tensor.view(dtype). The parts of complex numbers are elements of the last axis. */
+static Argument reinterpret(Builder *b, Call *call)
 {
-    static const DType types[] = {
-        [1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
-    return types[bytes];
-}
-
-static Value *bitcast(Builder *b, Value *x, DType dtype)
-{
-    bool involves_bool = x->dtype == DTYPE_BOOL || dtype == DTYPE_BOOL;
-    return ir_elementwise(b, involves_bool ? ELEMENT_CAST : ELEMENT_BITCAST, dtype,
-                          (Value *[]){x, NULL, NULL});
-}
-
-/* The bit position of each narrow piece within a wide element, little-endian. */
-static Value *piece_shifts(Builder *b, int pieces, int piece_bytes, DType wide)
-{
-    Size count = ir_size(b, pieces);
-    return ir_cast(
-        b, ir_iota(b, shape_of(1, &count), size_mul_int(size_index(0, count), 8 * piece_bytes)),
-        wide);
-}
-
-/* Tensor.view(dtype). The result is a copy here, so a write to it is refused. */
-static Value *reinterpret(Builder *b, Call *call)
-{
-    Value *x = arg_tensor(call, "self");
-    DType dtype = arg_dtype_or(call, "dtype", x->dtype);
-    if (dtype == x->dtype)
+    Argument x = arg_any_tensor(call, "self");
+    ElementType from = argument_type(b, x);
+    ElementType to = arg_element_type(call, from);
+    if (from.dtype == to.dtype && from.is_complex == to.is_complex)
         return x;
-    int from = dtype_bytes(x->dtype);
-    int to = dtype_bytes(dtype);
-    Value *bits = bitcast(b, x, unsigned_of_width(from));
-    if (from != to) {
-        require_rank(b, x, 1, MAX_RANK);
-        int last = x->shape.rank - 1;
-        Shape shape = x->shape;
-        shape.dims[last] = size_div_int(size_mul_int(shape.dims[last], from), to);
-        if (from > to) {
-            bits = ir_binary(b, ELEMENT_SHR, ir_unsqueeze(b, bits, last + 1),
-                             piece_shifts(b, from / to, to, bits->dtype));
-        } else {
-            bits = ir_reshape(b, bits, shape_with_axis(shape, last + 1, ir_size(b, to / from)));
-            bits = ir_cast(b, bits, unsigned_of_width(to));
-            bits = ir_binary(b, ELEMENT_SHL, bits, piece_shifts(b, to / from, from, bits->dtype));
-            bits = ir_reduce(b, ELEMENT_ADD, bits, 1U << (last + 1));
-        }
-        bits = ir_reshape(b, ir_cast(b, bits, unsigned_of_width(to)), shape);
+    Shape shape = argument_shape(x);
+    if (from.is_complex || to.is_complex)
+        require_rank(b, argument_part(b, x, 0).value, 1, MAX_RANK);
+    if (from.is_complex) {
+        shape.dims[shape.rank - 1] = size_mul_int(shape.dims[shape.rank - 1], 2);
+        x.value = ir_view_reshape(b, x.value, shape);
     }
-    Value *result = ir_fresh(b, bitcast(b, bits, dtype), FORMAT_CONTIGUOUS, 0, NULL);
-    call_forbid_writes(call, x, result);
-    return result;
+    Value *result = ir_view_bytes_as(b, x.value, to.dtype);
+    if (!to.is_complex)
+        return argument_tensor(result);
+    shape.dims[shape.rank - 1] = size_div_int(result->shape.dims[shape.rank - 1], 2);
+    shape_append(&shape, ir_size(b, 2));
+    return argument_complex(ir_view_reshape(b, result, shape));
 }
 
 /* A tensor that grows moves to new storage. */
@@ -152,7 +121,7 @@ static const Operator copies[] = {
     {"aten.fill", .general = fill, .format = FORMAT_PRESERVE, .operands = OPERANDS_AS_GIVEN},
     {"aten.zero", .general = fill, .variant = 1, .format = FORMAT_PRESERVE,
      .operands = OPERANDS_AS_GIVEN},
-    {"aten.view.dtype", reinterpret, .aliases = true},
+    {"aten.view.dtype", .general = reinterpret, .aliases = true},
     {"aten.resize", resize, VIEWS},
     {"aten.resize_as", resize, VIEWS},
 };

@@ -87,12 +87,70 @@ static ResultType result_type(Builder *b, Argument pair)
     return type;
 }
 
+/* Nobody expects to have to write an operator that came with PyTorch or one of its libraries. */
+static void warn_if_from_pytorch(Context *context, const char *name, const char *function)
+{
+    static const char *const families[] = {
+        "torchao",
+        "quantized",
+        "_quantized",
+        "quantized_decomposed",
+        "quantization",
+        "quant",
+        "pt2e_quant",
+        "onednn",
+        "mkldnn",
+        "mkldnn_prepacked",
+        "mkl",
+        "prepacked",
+        "xnnpack",
+        "sparse",
+        "fbgemm",
+        "torchaudio",
+        "torchtext",
+        "torchcodec_ns",
+        "image",
+        "executorch_prim",
+        "dim_order_ops",
+        "inductor",
+        "inductor_prims",
+        "rngprims",
+        "debugprims",
+        "export",
+        "onnx",
+        "onnx_symbolic",
+        "c10d",
+        "c10d_functional",
+        "_c10d_functional",
+        "_c10d_functional_autograd",
+        "_dtensor",
+        "fsdp",
+        "symm_mem",
+        "static_runtime",
+        "streams",
+        "_native",
+    };
+    size_t length = strcspn(name, ".");
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        if (strlen(families[i]) != length || strncmp(name, families[i], length) != 0)
+            continue;
+        const char *subject = context->subject;
+        context->subject = name;
+        warn(context,
+             "Ingot does not have this operator of PyTorch's, so the library calls the C function "
+             "%s, and will not link unless you supply it. The header declares it",
+             function);
+        context->subject = subject;
+    }
+}
+
 static Argument external(Builder *b, Call *call)
 {
     const char *name = function_name(b, arg_at(call, 0));
     Argument pairs = arg_at(call, 1);
     if (pairs.kind != ARGUMENT_LIST || !pairs.count)
         fail(b->context, "a custom operator must have results");
+    warn_if_from_pytorch(b->context, arg_at(call, 0).string, name);
     ResultType *types = NEW_ARRAY(b->context, ResultType, pairs.count);
     for (int i = 0; i < pairs.count; i++)
         types[i] = result_type(b, pairs.items[i]);

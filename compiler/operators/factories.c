@@ -98,17 +98,27 @@ static bool is_unbounded(Size size)
     return range.low < -INT32_MAX || range.high > INT32_MAX;
 }
 
-/* Given floats, eager works out the length in float64, and for an int64 result it truncates them
- * first. A length from floats that may be anything gets the cap that capture observed. */
+static bool is_whole(Argument number)
+{
+    return number.kind != ARGUMENT_FLOAT || (!number.value && number.real == trunc(number.real));
+}
+
+/* Given floats, eager works out the length in float64, and for integer elements it then truncates
+ * the start and the step. Before release 2.14 an int64 range `truncates` all three first. A length
+ * from floats that may be anything gets the cap that capture observed. */
 static Value *arange(Builder *b, Call *call)
 {
     Argument limits[] = {arg_number_or(call, "start", 0), arg_number_or(call, "end", 0),
                          arg_number_or(call, "step", 1)};
     bool has_float = false;
-    for (int i = 0; i < 3; i++)
+    bool are_whole = true;
+    for (int i = 0; i < 3; i++) {
         has_float |= limits[i].kind == ARGUMENT_FLOAT;
+        are_whole &= is_whole(limits[i]);
+    }
+    are_whole |= arg_bool_or(call, "truncates", false);
     DType dtype = arg_dtype_or(call, "dtype", has_float ? DTYPE_F32 : DTYPE_I64);
-    if (!has_float || dtype == DTYPE_I64) {
+    if (!has_float || (dtype == DTYPE_I64 && are_whole)) {
         Size whole[3];
         bool needs_cap = false;
         for (int i = 0; i < 3; i++) {

@@ -68,11 +68,18 @@ Value *linear_layer(Builder *b, Value *x, Value *matrix, Value *bias)
     return bias ? ir_add(b, y, ir_cast(b, bias, y->dtype)) : y;
 }
 
-static Value *decompose_linear(Builder *b, Call *call)
+/* A complex bias is left to the caller. */
+static Value *real_linear(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "input");
     Value *weight = arg_of_rank(call, "weight", 1, 2);
-    return linear_layer(b, x, weight, arg_tensor_or_null(call, "bias"));
+    return linear_layer(b, x, weight,
+                        arg_is_complex(call, "bias") ? NULL : arg_tensor_or_null(call, "bias"));
+}
+
+static Argument decompose_linear(Builder *b, Call *call)
+{
+    return plus_complex_bias(call, apply_bilinear(b, call, real_linear, "input", "weight"), 0);
 }
 
 /* The row's data is the name of the right operand. */
@@ -93,28 +100,56 @@ static Value *outer_product(Builder *b, Value *x, Value *y)
     return ir_mul(b, column, ir_cast(b, y, dtype));
 }
 
-/* beta * self + alpha * term. With a beta of zero, NaN in `self` does not reach the result. */
+/* With a beta of zero, NaN in `self` does not reach the result. */
+static bool drops_self(Call *call)
+{
+    Argument beta = arg(call, "beta");
+    arg_ignore(call, "self");
+    return beta.kind == ARGUMENT_FLOAT ? !beta.value && beta.real == 0
+                                       : beta.size && size_is(beta.size, 0);
+}
+
+/* beta * self + alpha * term. */
 static Value *add_to_self(Builder *b, Call *call, Value *term)
 {
     Value *self = ir_cast(b, arg_tensor(call, "self"), term->dtype);
-    Argument beta = arg(call, "beta");
-    bool is_dropped = beta.kind == ARGUMENT_FLOAT ? !beta.value && beta.real == 0
-                                                  : beta.size && size_is(beta.size, 0);
     term = times_arg(call, term, "alpha");
-    return is_dropped ? term : ir_add(b, term, times_arg(call, self, "beta"));
+    return drops_self(call) ? term : ir_add(b, term, times_arg(call, self, "beta"));
+}
+
+static Argument complex_times_arg(Call *call, Argument z, const char *name)
+{
+    if (!arg_given(call, name))
+        return z;
+    return CALL_OPERATOR(call, "aten.mul.Scalar", argument_named("self", z),
+                         argument_named("other", arg(call, name)));
 }
 
 enum { SUMS_BATCH = 1 };
 
 /* The row's data is the names of the two factors. */
-static Value *decompose_addmm(Builder *b, Call *call)
+static Value *real_addmm_term(Builder *b, Call *call)
 {
     const char *const *names = call->row->data;
     Value *x = arg_tensor(call, names[0]);
     Value *term = matrix_product(b, x, arg_tensor(call, names[1]));
     if (call->row->variant == SUMS_BATCH && term->shape.rank == 3)
         term = ir_drop_axes(b, sum_over(b, term, axis_bit(0)), axis_bit(0));
-    return add_to_self(b, call, term);
+    return term;
+}
+
+static Argument decompose_addmm(Builder *b, Call *call)
+{
+    const char *const *names = call->row->data;
+    Argument term = apply_bilinear(b, call, real_addmm_term, names[0], names[1]);
+    if (term.kind != ARGUMENT_COMPLEX)
+        return argument_tensor(add_to_self(b, call, term.value));
+    term = complex_times_arg(call, term, "alpha");
+    if (drops_self(call))
+        return term;
+    Argument self = complex_times_arg(call, arg(call, "self"), "beta");
+    return argument_complex(
+        ir_add(b, term.value, ir_cast(b, argument_pairs(b, self), term.value->dtype)));
 }
 
 static Value *decompose_addr(Builder *b, Call *call)
@@ -257,7 +292,7 @@ static const char *const matrix_and_vector[] = {"mat", "vec"};
 static const char *const batches[] = {"batch1", "batch2"};
 
 static const Operator rows[] = {
-    {"aten.linear", .tensor = decompose_linear},
+    {"aten.linear", .general = decompose_linear},
     {"aten.matmul", .general = decompose_matmul, .data = "other"},
     {"aten.linalg_matmul", .general = decompose_matmul, .data = "other"},
     {"aten.mm", .general = decompose_matmul, .data = "mat2"},
@@ -266,10 +301,10 @@ static const Operator rows[] = {
     {"aten.dot", .general = decompose_matmul, .data = "tensor"},
     {"aten.vdot", .tensor = real_matmul, .data = "other"},
     {"aten.linalg_vecdot", .tensor = decompose_vecdot},
-    {"aten.addmm", .tensor = decompose_addmm, .data = matrices},
-    {"aten.addmv", .tensor = decompose_addmm, .data = matrix_and_vector},
-    {"aten.baddbmm", .tensor = decompose_addmm, .data = batches},
-    {"aten.addbmm", .tensor = decompose_addmm, .data = batches, .variant = SUMS_BATCH},
+    {"aten.addmm", .general = decompose_addmm, .data = matrices},
+    {"aten.addmv", .general = decompose_addmm, .data = matrix_and_vector},
+    {"aten.baddbmm", .general = decompose_addmm, .data = batches},
+    {"aten.addbmm", .general = decompose_addmm, .data = batches, .variant = SUMS_BATCH},
     {"aten._grouped_mm", .tensor = decompose_grouped_mm, .data = rows_and_matrices},
     {"transformers.grouped_mm_fallback", .tensor = decompose_grouped_mm, .data = input_and_weight},
     {"aten.addr", .tensor = decompose_addr},

@@ -132,9 +132,6 @@ Argument call_region(Call *call, Builder *b, const Region *region, int count,
  * again for each answer, which call_truth() then gives, with the calls that use its results. */
 Argument call_fork(Call *call, Size condition);
 Truth call_truth(Call *call, Size condition);
-/* For a result that aliases its operand in eager, but is a copy here: fails if either is written
- * from now on. */
-void call_forbid_writes(Call *call, const Value *operand, const Value *result);
 /* The first (0) or the largest (1) value that capture observed for this call, or else 0. */
 int64_t call_observed(const Call *call, int which);
 /* Gives a symbol that this call read from data the example and the cap that capture observed. */

@@ -1,5 +1,5 @@
 /* Sums, products, extremes, moments and norms over axes. */
-#include "operators/pairs.h"
+#include "operators/matrices.h"
 
 typedef struct {
     Value *x;
@@ -214,10 +214,29 @@ static Value *decompose_vector_norm(Builder *b, Call *call)
     return finish(b, &r, norm_over(b, r.x, r.axes, order));
 }
 
-/* The largest or smallest sum of a row or a column, or else the Frobenius norm. */
+/* A norm of the singular values of the matrices on two axes, which are kept. */
+static Value *spectral_norm(Call *call, const Reduction *r, double order)
+{
+    Builder *b = call->builder;
+    Value *m = ir_cast(b, arg_with_parts(call, "self", 2), r->x->dtype);
+    Shape kept = r->x->shape;
+    for (int axis = kept.rank - 1; axis >= 0; axis--) {
+        if (r->axes & axis_bit(axis)) {
+            m = ir_move_axis(b, m, axis, kept.rank - 1);
+            kept.dims[axis] = ir_size(b, 1);
+        }
+    }
+    Value *values = singular_values(b, m);
+    return ir_reshape(b, norm_over(b, values, axis_bit(values->shape.rank - 1), order), kept);
+}
+
+enum { FROBENIUS, NUCLEAR };
+
+/* The variant is the norm to take if none is given. Orders 1 and infinity are the largest sum of a
+ * column or a row, and negative orders take the smallest. */
 static Value *decompose_matrix_norm(Builder *b, Call *call)
 {
-    static const char *const names[] = {"fro", NULL};
+    static const char *const names[] = {"fro", "nuc", NULL};
     Reduction r = read_magnitudes(b, call);
     int rank = r.x->shape.rank;
     int64_t dims[2] = {-2, -1};
@@ -225,18 +244,24 @@ static Value *decompose_matrix_norm(Builder *b, Call *call)
         arg_ints(call, "dim", 2, 0, dims);
     uint32_t row_axis = axis_bit(wrap_axis(b, dims[0], rank));
     uint32_t column_axis = axis_bit(wrap_axis(b, dims[1], rank));
+    if (row_axis == column_axis)
+        fail(b->context, "a matrix needs two different dimensions");
     r.axes = row_axis | column_axis;
     if (!arg_given(call, "ord") || arg(call, "ord").kind == ARGUMENT_STRING) {
-        arg_choice(call, "ord", names);
-        return finish(b, &r, norm_over(b, r.x, r.axes, 2));
+        int kind = arg_given(call, "ord") ? arg_choice(call, "ord", names) : call->row->variant;
+        return finish(b, &r,
+                      kind == NUCLEAR ? spectral_norm(call, &r, 1) : norm_over(b, r.x, r.axes, 2));
     }
     double order = arg_float_or(call, "ord", 2);
+    double extreme = copysign(INFINITY, order);
+    if (fabs(order) == 2)
+        return finish(b, &r, spectral_norm(call, &r, extreme));
     if (fabs(order) != 1 && !isinf(order))
         fail(b->context,
-             "the matrix norm of order %g needs singular values; 1, inf and \"fro\" work", order);
+             "the order of a matrix norm is %g, but must be 1, 2 or inf, of either sign", order);
     uint32_t summed = isinf(order) ? column_axis : row_axis;
     Value *sums = norm_over(b, r.x, summed, 1);
-    return finish(b, &r, norm_over(b, sums, r.axes & ~summed, copysign(INFINITY, order)));
+    return finish(b, &r, norm_over(b, sums, r.axes & ~summed, extreme));
 }
 
 static Value *decompose_linalg_norm(Builder *b, Call *call)
@@ -277,6 +302,7 @@ static const Operator rows[] = {
     {"aten.frobenius_norm", .tensor = decompose_vector_norm},
     {"aten.linalg_vector_norm", .tensor = decompose_vector_norm},
     {"aten.linalg_matrix_norm", .tensor = decompose_matrix_norm},
+    {"aten.nuclear_norm", .tensor = decompose_matrix_norm, .variant = NUCLEAR},
     {"aten.linalg_norm", .tensor = decompose_linalg_norm},
 };
 OPERATOR_GROUP(reduction, rows);

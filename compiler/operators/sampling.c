@@ -1,5 +1,6 @@
-/* Reading an image at positions that come from data: grid_sample and torchvision's roi_align. Each
- * axis gives a few taps, and the result sums a gather for every combination of them. */
+/* Reading an image at positions that come from data: grid_sample, and torchvision's roi_align and
+ * deform_conv2d. Each axis gives a few taps, and the result sums a gather for every combination of
+ * them. */
 #include "operators/vocabulary.h"
 
 enum { MAX_SPATIAL = 3, MAX_TAPS = 4 };
@@ -249,11 +250,95 @@ static Value *decompose_roi_align(Builder *b, Call *call)
     return ir_drop_axes(b, sum_over(b, sum_samples(b, &s), points), points);
 }
 
+/* The sampler of deform_conv2d has the axes [image and offset group, channel in that group, kernel
+ * row, kernel column, row, column]. */
+enum { DEFORM_KERNEL = 2, DEFORM_OUTPUT = 4 };
+
+static int64_t arg_on_axis(Call *call, const char *stem, int axis, int64_t lowest)
+{
+    int64_t value;
+    const char *name = format_string(call->builder->context, "%s_%c", stem, "hw"[axis]);
+    arg_ints_from(call, name, 1, lowest, lowest, &value);
+    return value;
+}
+
+static void find_deformed_taps(Builder *b, Call *call, Sampler *s, Value *offset, int axis)
+{
+    int64_t stride = arg_on_axis(call, "stride", axis, 1);
+    int64_t dilation = arg_on_axis(call, "dilation", axis, 1);
+    int64_t padding = arg_on_axis(call, "pad", axis, 0);
+    Size length = s->x->shape.dims[2 + axis];
+    Size taps = s->shape.dims[DEFORM_KERNEL + axis];
+    Size outputs = s->shape.dims[DEFORM_OUTPUT + axis];
+    Size room = size_sub(size_add_int(length, 2 * padding - 1),
+                         size_mul_int(size_add_int(taps, -1), dilation));
+    ir_require_equal(b, outputs, size_add_int(size_div_int(room, stride), 1),
+                     "the sizes of the offsets and of the output");
+
+    Size regular = size_add(size_mul_int(size_index(DEFORM_OUTPUT + axis, outputs), stride),
+                            size_mul_int(size_index(DEFORM_KERNEL + axis, taps), dilation));
+    Value *position =
+        ir_cast(b, ir_iota(b, offset->shape, size_add_int(regular, -padding)), offset->dtype);
+    /* Any place outside the image gives zero, and an infinite one would give NaN. */
+    position = at_least(b, ir_add(b, position, offset), -2);
+    position = ir_min(b, position, size_as(b, length, position->dtype));
+    Value *base = ir_floor(b, position);
+    Value *fraction = ir_sub(b, position, base);
+    for (int i = 0; i < 2; i++) {
+        Value *at = plus(b, base, i);
+        Tap *tap = &s->taps[axis][i];
+        tap->index = clamped_index(b, at, length);
+        tap->weight = i ? fraction : subtract_from(b, 1, fraction);
+        tap->is_inside = is_between(b, at, 0, size_add_int(length, -1));
+    }
+}
+
+/* Samples the image at each tap of each output, and multiplies the samples by the weight. */
+static Value *decompose_deform_conv2d(Builder *b, Call *call)
+{
+    Value *x = arg_of_rank(call, "input", 4, 4);
+    Value *weight = ir_cast(b, arg_of_rank(call, "weight", 4, 4), x->dtype);
+    Value *offsets = ir_cast(b, arg_of_rank(call, "offset", 4, 4), x->dtype);
+    int64_t groups, offset_groups;
+    arg_ints_from(call, "groups", 1, 1, 1, &groups);
+    arg_ints_from(call, "offset_groups", 1, 1, 1, &offset_groups);
+    const Size *in = x->shape.dims, *kernel = weight->shape.dims, *out = offsets->shape.dims;
+    ir_require_equal(b, in[1], size_mul_int(kernel[1], groups),
+                     "the channels of the input and of the weight");
+    ir_require_equal(b, in[0], out[0], "the batches of the input and of the offsets");
+
+    Size images = size_mul_int(in[0], offset_groups);
+    Size channels = size_div_int(in[1], offset_groups);
+    Sampler s = {.x = ir_reshape(b, x, (Shape){4, {images, channels, in[2], in[3]}}),
+                 .shape = {6, {images, channels, kernel[2], kernel[3], out[2], out[3]}},
+                 .spatial = 2,
+                 .tap_count = 2};
+    Shape shared = s.shape;
+    shared.dims[1] = ir_size(b, 1);
+    offsets = ir_reshape(b, offsets, shape_with_axis(shared, DEFORM_OUTPUT, ir_size(b, 2)));
+    for (int axis = 0; axis < 2; axis++)
+        find_deformed_taps(b, call, &s, element_at(b, offsets, DEFORM_OUTPUT, ir_size(b, axis)),
+                           axis);
+    Value *samples = sum_samples(b, &s);
+    Value *mask = arg_tensor(call, "mask");
+    if (arg_bool_or(call, "use_mask", false))
+        samples = ir_mul(b, samples, ir_reshape(b, ir_cast(b, mask, x->dtype), shared));
+
+    Size depth = size_mul(kernel[1], size_mul(kernel[2], kernel[3]));
+    Size count = ir_size(b, groups);
+    samples = ir_reshape(b, samples, (Shape){4, {in[0], count, depth, size_mul(out[2], out[3])}});
+    weight = ir_reshape(b, weight, (Shape){3, {count, size_div_int(kernel[0], groups), depth}});
+    Value *y = ir_reshape(b, matrix_product(b, weight, samples),
+                          (Shape){4, {in[0], kernel[0], out[2], out[3]}});
+    return ir_add(b, y, along_axis(b, arg_as_or(call, "bias", y->dtype, 0), 1, 4));
+}
+
 static const Operator rows[] = {
     {"aten.grid_sampler", .tensor = decompose_grid_sample},
     {"aten.grid_sampler_2d", .tensor = decompose_grid_sample},
     {"aten.grid_sampler_3d", .tensor = decompose_grid_sample},
     {"aten.affine_grid_generator", .tensor = decompose_affine_grid},
     {"torchvision.roi_align", .tensor = decompose_roi_align},
+    {"torchvision.deform_conv2d", .tensor = decompose_deform_conv2d},
 };
 OPERATOR_GROUP(sampling, rows);

@@ -110,8 +110,12 @@ static bool argument_has_effect(const Argument *argument)
 /* Overloads that fill several tensors are named for them, or have "out" in their name. */
 static bool has_outputs(const Name *name)
 {
-    static const char *const overloads[] = {".values",  ".values_stable", ".dim_max",
-                                            ".dim_min", ".dim_values",    ".output"};
+    static const char *const overloads[] = {".values",     ".values_stable",
+                                            ".dim_max",    ".dim_min",
+                                            ".dim_values", ".output",
+                                            ".U",          ".Q",
+                                            ".X",          ".L",
+                                            ".eigvals",    ".inverse"};
     for (size_t i = 0; i < COUNT_OF(overloads); i++)
         if (!strcmp(name->overload, overloads[i]))
             return true;

@@ -40,9 +40,14 @@ const char *control_flow_text(Context *context, const Node *node)
                           : format_string(context, "an earlier %s", kind);
 }
 
+static bool is_view(const Node *node)
+{
+    return node && (node->op == OP_VIEW || node->op == OP_REINTERPRET);
+}
+
 Value *view_root(Value *value)
 {
-    while (value_is(value, OP_VIEW))
+    while (is_view(value->node))
         value = value->node->operands[0];
     return value;
 }
@@ -54,7 +59,7 @@ static Store *store_of(Analysis *a, Value *value)
         return store;
     const Constant *constant =
         value_is(value, OP_CONSTANT) ? value->node->attributes.constant : NULL;
-    if (value_is(value, OP_VIEW))
+    if (is_view(value->node))
         store = store_of(a, view_root(value));
     else if (constant && constant->name)
         store = table_get_pointer(a->stores, constant);
@@ -154,7 +159,7 @@ static void scan_node(Analysis *a, Node *node)
             PUSH(a->context, a->written, store);
         PUSH(a->context, store->writes, (Write){a->time, node});
     }
-    int first = node->op == OP_WRITE || node->op == OP_VIEW;
+    int first = node->op == OP_WRITE || is_view(node);
     for (int i = first;
          i < (node->op == OP_FRESH || node->op == OP_PLACE ? 1 : node->operand_count); i++)
         note_read(a, node->operands[i]);

@@ -107,25 +107,6 @@ static void bind_results(Decomposer *decomposer, Builder *b, const Node *node, A
         decomposer->meanings[node->results[i]->id] = argument_named(NULL, result.items[i]);
 }
 
-void call_forbid_writes(Call *call, const Value *operand, const Value *result)
-{
-    table_set_pointer(call->decomposer->read_only, view_base(operand), call->node);
-    table_set_pointer(call->decomposer->read_only, view_base(result), call->node);
-}
-
-static void refuse_forbidden_write(const Decomposer *decomposer, const Builder *b)
-{
-    const Node *last = b->region->last;
-    if (!last || last->op != OP_WRITE)
-        return;
-    const Node *origin = table_get_pointer(decomposer->read_only, view_base(last->operands[0]));
-    if (origin)
-        fail(b->context,
-             "this writes to memory that is shared through %s, which is not supported. Clone the "
-             "result of that call",
-             origin->attributes.name);
-}
-
 static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
 {
     const Attributes *attributes = &node->attributes;
@@ -145,7 +126,6 @@ static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
     Argument result = operator_apply(&call);
     if (!decomposer->fork)
         bind_results(decomposer, b, node, result);
-    refuse_forbidden_write(decomposer, b);
     program_apply_bounds(b->program);
 }
 
@@ -276,7 +256,6 @@ void decompose(Program *program)
     refuse_unsupported(program);
     Decomposer decomposer = {.meanings = NEW_ARRAY(context, Argument, program->value_count),
                              .value_count = program->value_count,
-                             .read_only = table_new(context),
                              .states = states_new(context)};
     Source *sources = NEW_ARRAY(context, Source, program->functions.count);
     for (int i = 0; i < program->functions.count; i++)

@@ -16,7 +16,6 @@ typedef struct Choice {
 typedef struct Decomposer {
     Argument *meanings; /* by the id of an imported value */
     int value_count;
-    Table *read_only; /* from a base to the call that forbade writes to it */
     States *states;
     const Choice *choices;
     Size fork; /* the condition that the last call asked to fork on, or NULL */

@@ -15,6 +15,7 @@ typedef struct Alias {
     /* Of a root. */
     bool is_defined; /* by the nodes that have been rewritten so far */
     Value *current;
+    struct Alias *source; /* of a `reinterpret`, which is a root whose contents are these bytes */
     /* Of a view of a written root. */
     struct Alias *parent;
     Map to_root;
@@ -46,7 +47,9 @@ static Value *read_alias(const Functionalizer *f, Builder *b, Value *value)
     const Alias *alias = find_alias(f, value);
     if (!alias)
         return value_resolve(value);
-    Value *whole = value_resolve(alias->root->current);
+    const Alias *source = alias->root->source;
+    Value *whole = source ? ir_bytes_as(b, read_alias(f, b, source->value), value->dtype)
+                          : value_resolve(alias->root->current);
     if (alias->root == alias)
         return whole;
     return alias->root_after == whole ? alias->last_written
@@ -131,6 +134,19 @@ static void write_alias(Builder *b, Alias *target, Value *x)
     target->root_after = root->current;
 }
 
+/* Through a `reinterpret` the write is made in integers, which keep every bit that it leaves alone.
+ */
+static void write_through(const Functionalizer *f, Builder *b, Alias *target, Value *x)
+{
+    for (Alias *root = target->root; root->source; target = root->source, root = target->root) {
+        DType bits = dtype_of_bits(x->dtype);
+        root->current = ir_bytes_as(b, read_alias(f, b, root->source->value), bits);
+        write_alias(b, target, ir_bytes_as(b, x, bits));
+        x = ir_bytes_as(b, root->current, root->source->value->dtype);
+    }
+    write_alias(b, target, x);
+}
+
 /* Lists, once each, the roots that a region writes. */
 static void find_written(Functionalizer *f, const Region *region, Table *seen, AliasList *roots)
 {
@@ -213,6 +229,17 @@ static void rewrite_view(Functionalizer *f, Node *node)
     node_remove(node);
 }
 
+static void rewrite_reinterpret(Functionalizer *f, Builder *b, Node *node)
+{
+    Value *result = node->results[0];
+    Alias *source = find_alias(f, node->operands[0]);
+    if (source)
+        add_alias(f, result)->source = source;
+    else
+        value_replace(result, ir_bytes_as(b, value_resolve(node->operands[0]), result->dtype));
+    node_remove(node);
+}
+
 static void rewrite_node(Functionalizer *f, Node *node)
 {
     Builder b = builder_before(f->program, node);
@@ -221,10 +248,14 @@ static void rewrite_node(Functionalizer *f, Node *node)
         rewrite_view(f, node);
         return;
     }
+    if (node->op == OP_REINTERPRET) {
+        rewrite_reinterpret(f, &b, node);
+        return;
+    }
     for (int i = node->op == OP_WRITE; i < node->operand_count; i++)
         node->operands[i] = read_alias(f, &b, node->operands[i]);
     if (node->op == OP_WRITE)
-        write_alias(&b, find_alias(f, node->operands[0]), node->operands[1]);
+        write_through(f, &b, find_alias(f, node->operands[0]), node->operands[1]);
     if (node->op == OP_FRESH)
         value_replace(node->results[0], node->operands[0]);
     if (node->op == OP_WRITE || node->op == OP_FRESH)

@@ -67,12 +67,22 @@ static void require_known_strides(Builder *b, const Node *node)
              control_flow_text(b->context, source));
 }
 
+/* A root, or its whole storage as a vector of another type. */
+static Value *storage_as(Builder *b, Value *root, DType dtype)
+{
+    if (root->dtype == dtype)
+        return root;
+    Size count = shape_count(b->context, &root->shape);
+    Map map = strides_locate(b->program, root, size_index(0, count));
+    return ir_view_bytes_as(b, ir_view(b, root, shape_of(1, &count), &map), dtype);
+}
+
 static void decide_as_strided(Builder *b, Node *node)
 {
     require_known_strides(b, node);
     const Shape *shape = &node->results[0]->shape;
     const Strides *strides = node->results[0]->strides;
-    Value *root = view_root(node->operands[0]);
+    Value *root = storage_as(b, view_root(node->operands[0]), node->results[0]->dtype);
     Size position = strides->offset, last = strides->offset;
     Size fits = size_nonnegative(strides->offset);
     for (int axis = 0; axis < shape->rank; axis++) {

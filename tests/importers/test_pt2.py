@@ -198,3 +198,86 @@ def test_the_models_own_checks_stay(target):
     library = check(function, (T([1.0, 2, -3]),), target=target)
     with pytest.raises(ingot.RunError):
         library(T([1.0, -2, -3]))
+
+
+Scores = namedtuple("Scores", "best rest")
+
+
+def test_named_tuples_need_no_registered_name(target):
+    Local = namedtuple("Local", "logits shift")
+
+    def rank(given):
+        logits = given.logits + given.shift
+        return Scores(logits.topk(3), {"sorted": logits.sort(-1)}), Local(*logits.max(dim=0))
+
+    inputs = (Local(R(4, 6), R(6)),)
+    program = export(rank, inputs)
+    library = ingot.compile(program, target)
+    assert_matches_eager(library, rank, [inputs])
+    scores, local = library(*inputs)
+    assert type(scores) is Scores and type(scores.best) is torch.return_types.topk
+    assert local._fields == Local._fields
+    assert type(program.module()(*inputs)[1]) is Local
+
+
+class Autocast(nn.Module):
+    """Small whole numbers are exact in 16 bits, so the order of a sum does not matter."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype, self.convolution = dtype, nn.Conv1d(2, 2, 1)
+        self.weight = nn.Parameter(torch.randint(-3, 4, (5, 4)).float())
+        # Lost in either type, but not in float32.
+        self.convolution.weight.data = T([[1.0, 2], [-1, 1]])[..., None] + 2**-13
+        self.convolution.bias.data = T([1.0, -2])
+
+    def forward(self, x):
+        with torch.autocast("cpu", dtype=self.dtype):
+            y = nn.functional.linear(self.convolution(x), self.weight).relu()
+            with torch.autocast("cpu", enabled=False):
+                exact = x @ (self.weight.T + 2**-13)
+            products = (
+                torch.einsum("bij,jk->bik", y.clamp(max=3), self.weight),
+                x.double() @ x.double().mT,
+            )
+            widened = (
+                y.prod(1),
+                torch.cat([y, x], -1),
+                torch.fft.rfft(y),
+                y.sum(dtype=torch.float32),
+            )
+            y.mul_(T(2.0)).add_(x[..., :1])
+        return y, y.float().softmax(-1), exact, products, widened
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_autocast_regions(dtype, target):
+    inputs = [(torch.randint(-2, 3, (3, 2, 4)).float(),) for _ in range(2)]
+    check(Autocast(dtype), *inputs, target=target)
+
+
+RANGES = [(0, 3.5, 1), (0.5, 4, 1.5), (-1.5, 3.2, 1), (3.7, -1.2, -2.5), (2.5, 2.7, 1), (0, 4.0, 2)]
+
+
+@pytest.mark.parametrize("release", ["2.9.1", "2.13.0+cpu", "2.14.0a0", "2.16.0", "3.0.0"])
+def test_an_integer_range_with_fractions_follows_the_release(release, tmp_path, target):
+    """From 2.14 on, an int64 range is what an int32 range has always been."""
+
+    def ranges(x):
+        return [x + torch.arange(*limits, dtype=torch.int64) for limits in RANGES]
+
+    members = save(ranges, (T(0),))
+    edit_member(members, "models/model.json", lambda model: model.update(torch_version=release))
+    got = ingot.compile(rewrite(tmp_path / "m.pt2", members), target)(T(0))
+    if release in ("2.9.1", "2.13.0+cpu"):
+        assert_same(got, [torch.arange(*map(int, limits)) for limits in RANGES])
+    else:
+        assert_same(got, [torch.arange(*limits, dtype=torch.int32).long() for limits in RANGES])
+
+
+@pytest.mark.parametrize("via", ["export", "capture"])
+def test_an_integer_range_with_fractions_is_the_installed_one(via, target):
+    def ranges(x):
+        return [x + torch.arange(*limits, dtype=torch.int64) for limits in RANGES]
+
+    check(ranges, (T(0),), via=via, target=target)

@@ -1,5 +1,7 @@
 """A custom operator becomes a call of a C function that the user links in."""
 
+import re
+
 import pytest
 import torch
 from torch.export import Dim
@@ -98,3 +100,35 @@ def test_one_that_only_mutates_is_refused(tmp_path):
     torch.export.save(export(function, (torch.ones(2),)), tmp_path / "m.pt2")
     message = run_ingot("compile", tmp_path / "m.pt2", "-o", tmp_path, status=1).stderr
     assert "lab.scribble.default: unsupported operator" in message
+
+
+@torch.library.custom_op("torchao::made_up_for_a_test", mutates_args=())
+def made_up(x: torch.Tensor) -> torch.Tensor:
+    return x + 1
+
+
+made_up.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize("file", ["m.pt2", "m.ingot"])
+def test_one_of_pytorchs_own_is_announced(file, tmp_path):
+    import torch.ao.quantization.fx._decomposed  # noqa: F401
+
+    def function(x):
+        ops, limits = torch.ops.quantized_decomposed, (-128, 127, torch.int8)
+        x = ops.dequantize_per_tensor(ops.quantize_per_tensor(x, 0.1, 0, *limits), 0.1, 0, *limits)
+        return made_up(x), ops.choose_qparams_per_token(x, torch.int8), model(x)
+
+    example = (torch.ones(2, 4),)
+    if file == "m.pt2":
+        torch.export.save(export(function, example), tmp_path / file)
+    else:
+        ingot.capture(function, [example]).save(tmp_path / file)
+    messages = run_ingot("compile", tmp_path / file, "-o", tmp_path).stderr
+    announced = re.findall(r"\.py:\d+: warning: .* the C function (\w+)", messages)
+    assert announced == [
+        "torchao_made_up_for_a_test",
+        "quantized_decomposed_choose_qparams_per_token",
+    ]
+    header = (tmp_path / "m.h").read_text()
+    assert all(f"{name};" in header for name in announced) and "per_tensor" not in header

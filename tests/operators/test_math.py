@@ -320,7 +320,6 @@ def test_detection_operators(target):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: torch.linalg.matrix_norm(x, 2), "order 2 needs singular values"),
         (lambda x: torch.complex(x, x).tanh(), "complex operands are not supported"),
         (lambda x: F.interpolate(x.byte()[None, None], 5, mode="bilinear"), "convert to float32"),
     ],

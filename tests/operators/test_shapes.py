@@ -356,13 +356,30 @@ def test_an_index_out_of_range_fails_the_run(target):
     assert_matches_eager(library, look_up, [good])
 
 
-def test_a_write_through_a_reinterpreted_view_is_refused(target):
-    def clear_signs(x):
-        x.view(torch.int32).bitwise_and_(0x7FFFFFFF)
-        return x
+@pytest.mark.parametrize("via", ["export", "capture"])
+def test_views_of_another_type_share_their_bytes(via, target):
+    def rewrite(x, counts):
+        bits, halves, pairs = x.view(torch.int32), x.view(torch.int16), x.view(torch.complex64)
+        bits[0].bitwise_and_(0x7FFFFFFF)
+        before = halves.clone()
+        x[1] *= 2
+        x[1:].view(torch.uint8)[:, 3::8] ^= 0x80
+        pairs[2, 1] = 1 - 2j
+        halves[:, 4:].view(torch.int64)[3] = 0x3F800000_40000000
+        x.t().view(torch.int32).reshape(-1).zero_()  # a copy, as its strides are those of x.t()
+        counts.view(torch.bfloat16)[0] = 1.5  # the others are not numbers as bfloat16
+        counts.view(torch.bool)[2] = True
+        return before, bits, halves.as_strided((2, 2), (3, 1), 5), pairs.view(torch.float32)
 
-    with pytest.raises(ingot.CompileError, match=r"shared through aten\.view\.dtype"):
-        compile_model(clear_signs, [(R(3),)], target=target)
+    def rewrite_whole(x):
+        y = x + 1
+        y.view(torch.int32).bitwise_and_(-0x10000)
+        return y
+
+    counts = torch.tensor([0x7F81, 0x7FA3, -3, 77], dtype=torch.int16)
+    check(rewrite, (R(4, 4), counts), via=via, target=target)
+    dynamic = ({0: torch.export.Dim("n", max=9)},)
+    check(rewrite_whole, (R(5).round(),), (R(9).round(),), via=via, dynamic=dynamic, target=target)
 
 
 def test_random_numbers_follow_their_distributions(target):

@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import check
+import ingot
+from support import assert_matches_eager, check, export
 
 CASES_IN_A_MODEL = 8
 
@@ -93,3 +94,38 @@ def test_random_options(family, seed, target):
     )
     print(*functions, [x.shape for x in inputs], sep="\n")
     check(lambda *xs: [f(x) for f, x in zip(functions, xs, strict=True)], inputs, target=target)
+
+
+def test_complex_layers(target):
+    options = {"dtype": torch.complex64}
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(4, 6, (3, 2), stride=(1, 2), padding=1, groups=2, **options),
+        torch.nn.ConvTranspose2d(6, 3, 3, stride=2, bias=False, **options),
+        torch.nn.Linear(9, 2, **options),
+    )
+    inputs = (torch.randn(2, 4, 5, 6, **options),)
+    check(layers, inputs, target=target)
+    decomposed = export(layers, inputs).run_decompositions()
+    assert_matches_eager(ingot.compile(decomposed, target), layers, [inputs])
+
+
+class Deformable(torch.nn.Module):
+    def __init__(self, has_mask, **options):
+        super().__init__()
+        self.has_mask = has_mask
+        self.steer = torch.nn.Conv2d(12, 3 * 3 * 6, (3, 2), **options)
+        ops = pytest.importorskip("torchvision.ops")
+        self.convolution = ops.DeformConv2d(12, 4, (3, 2), groups=2, bias=has_mask, **options)
+
+    def forward(self, x):
+        offsets, mask = self.steer(x).split([36, 18], 1)
+        return self.convolution(x, 5 * offsets, mask.sigmoid() if self.has_mask else None)
+
+
+@pytest.mark.parametrize("via", ["export", "capture"])
+def test_deformable_convolution(via, target):
+    inputs = [(torch.randn(n, 12, 6, width),) for n, width in ((2, 7), (3, 10))]
+    check(Deformable(True, padding=1), inputs[0], via=via, target=target)
+    model = Deformable(False, stride=(2, 1), padding=(2, 0), dilation=(1, 2))
+    sizes = {0: torch.export.Dim.DYNAMIC(max=4), 3: torch.export.Dim.DYNAMIC(min=4, max=10)}
+    check(model, *inputs, via=via, dynamic=(sizes,), target=target)

@@ -128,6 +128,32 @@ def test_emitted_c_is_clean_and_right(case, tmp_path, compiler):
     build_and_run(case, tmp_path, [compiler, *STRICT, *checks])
 
 
+@pytest.fixture(scope="module")
+def factors(tmp_path_factory):
+    def model(x):
+        return (
+            x.pinverse() @ torch.arange(7.0).cos(),
+            *torch.linalg.qr(x),
+            torch.linalg.eigvalsh(x[:6].double()),
+        )
+
+    inputs = (torch.randn(7, 6, generator=torch.Generator().manual_seed(0)),)
+    path = tmp_path_factory.mktemp("factors") / "model.pt2"
+    torch.export.save(export(model, inputs), path)
+    return path, inputs, model(*inputs)
+
+
+def test_factorizations_in_emitted_c(factors, tmp_path):
+    require("gcc")
+    run_ingot("compile", factors[0], "-o", tmp_path, "--emit", "c")
+    build_and_run(factors, tmp_path, ["gcc", *STRICT, *SANITIZED])
+
+
+@pytest.mark.parametrize("name", ["cortex-m3", "cortex-m55", "cortex-a7"])
+def test_factorizations_need_no_other_library(factors, tmp_path, name):
+    test_library_needs_no_other_and_has_no_writable_data(factors, tmp_path, f"--target {name}")
+
+
 def test_emitted_c_is_for_one_pointer_width(case, tmp_path):
     require("arm-linux-gnueabihf-gcc", "qemu-arm", "gcc")
     run_ingot("compile", case[0], "-o", tmp_path, "--emit", "c", "--target", "cortex-m4")

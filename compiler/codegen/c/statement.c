@@ -106,6 +106,8 @@ static void provide(CPrinter *p, const Instruction *call)
         p->uses_fft = true;
     } else if (starts_with(name, "ingot_sort_")) {
         p->uses_sort = true;
+    } else if (starts_with(name, "ingot_factor_")) {
+        p->uses_factor = true;
     } else if (starts_with(name, "ingot_")) {
         p->uses_runtime = true;
     } else if (strcmp(name, "memcpy") != 0 && strcmp(name, "memmove") != 0 &&

@@ -8,8 +8,8 @@
 static bool is_custom(const char *name)
 {
     static const char *const built_in[] = {
-        "aten.",  "prims.", "prim.",     "higher_order.", "quantized",    "_operator.",
-        "torch.", "math.",  "builtins.", "ingot.",        "torchvision.", "torch_nn."};
+        "aten.", "prims.",    "prim.",  "higher_order.", "_operator.", "torch.",
+        "math.", "builtins.", "ingot.", "torchvision.",  "torch_nn."};
     for (size_t i = 0; i < COUNT_OF(built_in); i++)
         if (!strncmp(name, built_in[i], strlen(built_in[i])))
             return false;

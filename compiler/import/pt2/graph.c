@@ -262,12 +262,15 @@ static void read_node(Reader *reader, Scope *scope, const json_t *node)
     json_t *outputs = field_array(context, node, "outputs");
     int count = (int)json_array_size(inputs);
     Argument *arguments = NEW_ARRAY(context, Argument, count);
+    bool is_autocast = reader->is_autocast;
     for (int i = 0; i < count; i++) {
+        reader->is_autocast |= pt2_enables_autocast(name, i, arguments);
         json_t *input = json_array_get(inputs, (size_t)i);
         const char *parameter = field_string(context, input, "name");
         arguments[i] = pt2_read_argument(reader, scope, json_object_get(input, "arg"));
         arguments[i].name = *parameter ? parameter : format_string(context, "argument_%d", i);
     }
+    reader->is_autocast = is_autocast;
     reader->reads_strides |= strstr(name, "as_strided") != NULL;
 
     const Location *file = context->location;
@@ -282,6 +285,8 @@ static void read_node(Reader *reader, Scope *scope, const json_t *node)
         add_results(reader, scope, call, tag, output);
     }
     pt2_adapt_custom_call(reader, call);
+    if (is_autocast)
+        pt2_autocast_operands(reader, call);
 }
 
 void pt2_read_nodes(Reader *reader, Scope *scope)

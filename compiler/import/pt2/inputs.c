@@ -176,6 +176,11 @@ json_t *pt2_read_inputs(Reader *reader, Scope *scope, Function *function, json_t
     for (size_t i = 0; i < json_array_size(input_specs); i++) {
         const char *kind;
         json_t *spec = expect_union(context, json_array_get(input_specs, i), "an input", &kind);
+        if (!strcmp(kind, "token"))
+            pt2_define(reader, scope,
+                       field_string(context, field_object(context, spec, "arg"), "name"),
+                       CALL_VALUE(&scope->builder, "ingot.literal",
+                                  argument_named("value", (Argument){.kind = ARGUMENT_NONE})));
         bool is_constant = !strcmp(kind, "constant_input");
         if (!is_constant && strcmp(kind, "user_input") != 0)
             continue;

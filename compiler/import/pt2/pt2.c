@@ -93,6 +93,8 @@ static json_t *read_outputs(Reader *reader, Scope *scope, Function *function, js
         const char *kind;
         json_t *spec = expect_union(context, json_array_get(specs, i), "an output", &kind);
         json_t *output = json_array_get(outputs, i);
+        if (!strcmp(kind, "token"))
+            continue;
         if (!strcmp(kind, "user_output") || !strcmp(kind, "loss_output")) {
             json_array_append(leaves, add_output(reader, scope, function, output));
             continue;
@@ -199,6 +201,8 @@ Model import_pt2(Context *context, ZipFile *archive, const char *folder, const c
     refuse_strides_of_other_layouts(&reader, &scope, function);
     json_object_set(structure, "outputs",
                     read_outputs(&reader, &scope, function, output_specs, weights));
+    calls_follow_release(reader.program,
+                         json_string_value(json_object_get(reader.root, "torch_version")));
     function->structure = json_text(context, structure);
     return (Model){.program = reader.program};
 }

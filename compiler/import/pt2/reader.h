@@ -26,6 +26,7 @@ typedef struct Reader {
     Table *metas;     /* from a tensor's Value to what the file records about it */
     Table *locations; /* by stack trace and module */
     int node_count;
+    bool is_autocast;   /* within a region that enables it */
     bool reads_strides; /* some operator's meaning depends on how its operand is laid out */
 } Reader;
 
@@ -51,6 +52,10 @@ bool pt2_is_doubtful_assertion(Reader *reader, const Scope *scope, const json_t 
 
 /* custom.c: rewrites the call of a custom operator as "ingot.external", if its results allow. */
 void pt2_adapt_custom_call(Reader *reader, Node *call);
+
+/* autocast.c: `arguments` are those of a call so far. The second inserts what autocast would. */
+bool pt2_enables_autocast(const char *name, int count, const Argument *arguments);
+void pt2_autocast_operands(Reader *reader, Node *call);
 
 /* sympy.c: a SymInt of the schema. If a symbol is not in `symbols`, `define` may give it, or else
  * the answer is NULL. */

@@ -258,11 +258,11 @@ Table *pt2_read_weights(Reader *reader, Scope *scope, json_t *input_specs)
     for (size_t i = 0; i < json_array_size(input_specs); i++) {
         const char *kind;
         json_t *spec = expect_union(context, json_array_get(input_specs, i), "an input", &kind);
-        if (!strcmp(kind, "user_input") || !strcmp(kind, "constant_input"))
+        if (!strcmp(kind, "user_input") || !strcmp(kind, "constant_input") ||
+            !strcmp(kind, "token"))
             continue;
-        if (!strcmp(kind, "custom_obj") || !strcmp(kind, "token"))
-            fail(context, "the graph uses %s, which is not supported",
-                 *kind == 't' ? "an operator with side effects" : "a TorchScript object");
+        if (!strcmp(kind, "custom_obj"))
+            fail(context, "the graph uses a TorchScript object, which is not supported");
         Use use = {.name = field_string(context, spec, format_string(context, "%s_name", kind)),
                    .placeholder =
                        field_string(context, field_object(context, spec, "arg"), "name")};

@@ -20,6 +20,7 @@ bool node_is_foldable(const Node *node)
         [OP_FILL] = true,     [OP_UNDEFINED] = true, [OP_IOTA] = true,    [OP_ELEMENTWISE] = true,
         [OP_MAP] = true,      [OP_GATHER] = true,    [OP_SCATTER] = true, [OP_REDUCE] = true,
         [OP_CONTRACT] = true, [OP_SCAN] = true,      [OP_SORT] = true,    [OP_FFT] = true,
+        [OP_FACTOR] = true,
     };
     if (node->op == OP_CONSTANT)
         return !node->attributes.constant->is_state;

@@ -41,6 +41,7 @@ void evaluate_primitive(Memory *m, const Node *node);
 void evaluate_indexing(Memory *m, const Node *node);
 void evaluate_contract(Memory *m, const Node *node);
 void evaluate_fft(Memory *m, const Node *node);
+void evaluate_factor(Memory *m, const Node *node);
 
 enum { MAX_SLOTS = 2 * MAX_RANK, WALK_CHUNK = 256 };
 

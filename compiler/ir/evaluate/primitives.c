@@ -202,6 +202,8 @@ void evaluate_primitive(Memory *m, const Node *node)
         evaluate_contract(m, node);
     } else if (op == OP_FFT) {
         evaluate_fft(m, node);
+    } else if (op == OP_FACTOR) {
+        evaluate_factor(m, node);
     } else {
         Array result = memory_allocate(m, node->results[0]);
         compute(m, node, &result);

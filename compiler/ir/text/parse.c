@@ -273,6 +273,8 @@ static void parse_own_attributes(Parser *p, Node *node)
         a->format = scan_choice(s, format_words, "a memory format");
     if (scan_accept_word(s, "transform"))
         a->fft = scan_choice(s, fft_words, "a kind of transform");
+    if (scan_accept_word(s, "into"))
+        a->factors = scan_choice(s, factor_words, "a kind of factorization");
     if (scan_accept_word(s, "kind"))
         a->check = scan_choice(s, check_words, "a kind of check");
 }

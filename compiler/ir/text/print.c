@@ -343,6 +343,8 @@ static void print_own_attributes(Printer *p, const Node *node)
         text_print(out, " format %s", format_words[a->format]);
     if (node->op == OP_FFT)
         text_print(out, " transform %s", fft_words[a->fft]);
+    if (node->op == OP_FACTOR)
+        text_print(out, " into %s", factor_words[a->factors]);
     if (node->op == OP_CHECK)
         text_print(out, " kind %s", check_words[a->check]);
 }

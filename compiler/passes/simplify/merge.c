@@ -41,7 +41,7 @@ static void describe(Key *key, const Node *node)
     key->count = 0;
     add_word(key, (uint64_t)node->op | (uint64_t)a->element << 8 | (uint64_t)a->fft << 16 |
                       (uint64_t)a->combines << 24 | (uint64_t)a->descending << 25 |
-                      (uint64_t)a->axes << 32);
+                      (uint64_t)a->factors << 26 | (uint64_t)a->axes << 32);
     add_word(key, (uint64_t)a->scalar.integer);
     add_word(key, (uintptr_t)a->size);
     add_sizes(key, a->size_count, a->sizes);

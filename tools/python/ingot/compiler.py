@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import CompileError
+from ingot.exported import save_exported
 from ingot.library import Library
 from ingot.loaded import Loaded
 from ingot.served import Served
@@ -39,7 +40,7 @@ def source_path(source: Any, folder: Path) -> Path:
         return Path(source)
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.export.ExportedProgram):
-        torch.export.save(source, folder / "model.pt2")
+        save_exported(source, folder / "model.pt2")
         return folder / "model.pt2"
     if not hasattr(source, "save") or (torch and isinstance(source, torch.nn.Module)):
         raise CompileError(

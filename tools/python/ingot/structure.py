@@ -5,6 +5,7 @@ PyTorch, which is asked only about types that a library such as transformers has
 """
 
 import collections
+import functools
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -88,7 +89,7 @@ class Tree:
         if self.type in SEQUENCES:
             return SEQUENCES[self.type](items)
         if self.type == "collections.namedtuple":
-            return self.named_tuple()(*items) if self.keys else tuple(items)
+            return self.named_tuple(items) if self.keys else tuple(items)
         if self.type not in MAPPINGS and (known := self.registered()):
             load = known[1].from_dumpable_context or json.loads
             return known[0].unflatten_fn(items, load(self.context))
@@ -96,11 +97,23 @@ class Tree:
             return tuple(items)
         return MAPPINGS.get(self.type, dict)(zip(self.keys, items))
 
-    def named_tuple(self) -> Any:
+    def named_tuple(self, items: list[Any]) -> Any:
+        """Of the model's own type if that is registered or imported, and else of one like it."""
         pytree = sys.modules.get("torch.utils._pytree")
         if pytree and self.context in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
-            return pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[self.context]
-        return collections.namedtuple("Result", self.keys or (), rename=True)
+            return pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[self.context](*items)
+        module, _, name = self.context.rpartition(".")
+        kind: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        fields = tuple(self.keys or ())
+        is_tuple = isinstance(kind, type) and issubclass(kind, tuple)
+        if not is_tuple or getattr(kind, "__match_args__", None) != fields:
+            kind = result_type(fields)
+        return kind._make(items) if hasattr(kind, "_make") else kind(items)
+
+
+@functools.cache
+def result_type(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Result", fields, rename=True)
 
 
 def is_same_constant(value: Any, constant: Any) -> bool:

@@ -65,6 +65,7 @@ class Graph:
     def _write(self, archive: zipfile.ZipFile) -> None:
         calls = [{"function": example.function} for example in self.examples]
         manifest = {"format": "ingot", "version": FORMAT_VERSION, "examples": calls}
+        manifest["torch"] = torch.__version__
         arrays = {
             f"{number}.{side}.{position}": tensor
             for number, example in enumerate(self.examples)
