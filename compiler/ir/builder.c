@@ -304,6 +304,7 @@ Value *ir_compact(Builder *b, Value *mask)
     Size count = size_symbol(b->context, "count", (Range){0, size_range(length).high});
     count->symbol->limit = size_is_constant(length) ? NULL : length;
     count->symbol->location = b->context->location;
+    size_label_from_code(count);
     Value *positions =
         ir_value(b, OP_COMPACT, 1, &mask, (Attributes){0}, DTYPE_I64, shape_of(1, &count));
     node_add_symbol(b->program, positions->node, count);

@@ -5,7 +5,10 @@
 Size ir_read(Builder *b, Value *x, Range range)
 {
     /* Users bound items by name, so the flags of checks must not shift their numbers. */
-    return ir_read_named(b, x, range, x->dtype == DTYPE_BOOL ? "flag" : "item");
+    Size symbol = ir_read_named(b, x, range, x->dtype == DTYPE_BOOL ? "flag" : "item");
+    if (x->dtype != DTYPE_BOOL)
+        size_label_from_code(symbol);
+    return symbol;
 }
 
 Size ir_read_named(Builder *b, Value *x, Range range, const char *name)

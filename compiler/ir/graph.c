@@ -1,6 +1,8 @@
 #include "ir/graph.h"
 #include "support/text.h"
 
+#include <string.h>
+
 const OpInfo *op_info(Op op)
 {
     static const OpInfo table[] = {
@@ -14,6 +16,7 @@ const OpInfo *op_info(Op op)
 Program *program_new(Context *context)
 {
     Program *program = NEW(context, Program);
+    program->growth = 1;
     program->context = context;
     return program;
 }
@@ -30,9 +33,13 @@ void program_place_state(Program *program, Constant *constant)
 void program_apply_bounds(const Program *program)
 {
     for (int i = 0; i < program->bounds.count; i++) {
-        Size size = size_find_symbol(program->context, program->bounds.items[i].name);
-        if (size && size->symbol->node)
-            size->symbol->cap = program->bounds.items[i].most;
+        Bound bound = program->bounds.items[i];
+        Size size = size_find_symbol(program->context, bound.name);
+        Symbol *symbol = size && size->symbol->node ? size->symbol : NULL;
+        for (; symbol; symbol = strcmp(symbol->label, bound.name) ? NULL : symbol->fellow) {
+            symbol->cap = bound.most;
+            symbol->cap_origin = CAP_GIVEN;
+        }
     }
 }
 

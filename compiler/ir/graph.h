@@ -256,6 +256,7 @@ struct Value {
     Shape shape;
     const struct Strides *strides; /* what eager would observe, once known */
     Placement placement;
+    const char *name;   /* in the model's file, if it has one; sizes are named after it */
     Value *replacement; /* see value_replace() */
 };
 
@@ -343,6 +344,7 @@ typedef struct Program {
     int64_t state_bytes;
     uint64_t state_hash;
     LIST(Bound) bounds;
+    double growth; /* how many times as large as in the examples an input may be, along one axis */
 } Program;
 
 Program *program_new(Context *context);

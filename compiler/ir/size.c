@@ -70,13 +70,18 @@ Size size_constant(Context *context, int64_t value)
     return size_intern(context, SIZE_CONSTANT, value, 0, NULL, NULL);
 }
 
-static const char *unique_identifier(Context *context, const char *name)
+char *size_identifier(Context *context, const char *name)
 {
-    SizeTable *table = table_of(context);
     char *stem = format_string(context, "%s%s", isalpha((unsigned char)*name) ? "" : "s", name);
     for (char *c = stem; *c; c++)
         if (!isalnum((unsigned char)*c))
             *c = '_';
+    return stem;
+}
+
+static const char *unused_name(Context *context, const char *stem)
+{
+    SizeTable *table = table_of(context);
     if (!size_find_symbol(context, stem))
         return stem;
 
@@ -90,13 +95,20 @@ static const char *unique_identifier(Context *context, const char *name)
     }
 }
 
+void size_add_name(Size symbol, const char *identifier)
+{
+    symbol->symbol->name = unused_name(symbol->context, identifier);
+    table_set_string(symbol->context->sizes->symbols, symbol->symbol->name, symbol);
+    PUSH(symbol->context, symbol->context->sizes->named, symbol->symbol->name);
+}
+
 Size size_symbol(Context *context, const char *name, Range range)
 {
     SizeNode *node = new_node(context, SIZE_SYMBOL);
     node->symbol = NEW(context, Symbol);
-    *node->symbol = (Symbol){.name = unique_identifier(context, name), .range = range};
-    table_set_string(context->sizes->symbols, node->symbol->name, node);
-    PUSH(context, context->sizes->named, node->symbol->name);
+    size_add_name(node, size_identifier(context, name));
+    node->symbol->label = node->symbol->name;
+    node->symbol->range = range;
     return node;
 }
 
@@ -112,6 +124,14 @@ void size_narrow(Size symbol, Range range)
         return;
     *known = (Range){max_int(known->low, range.low), min_int(known->high, range.high)};
     symbol->context->sizes->epoch++;
+}
+
+Range size_suppose(Size symbol, Range range)
+{
+    Range old = symbol->symbol->range;
+    symbol->symbol->range = range;
+    symbol->context->sizes->epoch++;
+    return old;
 }
 
 Size size_index(int slot, Size extent)

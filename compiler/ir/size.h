@@ -33,10 +33,20 @@ typedef struct {
 
 typedef const struct SizeNode *Size;
 
+typedef enum {
+    CAP_PROVISIONAL, /* from the examples alone; the pass `bound` has yet to settle it */
+    CAP_GUESSED,
+    CAP_GIVEN, /* by the user */
+} CapOrigin;
+
 typedef struct Symbol {
     const char *name; /* unique in the context, and a C identifier */
-    Range range;      /* enforced at run time where the symbol is defined */
-    Size limit;       /* if not NULL, a proved upper bound in terms of other symbols */
+    /* What messages and --max call it. The sizes that one line of the model reads share theirs. */
+    const char *label;
+    bool has_own_label;    /* from size_label() */
+    struct Symbol *fellow; /* the next that has the same one */
+    Range range;           /* enforced at run time where the symbol is defined */
+    Size limit;            /* if not NULL, a proved upper bound in terms of other symbols */
     bool has_example;
     int64_t example; /* its value in the first example */
     bool is_typical; /* the schedule chose `example`, as the value to tune for */
@@ -44,6 +54,8 @@ typedef struct Symbol {
      * enforced only if a stored tensor needs it, which sets `is_capped`. */
     int64_t cap;
     bool is_capped;
+    CapOrigin cap_origin;
+    int64_t observed;            /* the largest magnitude in any example, or 0 */
     const Location *location;    /* where it is read from data; NULL for an input's size */
     const struct Region *region; /* where a node defines it; NULL for an input's size */
     const struct Node *node;     /* that one */
@@ -71,11 +83,21 @@ Size size_constant(Context *context, int64_t value);
 /* A new symbol. A `name` that is taken or is no identifier is adjusted. */
 Size size_symbol(Context *context, const char *name, Range range);
 Size size_find_symbol(Context *context, const char *name); /* or NULL */
+/* Names a size that is read from data after the user's own word for it. Its first name still finds
+ * it, because users' flags hold those. */
+void size_label(Size symbol, const char *word);
+/* The same, with a word from the code at its location, if there is any. */
+void size_label_from_code(Size symbol);
 /* Intersects a symbol's range. Its definition will check the narrower range at run time. */
 void size_narrow(Size symbol, Range range);
 /* Frees the names of all symbols but the first `kept`, which a trial made and nothing uses. */
 int size_symbol_count(Context *context);
 void size_forget_symbols(Context *context, int kept);
+/* Replaces a symbol's range, to ask size_range() what would follow. Returns the old one, which must
+ * be put back before any size is built. */
+Range size_suppose(Size symbol, Range range);
+/* The cap to guess for a size that is expected to reach `largest`. */
+int64_t size_guess_cap(double largest);
 /* Slot `slot` of a map or loop nest. An extent of 1 gives the constant 0. */
 Size size_index(int slot, Size extent);
 

@@ -41,4 +41,9 @@ int64_t floor_divide(int64_t a, int64_t b);
 int64_t floor_remainder(int64_t a, int64_t b);
 int64_t greatest_common_divisor(int64_t a, int64_t b);
 
+char *size_identifier(Context *context, const char *name);
+/* Makes `identifier`, with a number if it is taken, the symbol's name. Earlier ones still find it.
+ */
+void size_add_name(Size symbol, const char *identifier);
+
 #endif

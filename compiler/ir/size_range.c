@@ -2,6 +2,8 @@
  */
 #include "ir/size_internal.h"
 
+#include <math.h>
+
 static int64_t saturate(__int128 value)
 {
     if (value > INT64_MAX)
@@ -113,6 +115,12 @@ Range size_capped_range(Size size)
         range = (Range){max_int(range.low, -cap), min_int(range.high, max_int(cap, range.low))};
     }
     return range;
+}
+
+int64_t size_guess_cap(double largest)
+{
+    enum { HEADROOM = 4, SMALLEST_CAP = 64 };
+    return max_int((int64_t)fmin(ceil(HEADROOM * largest), 0x1p60), SMALLEST_CAP);
 }
 
 static Size bound(Size size, bool upper)

@@ -204,7 +204,7 @@ static void put_data_sizes(Header *h)
            "--max):");
     for (int i = 0; i < capped->count; i++) {
         const Symbol *symbol = capped->items[i]->symbol;
-        put(h, "\n *   %s <= %lld", symbol->name, (long long)symbol->cap);
+        put(h, "\n *   %s <= %lld", symbol->label, (long long)symbol->cap);
     }
     put(h, " */\n");
 }

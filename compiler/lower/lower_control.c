@@ -58,7 +58,7 @@ static void define_symbol(EntryBuilder *e, LoopBuilder *b, Size size, Instructio
         range = (Range){max_int(range.low, INT32_MIN), min_int(range.high, INT32_MAX)};
     if (range.low > known.low || range.high < known.high)
         require_within(e, b, x, range,
-                       format_string(e->context, "the size %s must be %s", symbol->name,
+                       format_string(e->context, "the size %s must be %s", symbol->label,
                                      range_text(e->context, range)));
     if (symbol->is_capped)
         require_within(
@@ -66,7 +66,7 @@ static void define_symbol(EntryBuilder *e, LoopBuilder *b, Size size, Instructio
             format_string(e->context,
                           "the size %s is over %" PRId64
                           ", the most that memory was planned for: compile with --max %s=N",
-                          symbol->name, symbol->cap, symbol->name));
+                          symbol->label, symbol->cap, symbol->label));
     loop_bind_symbol(b, size, x);
 }
 

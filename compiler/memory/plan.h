@@ -55,6 +55,7 @@ typedef struct Plan {
     SegmentList state;     /* its first value */
     int64_t state_bytes;
     SizeList capped_symbols; /* sizes read from data for whose cap the arena is planned */
+    SizeList unbounded;      /* those that lack a bound; empty in a finished plan */
 } Plan;
 
 void insert_clones(const Schedule *schedule);
@@ -64,5 +65,10 @@ Plan *plan_memory(const Schedule *schedule);
 /* Gives each buffer an offset such that no two that are live at once overlap, and returns the
  * height of the highest with its headroom. It sorts them by offset. */
 int64_t pack_buffers(Context *context, BufferList *buffers);
+
+/* The most that `size` can be. The caps that this relies on are enforced from now on. A size
+ * without a bound is noted and counts as small, so that planning can go on to find the others. */
+int64_t plan_for_bound(Plan *plan, Size size);
+void refuse_missing_bounds(Context *context, const Plan *plan);
 
 #endif

@@ -23,49 +23,6 @@ typedef struct {
     int64_t *scratch_at; /* by time */
 } Planner;
 
-static void require_bound(Size leaf, void *data)
-{
-    Planner *p = data;
-    Symbol *symbol = leaf->symbol;
-    SizeList *capped = &p->plan->capped_symbols;
-    for (int i = 0; i < capped->count; i++)
-        if (capped->items[i] == leaf)
-            return;
-    if (symbol && symbol->limit)
-        size_visit_leaves(symbol->limit, require_bound, p);
-    if (!symbol || !symbol->cap)
-        return;
-    symbol->is_capped |= symbol->cap < size_range(leaf).high || -symbol->cap > symbol->range.low;
-    if (symbol->is_capped)
-        PUSH(p->context, *capped, leaf);
-}
-
-static void find_unbounded(Size leaf, void *data)
-{
-    Size *found = data;
-    Range range = size_capped_range(leaf);
-    if (range.high == INT64_MAX || (range.low == INT64_MIN && !*found))
-        *found = leaf;
-}
-
-static int64_t bound_of(Planner *p, Size size)
-{
-    size_visit_leaves(size, require_bound, p);
-    int64_t bound = size_capped_range(size).high;
-    Size culprit = NULL;
-    if (bound == INT64_MAX)
-        size_visit_leaves(size, find_unbounded, (void *)&culprit);
-    if (culprit && culprit->symbol) {
-        if (culprit->symbol->location)
-            p->context->location = culprit->symbol->location;
-        fail(p->context,
-             "the size %s has no upper bound, and Ingot plans all memory when it compiles: give "
-             "one with --max %s=N",
-             culprit->symbol->name, culprit->symbol->name);
-    }
-    return max_int(bound, 0);
-}
-
 static bool is_input_size(const Planner *p, Size leaf)
 {
     for (int i = 0; i < p->function->symbols.count; i++)
@@ -95,7 +52,7 @@ static int64_t bytes_of(Planner *p, const Value *value, Shape shape, bool is_den
     for (int i = 0; i < shape.rank; i++) {
         EntryQuestion question = {p, true};
         size_visit_leaves(shape.dims[i], ask_if_known_at_entry, &question);
-        int64_t bound = bound_of(p, shape.dims[i]);
+        int64_t bound = plan_for_bound(p->plan, shape.dims[i]);
         estimate *= (double)bound;
         /* A size that varies keeps a symbol, so that its rows get the same spacing. */
         largest.dims[i] =
@@ -105,11 +62,13 @@ static int64_t bytes_of(Planner *p, const Value *value, Shape shape, bool is_den
         if (!question.is_known)
             shape.dims[i] = NULL;
     }
-    if (estimate > (target->pointer_bytes == 4 ? 0x1p31 - 0x1p20 : 0x1p46))
+    if (estimate > (target->pointer_bytes == 4 ? 0x1p31 - 0x1p20 : 0x1p46)) {
+        refuse_missing_bounds(p->context, p->plan);
         fail(p->context,
              "a tensor of shape %s could take %.3g bytes, more than %s can address: lower the "
              "bounds of its sizes with --max",
              shape_text(p->context, &value->shape), estimate, target->label);
+    }
 
     Size strides[MAX_RANK];
     int64_t element = dtype_bytes(value->dtype);
@@ -199,7 +158,7 @@ static int64_t plan_scratch(Planner *p, Kernel *kernel)
 static int64_t factor_scratch(Planner *p, const Value *x)
 {
     const Size *matrix = x->shape.dims + x->shape.rank - 3;
-    int64_t rows = bound_of(p, matrix[0]), columns = bound_of(p, matrix[1]);
+    int64_t rows = plan_for_bound(p->plan, matrix[0]), columns = plan_for_bound(p->plan, matrix[1]);
     int64_t count = INGOT_FACTOR_WORK_COUNT(rows, columns, matrix[2]->value);
     return round_up(count * dtype_bytes(x->dtype), BUFFER_ALIGNMENT);
 }
@@ -213,7 +172,7 @@ static int64_t routine_scratch(Planner *p, const Node *node)
     const Value *x = node->operands[0];
     bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
     Size length = x->shape.dims[x->shape.rank - 1 - has_pairs];
-    int64_t bound = bound_of(p, length), bytes = bound * (int64_t)sizeof(int64_t);
+    int64_t bound = plan_for_bound(p->plan, length), bytes = bound * (int64_t)sizeof(int64_t);
     if (node->op == OP_FFT)
         bytes = dtype_bytes(x->dtype) *
                 (size_is_constant(length)
@@ -385,6 +344,7 @@ Plan *plan_memory(const Schedule *schedule)
         p.scratch_at = NEW_ARRAY(context, int64_t, p.lifetimes.end + 1);
         plan_function(&p, &plan->arenas[i]);
     }
+    refuse_missing_bounds(context, plan);
     context->location = NULL;
     for (int i = 0; i < program->functions.count; i++) {
         Arena *arena = &plan->arenas[i];

@@ -224,18 +224,18 @@ int64_t call_observed(const Call *call, int which)
 
 void call_observe(Call *call, Size symbol)
 {
-    enum { HEADROOM = 4, SMALLEST_CAP = 64 };
     const Attributes *observed = &call->node->attributes;
     if (symbol->kind != SIZE_SYMBOL || !symbol->symbol->location || observed->size_count != 2 ||
         !size_is_constant(observed->sizes[0]) || !size_is_constant(observed->sizes[1]))
         return;
-    int64_t limit = INT64_MAX / HEADROOM;
-    int64_t largest = max_int(min_int(observed->sizes[1]->value, limit), -limit);
+    int64_t largest = max_int(observed->sizes[1]->value, -INT64_MAX);
     symbol->symbol->has_example = true;
     symbol->symbol->example = observed->sizes[0]->value;
     /* A count of elements has a proved bound, which a guess must not replace. */
     Range range = symbol->symbol->range;
     if (range.low >= 0 && range.high < INT32_MAX)
         return;
-    symbol->symbol->cap = max_int(HEADROOM * max_int(largest, -largest), SMALLEST_CAP);
+    symbol->symbol->observed = max_int(largest, -largest);
+    symbol->symbol->cap =
+        size_guess_cap((double)symbol->symbol->observed * call->builder->program->growth);
 }

@@ -184,8 +184,10 @@ static void find_bounds(Loop *loop)
     int64_t most = loop->last_step ? size_capped_range(loop->last_step).high : INT64_MAX;
     int64_t likely = loop_likely_last_step(loop->b->context, loop->node, loop->go, observed);
     if (most >= INT32_MAX)
-        loop->step_cap = likely ? likely : guess_with_headroom(loop->request->most_passes);
-    bool is_short = most <= guess_with_headroom(observed);
+        loop->step_cap =
+            likely ? likely
+                   : size_guess_cap((double)loop->request->most_passes * loop->b->program->growth);
+    bool is_short = most <= size_guess_cap((double)observed);
     variables_bound(&loop->variables, is_short ? most : max_int(observed, 1), is_short);
 }
 

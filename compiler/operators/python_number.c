@@ -3,6 +3,8 @@
  * read at run time, with the range and the example that follow from its operands'. */
 #include "operators/python_number.h"
 
+#include "ir/interval.h"
+
 #include <math.h>
 
 /* Expressions share operands, so a walk costs up to 2^depth. */
@@ -92,12 +94,6 @@ static Ratio as_ratio(Context *context, const Value *x, int depth)
                           as_ratio(context, x->node->operands[1], depth + 1));
 }
 
-typedef struct {
-    double low, high;
-} Interval;
-
-static const Interval anything = {-INFINITY, INFINITY};
-
 typedef enum { OVER_ALL_RUNS, WITHIN_CAPS, IN_THE_EXAMPLE } Occasion;
 
 static Interval size_interval(Size size, Occasion occasion)
@@ -105,36 +101,7 @@ static Interval size_interval(Size size, Occasion occasion)
     Range range = occasion == WITHIN_CAPS ? size_capped_range(size) : size_range(size);
     if (occasion == IN_THE_EXAMPLE && size_example(size, &range.low))
         range.high = range.low;
-    return (Interval){range.low == INT64_MIN ? -INFINITY : (double)range.low,
-                      range.high == INT64_MAX ? INFINITY : (double)range.high};
-}
-
-/* Whether `op` takes its extremes at the corners of its operands' intervals. */
-static bool is_monotonic(ElementOp op, Interval x, Interval y)
-{
-    switch (op) {
-    case ELEMENT_DIV:
-        return y.low > 0 || y.high < 0;
-    case ELEMENT_ABS:
-    case ELEMENT_POW:
-        return x.low >= 0;
-    case ELEMENT_NEG:
-    case ELEMENT_FLOOR:
-    case ELEMENT_CEIL:
-    case ELEMENT_ROUND:
-    case ELEMENT_TRUNC:
-    case ELEMENT_SQRT:
-    case ELEMENT_EXP:
-    case ELEMENT_LOG:
-    case ELEMENT_ADD:
-    case ELEMENT_SUB:
-    case ELEMENT_MUL:
-    case ELEMENT_MIN:
-    case ELEMENT_MAX:
-        return true;
-    default:
-        return false;
-    }
+    return interval_from_range(range);
 }
 
 static Interval interval_of(const Value *x, Occasion occasion, int depth)
@@ -145,21 +112,11 @@ static Interval interval_of(const Value *x, Occasion occasion, int depth)
         return size_interval(converted_size(x), occasion);
     if (!value_is(x, OP_ELEMENTWISE) || depth == MAX_DEPTH ||
         x->node->operands[0]->dtype != DTYPE_F64)
-        return anything;
+        return INTERVAL_ANY;
     const Node *node = x->node;
     Interval p = interval_of(node->operands[0], occasion, depth + 1);
     Interval q = node->operand_count > 1 ? interval_of(node->operands[1], occasion, depth + 1) : p;
-    if (!is_monotonic(node->attributes.element, p, q))
-        return anything;
-    Interval result = {INFINITY, -INFINITY};
-    for (int corner = 0; corner < 4; corner++) {
-        Scalar operands[] = {{corner & 1 ? p.high : p.low}, {corner & 2 ? q.high : q.low}};
-        double value = element_apply(node->attributes.element, DTYPE_F64, DTYPE_F64, operands).real;
-        if (isnan(value))
-            return anything;
-        result = (Interval){fmin(result.low, value), fmax(result.high, value)};
-    }
-    return result;
+    return interval_apply(node->attributes.element, p, q);
 }
 
 static int64_t saturated(double value)

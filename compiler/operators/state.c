@@ -81,9 +81,14 @@ void states_begin_function(States *states, Builder *b)
     states->storing = NULL;
     if (is_first)
         states->first_sizes = states->sizes;
-    for (int i = 0; i < count; i++)
-        if (stored[i])
-            states->sizes.items[i]->symbol->cap = states->first_sizes.items[i]->symbol->cap;
+    for (int i = 0; i < count; i++) {
+        if (!stored[i])
+            continue;
+        Symbol *own = states->sizes.items[i]->symbol, *first = states->first_sizes.items[i]->symbol;
+        own->cap = first->cap;
+        own->cap_origin = first->cap_origin;
+        own->label = first->label;
+    }
     for (int i = 0; i < count && variables->are_bounded; i++)
         if (variables->items.items[i].kind == VARIABLE_EXTENT)
             size_bound_outside(states->sizes.items[i], NULL, true);

@@ -293,12 +293,6 @@ static void find_range(Variables *variables, int index)
     }
 }
 
-int64_t guess_with_headroom(int64_t largest)
-{
-    enum { HEADROOM = 4, SMALLEST_CAP = 64 };
-    return max_int(HEADROOM * min_int(largest, HUGE_SIZE), SMALLEST_CAP);
-}
-
 /* The most that `passes` can make of it, or INT64_MAX. */
 static int64_t reach(const Variables *variables, int index, int64_t passes)
 {
@@ -331,7 +325,7 @@ static void guess_cap(Variables *variables, int index, int64_t passes, bool is_m
     for (int i = 0; i < variables->items.count; i++)
         if (!variables->items.items[i].increment && variables->items.items[i].leader == index)
             most = max_int(most, variables->items.items[i].largest);
-    variable->cap = guess_with_headroom(most);
+    variable->cap = size_guess_cap((double)most);
 }
 
 bool variables_bound(Variables *variables, int64_t passes, bool is_most_passes)

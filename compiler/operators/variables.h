@@ -66,7 +66,4 @@ bool variables_revise(Variables *variables, Size step);
  * that many `passes` can make of them. Gives false if there are no leaders. */
 bool variables_bound(Variables *variables, int64_t passes, bool is_most_passes);
 
-/* What to plan for, if the examples reached `largest`. */
-int64_t guess_with_headroom(int64_t largest);
-
 #endif

@@ -5,8 +5,10 @@
 
 #include "import/tensors.h"
 #include "ir/builder.h"
+#include "support/table.h"
 #include "support/text.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -163,6 +165,27 @@ static void drop_unfit_examples(Model *model)
     model->examples.count = kept;
 }
 
+static double growth_of(const Model *model, int function)
+{
+    const ValueList *inputs = &model->program->functions.items[function]->body->parameters;
+    double most = 1;
+    for (int i = 0; i < inputs->count; i++) {
+        for (int axis = 0; axis < inputs->items[i]->shape.rank; axis++) {
+            Size dim = inputs->items[i]->shape.dims[axis];
+            int64_t seen, bound = size_range(dim).high;
+            if (!size_example(dim, &seen) || bound >= INT32_MAX)
+                continue;
+            for (int k = 0; k < model->examples.count; k++) {
+                const Example *example = &model->examples.items[k];
+                if (example->function == function && i < example->inputs.count)
+                    seen = max_int(seen, example->inputs.items[i].dims[axis]);
+            }
+            most = fmax(most, (double)bound / (double)max_int(seen, 1));
+        }
+    }
+    return most;
+}
+
 void bind_inputs(Model *model, const BindOptions *options)
 {
     for (int f = 0; f < model->program->functions.count; f++) {
@@ -188,15 +211,22 @@ void bind_inputs(Model *model, const BindOptions *options)
     }
     if (options->bounds.count)
         drop_unfit_examples(model);
+    for (int f = 0; f < model->program->functions.count; f++)
+        model->program->growth = fmax(model->program->growth, growth_of(model, f));
 }
 
-static void list_symbols(const Region *region, Text *names)
+static void list_symbols(const Region *region, Table *seen, Text *names)
 {
     FOR_EACH_NODE (node, region) {
-        for (int i = 0; i < node->symbol_count && node->op != OP_LOOP; i++)
-            text_print(names, " %s", node->symbols[i]->symbol->name);
+        for (int i = 0; i < node->symbol_count; i++) {
+            const Symbol *symbol = node->symbols[i]->symbol;
+            bool is_counter = node->op == OP_LOOP && !symbol->cap;
+            if (!is_counter && symbol->range.high > 1 && !table_get_string(seen, symbol->label))
+                text_print(names, " %s", symbol->label);
+            table_set_string(seen, symbol->label, symbol);
+        }
         for (int i = 0; i < node->region_count; i++)
-            list_symbols(node->regions[i], names);
+            list_symbols(node->regions[i], seen, names);
     }
 }
 
@@ -207,20 +237,16 @@ static NORETURN void fail_unknown_size(Model *model, const char *name)
         const Function *function = model->program->functions.items[f];
         for (int i = 0; i < function->symbols.count; i++)
             text_print(&names, " %s", function->symbols.items[i]->symbol->name);
-        list_symbols(function->body, &names);
+        list_symbols(function->body, table_new(model->program->context), &names);
     }
     fail(model->program->context, "--max: the model has no size '%s'. %s%s", name,
          names.length ? "Its dynamic sizes are:" : "All its sizes are fixed.", names.data);
 }
 
-void bound_data_sizes(Model *model, const BindOptions *options)
+void bind_data_sizes(Model *model, const BindOptions *options)
 {
-    for (int i = 0; i < options->bounds.count; i++) {
-        Setting setting = options->bounds.items[i];
-        Size symbol = size_find_symbol(model->program->context, setting.name);
-        if (!symbol)
-            fail_unknown_size(model, setting.name);
-        if (!is_input_size(model->program, symbol))
-            symbol->symbol->cap = bound_value(setting);
-    }
+    for (int i = 0; i < options->bounds.count; i++)
+        if (!size_find_symbol(model->program->context, options->bounds.items[i].name))
+            fail_unknown_size(model, options->bounds.items[i].name);
+    program_apply_bounds(model->program);
 }

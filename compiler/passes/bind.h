@@ -19,6 +19,6 @@ typedef struct BindOptions {
 void bind_inputs(Model *model, const BindOptions *options);
 
 /* After it: caps the sizes that are read from data. Fails on a name that matches no size. */
-void bound_data_sizes(Model *model, const BindOptions *options);
+void bind_data_sizes(Model *model, const BindOptions *options);
 
 #endif

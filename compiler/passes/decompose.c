@@ -95,6 +95,20 @@ static Argument resolve(const Decomposer *decomposer, Builder *b, Argument argum
     return argument_named(argument.name, list);
 }
 
+/* Passes a name in the file on to the tensor, and to the sizes from data that it is first to have.
+ */
+static void inherit_name(Argument meaning, const char *name)
+{
+    if (!name || meaning.kind != ARGUMENT_TENSOR || meaning.value->name)
+        return;
+    meaning.value->name = name;
+    for (int axis = 0; axis < meaning.value->shape.rank; axis++) {
+        Size dim = meaning.value->shape.dims[axis];
+        if (dim->symbol && dim->symbol->location && !dim->symbol->has_own_label)
+            size_label(dim, name);
+    }
+}
+
 /* A graph may name fewer results than the operator has, but not more. */
 static void bind_results(Decomposer *decomposer, Builder *b, const Node *node, Argument result)
 {
@@ -103,8 +117,10 @@ static void bind_results(Decomposer *decomposer, Builder *b, const Node *node, A
     if (node->result_count > result.count)
         fail(b->context, "the graph expects %d results, but there are %d", node->result_count,
              result.count);
-    for (int i = 0; i < node->result_count; i++)
+    for (int i = 0; i < node->result_count; i++) {
         decomposer->meanings[node->results[i]->id] = argument_named(NULL, result.items[i]);
+        inherit_name(result.items[i], node->results[i]->name);
+    }
 }
 
 static void decompose_node(Decomposer *decomposer, Builder *b, const Node *node)
@@ -223,8 +239,11 @@ static void decompose_function(void *data)
     states_begin_function(decomposer->states, &b);
     for (int i = 0; i < body->parameters.count; i++) {
         Value *input = body->parameters.items[i];
-        decomposer->meanings[input->id] =
-            argument_from_port(&b, function->inputs.items[i].kind, input);
+        Port port = function->inputs.items[i];
+        input->name = port.name;
+        decomposer->meanings[input->id] = argument_from_port(&b, port.kind, input);
+        if (port.kind == PORT_INT)
+            size_label(decomposer->meanings[input->id].size, port.name);
     }
     program_apply_bounds(b.program);
     decompose_nodes(decomposer, &b, source->calls);

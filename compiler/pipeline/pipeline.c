@@ -1,6 +1,7 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/bound.h"
 #include "passes/passes.h"
 #include "pipeline/compilation.h"
 #include "quantize/calibration.h"
@@ -32,9 +33,9 @@ static void bind(Compilation *c)
     bind_inputs(&c->model, &c->options->bind);
 }
 
-static void bound(Compilation *c)
+static void bind_sizes(Compilation *c)
 {
-    bound_data_sizes(&c->model, &c->options->bind);
+    bind_data_sizes(&c->model, &c->options->bind);
 }
 
 static void adapt_sensors(Compilation *c)
@@ -45,6 +46,7 @@ static void adapt_sensors(Compilation *c)
 static void plan(Compilation *c)
 {
     c->plan = plan_memory(&c->schedule);
+    announce_guesses(c->model.program);
 }
 
 static void lower_planned(Compilation *c)
@@ -112,12 +114,13 @@ static const struct {
     {{"bind", .on_compilation = bind}, STAGE_PURE},
     {{"prune", .on_compilation = prune_and_count}, STAGE_PURE},
     {{"decompose", .on_program = decompose}, STAGE_CALLS},
-    {{"bound", .on_compilation = bound}, STAGE_PURE},
+    {{"bind-sizes", .on_compilation = bind_sizes}, STAGE_PURE},
     {{"propagate-strides", .on_program = propagate_strides}, STAGE_PRIMITIVE},
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
     {{"sensor-inputs", .on_compilation = adapt_sensors}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
+    {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},

@@ -46,8 +46,8 @@ void print_summary(const Library *library)
     for (int i = 0; i < c->plan->capped_symbols.count; i++) {
         const Symbol *symbol = c->plan->capped_symbols.items[i]->symbol;
         printf("  %s is at most %lld; --max %s=N changes that\n",
-               described(context, symbol->name, symbol->location), (long long)symbol->cap,
-               symbol->name);
+               described(context, symbol->label, symbol->location), (long long)symbol->cap,
+               symbol->label);
     }
 }
 

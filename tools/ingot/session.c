@@ -2,6 +2,7 @@
 #include "session.h"
 
 #include "import/tensors.h"
+#include "passes/bound.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -13,9 +14,11 @@ Session session_of_library(const Request *request, const Library *library)
                      compiled_executor(library, (int)request->threads)};
 }
 
-static void make_pure(void *compilation)
+static void make_pure(void *data)
 {
-    run_pipeline(compilation, LAST_PURE_PASS);
+    Compilation *c = data;
+    run_pipeline(c, LAST_PURE_PASS);
+    announce_guesses(c->model.program);
 }
 
 Session session_of_reference(const Request *request)

@@ -282,9 +282,11 @@ static void append_call(Scope *scope, const Onnx__Node *node)
     size_t count = node->n_outputs;
     while (count > 1 && !*node->outputs[count - 1] && strcmp(node->operation, "Split") != 0)
         count--;
-    for (size_t i = 0; i < count; i++)
-        remember(b->context, scope->values, node->outputs[i],
-                 argument_value(call_add_result(b, call)));
+    for (size_t i = 0; i < count; i++) {
+        Value *result = call_add_result(b, call);
+        result->name = node->outputs[i];
+        remember(b->context, scope->values, node->outputs[i], argument_value(result));
+    }
 }
 
 static const char *function_key(Context *context, const char *domain, const char *name,

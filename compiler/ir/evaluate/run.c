@@ -92,7 +92,7 @@ static void define_symbol(Memory *m, Size size, int64_t value)
     if (symbol->is_capped)
         range = (Range){max_int(range.low, -symbol->cap), min_int(range.high, symbol->cap)};
     if (value < range.low || value > range.high)
-        fail(m->context, "the size %s is %" PRId64 ", but must be at %s %" PRId64, symbol->name,
+        fail(m->context, "the size %s is %" PRId64 ", but must be at %s %" PRId64, symbol->label,
              value, value < range.low ? "least" : "most",
              value < range.low ? range.low : range.high);
     memory_bind(m, size, value);

@@ -496,6 +496,11 @@ static void parse_symbol(Parser *p)
         symbol->example = scan_integer(s);
     if (scan_accept_word(s, "cap")) {
         symbol->cap = max_int(scan_integer(s), 0);
+        symbol->cap_origin = scan_accept_word(s, "guessed") ? CAP_GUESSED : CAP_GIVEN;
+        if (scan_accept_word(s, "observed")) {
+            symbol->cap_origin = CAP_PROVISIONAL;
+            symbol->observed = max_int(scan_integer(s), 0);
+        }
         symbol->is_capped = scan_accept_word(s, "enforced");
     }
     if (p->program->stage > STAGE_CALLS && scan_accept_word(s, "limit"))

@@ -125,8 +125,13 @@ static void declare_symbol(Size leaf, void *data)
                bound_text(p->context, symbol->range.high));
     if (symbol->has_example)
         text_print(out, " example %" PRId64, symbol->example);
-    if (symbol->cap)
-        text_print(out, " cap %" PRId64 "%s", symbol->cap, symbol->is_capped ? " enforced" : "");
+    if (symbol->cap) {
+        text_print(out, " cap %" PRId64, symbol->cap);
+        if (symbol->cap_origin == CAP_PROVISIONAL)
+            text_print(out, " observed %" PRId64, symbol->observed);
+        text_print(out, "%s%s", symbol->cap_origin == CAP_GUESSED ? " guessed" : "",
+                   symbol->is_capped ? " enforced" : "");
+    }
     if (symbol->limit)
         text_print(out, " limit %s", size_text(symbol->limit));
     print_location(p, out, symbol->location);

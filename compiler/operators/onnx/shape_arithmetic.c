@@ -211,13 +211,28 @@ Size traced_size(Walk *walk, const Value *x, const Size *index)
                                                             : found;
 }
 
-/* The size takes its node's name, which is how --max finds it. */
-static Size read_size(Builder *b, Value *x)
+/* The name of `x`, or better that of the value of which it is only another form. */
+static const char *first_name(const Value *x)
+{
+    bool is_same =
+        value_is(x, OP_RESHAPE) || value_is(x, OP_FRESH) || value_is_element(x, ELEMENT_CAST);
+    const char *earlier = is_same ? first_name(x->node->operands[0]) : NULL;
+    return earlier ? earlier : x->name;
+}
+
+/* The size is named after the value that holds it. --max also finds it by its node's name. */
+static Size read_size(Builder *b, Value *x, const Map *element, int64_t position)
 {
     const Location *location = b->context->location;
-    const char *name = location && location->module ? location->module : "";
-    name += strspn(name, "/");
-    return ir_read_named(b, x, RANGE_ANY, *name ? name : "item");
+    const char *node = location && location->module ? location->module : "", *name = first_name(x);
+    node += strspn(node, "/");
+    Size size =
+        ir_read_named(b, ir_map(b, x, (Shape){0}, element), RANGE_ANY, *node ? node : "item");
+    if (name)
+        size_label(size, small_count(b, &x->shape) == 1
+                             ? name
+                             : format_string(b->context, "%s_%d", name, (int)position));
+    return size;
 }
 
 SizeList onnx_elements(Builder *b, Value *x)
@@ -231,7 +246,7 @@ SizeList onnx_elements(Builder *b, Value *x)
         Map source = {.rank = x->shape.rank};
         unravel(b, &x->shape, position, source.index);
         Size size = traced_size(&(Walk){b, 0}, x, source.index);
-        PUSH(b->context, sizes, size ? size : read_size(b, ir_map(b, x, (Shape){0}, &source)));
+        PUSH(b->context, sizes, size ? size : read_size(b, x, &source, position));
     }
     return sizes;
 }

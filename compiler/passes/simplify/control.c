@@ -53,6 +53,18 @@ void apply_bindings_to_yields(Simplifier *s, Region *region)
         rebind(s, region->sizes.count, region->sizes.items);
 }
 
+/* The user's cap comes before a guess. */
+static void merge_caps(Symbol *kept, const Symbol *other)
+{
+    kept->observed = max_int(kept->observed, other->observed);
+    if (other->cap_origin == kept->cap_origin) {
+        kept->cap = max_int(kept->cap, other->cap);
+    } else if (other->cap_origin > kept->cap_origin) {
+        kept->cap = other->cap;
+        kept->cap_origin = other->cap_origin;
+    }
+}
+
 /* Clamping changes no value that passes the check, and keeps the bounds that memory is planned by.
  */
 void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
@@ -72,9 +84,9 @@ void replace_symbol(Simplifier *s, Builder *b, Size symbol, Size size)
                 (Attributes){.size = holds,
                              .check = CHECK_SIZE_BOUND,
                              .name = format_string(b->context, "the size %s is outside its range",
-                                                   symbol->symbol->name)});
+                                                   symbol->symbol->label)});
     if (size->kind == SIZE_SYMBOL && size->symbol->location)
-        size->symbol->cap = max_int(size->symbol->cap, symbol->symbol->cap);
+        merge_caps(size->symbol, symbol->symbol);
     if (!s->bindings)
         s->bindings = table_new(b->context);
     table_set_pointer(s->bindings, symbol, clamped);
@@ -84,7 +96,8 @@ static void enforce_cap(Size leaf, void *simplifier)
 {
     Simplifier *s = simplifier;
     Symbol *symbol = leaf->symbol;
-    if (!symbol->cap || symbol->cap >= size_range(leaf).high || symbol->cap < symbol->range.low)
+    if (!symbol->cap || symbol->cap_origin == CAP_PROVISIONAL ||
+        symbol->cap >= size_range(leaf).high || symbol->cap < symbol->range.low)
         return;
     symbol->is_capped = true;
     size_narrow(leaf, (Range){-symbol->cap, symbol->cap});

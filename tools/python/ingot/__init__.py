@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ingot.compiler import compile
-from ingot.errors import CaptureError, CompileError, Error, RunError
+from ingot.errors import CaptureError, CompileError, CompileWarning, Error, RunError
 from ingot.library import Library
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CaptureError",
     "CompileError",
+    "CompileWarning",
     "Entry",
     "Error",
     "Graph",

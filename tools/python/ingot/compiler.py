@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ingot.errors import CompileError
+from ingot.errors import CompileError, CompileWarning
 from ingot.exported import save_exported
 from ingot.library import Library
 from ingot.loaded import Loaded
@@ -69,6 +71,15 @@ def calibration_flags(samples: Iterable[Any], folder: Path) -> list[str]:
     return [f"--calibrate={folder}"]
 
 
+def relay(log: str) -> None:
+    """Raises the compiler's warnings as Python's, and shows whatever else it said."""
+    for part in re.split(r"(?m)^(?! {4})", log):
+        if re.match(r"(.*: )?warning: ", part):
+            warnings.warn(part.replace("warning: ", "", 1).rstrip(), CompileWarning, stacklevel=3)
+        else:
+            sys.stderr.write(part)
+
+
 def compile(
     source: Any,
     target: str = "native",
@@ -120,6 +131,7 @@ def compile(
             raise CompileError(f"cannot run the compiler: {error}") from error
         if not (line := server.first_line()):
             raise CompileError(server.last_words())
+        relay(server.log_text())
         report = json.loads(line)
         if "shared" not in report:
             return Library(report, server)

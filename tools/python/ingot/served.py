@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import json
 import subprocess
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -43,11 +42,9 @@ class Served:
         self.stop = weakref.finalize(self, stop, self.process, self.log)
 
     def first_line(self) -> bytes:
-        """The report. What comes before it, such as warnings or --dump-after's text, is shown."""
+        """The report. What comes before it, such as --dump-after's text, is shown."""
         while (line := self.answers.readline()) and not line.startswith(b'{"format"'):
             print(line.decode(errors="replace"), end="")
-        if line:
-            sys.stderr.write(self.log_text())
         return bytes(line)
 
     def log_text(self) -> str:
