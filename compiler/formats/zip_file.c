@@ -54,6 +54,11 @@ const char *zip_file_find(const ZipFile *file, const char *name)
     return best;
 }
 
+const char *zip_file_name(const ZipFile *file, int64_t index)
+{
+    return zip_get_name(file->archive, (zip_uint64_t)index, 0);
+}
+
 bool zip_file_has(const ZipFile *file, const char *name)
 {
     return zip_name_locate(file->archive, name, 0) >= 0;

@@ -13,6 +13,9 @@ ZipFile *zip_file_open(Context *context, const char *path);
  * Archives differ in their top folder, and gain one more when they are zipped again. */
 const char *zip_file_find(const ZipFile *file, const char *name);
 
+/* The name of the member at `index`, or NULL past the last. */
+const char *zip_file_name(const ZipFile *file, int64_t index);
+
 bool zip_file_has(const ZipFile *file, const char *name);
 
 /* A member's bytes in the context's memory, with a NUL after them that `length` does not count.

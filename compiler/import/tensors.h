@@ -1,15 +1,9 @@
-/* Fits files and arrays to a function's inputs. */
+/* Questions about the tensors that a function takes and gives. */
 #ifndef INGOT_IMPORT_TENSORS_H
 #define INGOT_IMPORT_TENSORS_H
 
 #include "ir/graph.h"
 #include "support/files.h"
-
-/* A .npy or WAV file in the input's type. Fails if that would change a value, or if the file's
- * shape differs in rank or in a fixed axis. */
-Array input_read(Context *context, const Function *function, int input, const char *path);
-Array input_parse(Context *context, const Function *function, int input, const char *path,
-                  Bytes file);
 
 /* The value of `symbol` at which `size` equals `value`, rounded down. NULL unless `size` is a
  * constant times `symbol` plus the rest. */

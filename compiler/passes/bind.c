@@ -3,6 +3,7 @@
  * more. A bound on a size read from data only says how much memory to plan. */
 #include "passes/bind.h"
 
+#include "import/input_files.h"
 #include "import/tensors.h"
 #include "ir/builder.h"
 #include "support/table.h"

@@ -1,8 +1,8 @@
 /* A .npz file holds every input of a sample, by name or by position. The other kinds hold one. */
 #include "quantize/calibration.h"
 
-#include "formats/zip_file.h"
-#include "import/tensors.h"
+#include "import/input_files.h"
+#include "support/files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -49,56 +49,11 @@ static void list_samples(Context *context, const char *folder, int depth, PathLi
     }
 }
 
-typedef struct {
-    Context *context, *archive; /* the second holds the open file */
-    const Function *function;
-    const char *path;
-    Bytes *members;
-} Extraction;
-
-static void extract_members(void *data)
-{
-    const Extraction *e = data;
-    ZipFile *file = zip_file_open(e->archive, e->path);
-    for (int i = 0; i < e->function->inputs.count; i++) {
-        const char *input = e->function->inputs.items[i].name;
-        const char *member = format_string(e->archive, "%s.npy", input);
-        if (!zip_file_has(file, member))
-            member = format_string(e->archive, "arr_%d.npy", i);
-        if (!zip_file_has(file, member))
-            fail(e->archive, "it has no array named '%s' or 'arr_%d'", input, i);
-        size_t length;
-        const char *bytes = zip_file_read(file, member, INT32_MAX, &length);
-        e->members[i] = (Bytes){duplicate(e->context, bytes, length + 1, 1), length};
-    }
-}
-
-/* Each archive is closed at once, since there may be more of them than a process can hold open. */
-static void read_archive(Context *context, const Function *function, const char *path,
-                         Array *inputs)
-{
-    Extraction e = {context, context_create(), function, path,
-                    NEW_ARRAY(context, Bytes, function->inputs.count)};
-    e.archive->subject = path;
-    const char *error = context_try(e.archive, extract_members, &e) == STATUS_OK
-                            ? NULL
-                            : format_string(context, "%s", e.archive->error);
-    context_destroy(e.archive);
-    if (error)
-        fail_verbatim(context, error);
-    for (int i = 0; i < function->inputs.count; i++)
-        inputs[i] = input_parse(context, function, i, path, e.members[i]);
-}
-
 static Array *read_sample(Context *context, const Function *function, const char *path)
 {
     int count = function->inputs.count;
-    Array *inputs = NEW_ARRAY(context, Array, count);
-    if (has_suffix(path, ".npz"))
-        read_archive(context, function, path, inputs);
-    else if (count == 1)
-        inputs[0] = input_read(context, function, 0, path);
-    else
+    Array *inputs = inputs_read(context, function, path);
+    if (!inputs)
         fail(context, "%s: the model takes %d inputs; save each sample with numpy.savez", path,
              count);
     for (int i = 0; i < count; i++)

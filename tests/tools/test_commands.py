@@ -1,16 +1,15 @@
 """The `ingot` command: its files, messages and exit statuses."""
 
 import json
-import os
 import resource
 import shutil
-import struct
 
 import numpy as np
 import pytest
 import torch
 
 from c_programs import STREAM, save_dense
+from commands import echo, refusal, run_file
 from support import assert_same, export, run_ingot
 
 
@@ -18,23 +17,6 @@ from support import assert_same, export, run_ingot
 def dense(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "dense.pt2"
     return path, save_dense(path)
-
-
-def echo(folder, type_and_shape, kind="tensor"):
-    """A model that returns its input. A size may be `n`."""
-    path = folder / "echo.ir"
-    body = f'input %0 "x" {kind} {type_and_shape}\noutput "y" {kind} %0'
-    path.write_text(f'stage calls\nsymbol n [0, 1000]\nfunction "forward" {{\n{body}\n}}\n')
-    return path
-
-
-def run_file(model, file, *flags):
-    run_ingot("run", model, "--input", file, "--output-dir", file.parent / "out", *flags)
-    return np.load(file.parent / "out" / "output_0.npy")
-
-
-def refusal(*arguments, status=1, **options):
-    return run_ingot(*arguments, status=status, **options).stderr
 
 
 def contents(folder):
@@ -147,82 +129,6 @@ def test_inputs_by_name_and_as_constants(tmp_path):
     ):
         assert "float32[2] 8 11" in run_ingot("run", STREAM, *flags, cwd=tmp_path).stdout
     assert "bias: float32[length]" in refusal("run", STREAM, "--input", "x.npy", cwd=tmp_path)
-
-
-@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
-@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f2", ">f8", "u1", ">i2"])
-def test_npy_in_any_form(tmp_path, version, dtype):
-    array = np.arange(24).reshape(2, 3, 4)
-    with open(tmp_path / "x.npy", "wb") as file:
-        np.lib.format.write_array(file, array.astype(dtype, order="FC"[version[0] % 2]), version)
-    got = run_file(echo(tmp_path, "f32[2, n, 4]"), tmp_path / "x.npy", "--reference")
-    assert_same(got, array.astype("f4"), tolerance=0)
-
-
-def test_complex_npy(tmp_path):
-    array = np.asfortranarray(np.arange(6).reshape(2, 3) * (1 + 2j), ">c8")
-    np.save(tmp_path / "x.npy", array)
-    got = run_file(echo(tmp_path, "f32[2, n, 2]", "complex"), tmp_path / "x.npy", "--reference")
-    assert got.dtype == np.complex64 and (got == array).all()
-
-
-@pytest.mark.parametrize(
-    ("array", "cut", "words"),
-    [
-        (np.float64([[0.1]]), 0, "would change 0.1"),
-        (np.int64([[1]]), 0, "must be float32, but the file holds int64"),
-        (np.complex64([[1]]), 0, "holds complex numbers"),
-        (np.float32([1]), 0, "must be float32[1, n], but has shape [1]"),
-        (np.float32([[1], [2]]), 0, "has shape [2, 1]"),
-        (np.zeros((1, 1001), "f4"), 0, "from 0 to 1000"),
-        (np.float32([[1, 2]]), 1, "cut short"),
-        (np.float32([[1, 2]]), 100, "cut short"),
-        (np.array([["text"]]), 0, "NumPy type '<U4'"),
-        (np.zeros((1, 1), [("a", "f4")]), 0, "structured"),
-    ],
-)
-def test_unfit_npy(tmp_path, array, cut, words):
-    file = tmp_path / "x.npy"
-    np.save(file, array)
-    os.truncate(file, file.stat().st_size - cut)
-    assert words in refusal(
-        "run", echo(tmp_path, "f32[1, n]"), "--input", file, "-o", tmp_path / "out"
-    )
-    assert not (tmp_path / "out").exists()
-
-
-def write_wav(path, data, bits, tag=1, channels=1, extensible=False):
-    block = channels * bits // 8
-    fields = (0xFFFE if extensible else tag, channels, 16000, 16000 * block, block, bits)
-    form = struct.pack("<HHIIHH", *fields)
-    if extensible:
-        form += struct.pack("<HHIH14x", 22, bits, 0, tag)
-    chunks = [(b"LIST", b"odd"), (b"fmt ", form), (b"data", data), (b"id3 ", b"tag")]
-    body = b"".join(n + struct.pack("<I", len(c)) + c + b"\0" * (len(c) % 2) for n, c in chunks)
-    path.write_bytes(b"RIFF" + struct.pack("<I", len(body) + 4) + b"WAVE" + body)
-    return path
-
-
-@pytest.mark.parametrize("extensible", [False, True])
-@pytest.mark.parametrize(("tag", "bits"), [(1, 8), (1, 16), (1, 24), (1, 32), (3, 32), (3, 64)])
-def test_wav_in_any_form(tmp_path, tag, bits, extensible):
-    samples = np.array([0, 0.5, -0.25, -1, 127 / 128])
-    if tag == 3:
-        data = samples.astype(f"<f{bits // 8}").tobytes()
-    else:
-        steps = [int(x * 2 ** (bits - 1)) + (128 if bits == 8 else 0) for x in samples]
-        data = b"".join(x.to_bytes(bits // 8, "little", signed=bits > 8) for x in steps)
-    file = write_wav(tmp_path / "x.wav", data, bits, tag, extensible=extensible)
-    got = run_file(echo(tmp_path, "f32[1, n]"), file, "--reference")
-    assert got.tolist() == [samples.tolist()]
-
-
-def test_stereo_and_compressed_wav(tmp_path):
-    stereo = write_wav(tmp_path / "x.wav", np.int16([1, 2, 3, 4]).tobytes(), 16, channels=2)
-    assert run_file(echo(tmp_path, "i16[1, 2, n]"), stereo).tolist() == [[[1, 3], [2, 4]]]
-    assert "mono" in refusal("run", echo(tmp_path, "f32[1, n]"), "--input", stereo)
-    squeezed = write_wav(tmp_path / "x.wav", b"abcd", 8, tag=7)
-    assert "compressed" in refusal("run", tmp_path / "echo.ir", "--input", squeezed)
 
 
 def test_sensor_inputs_need_no_float_copy(tmp_path):

@@ -61,11 +61,20 @@ def test_a_short_clean_clip_in_another_voice(listen, tmp_path):
     assert run(listen, tmp_path / "down.wav").stdout.startswith("down ")
 
 
+@pytest.mark.parametrize("length", [bytes(4), b"\xff" * 4])
+@pytest.mark.parametrize("tags", [b"", b"LIST\4\0\0\0INFO"])
+def test_a_clip_from_a_recorder_that_streams(listen, tmp_path, length, tags):
+    clip = CLIPS[0].read_bytes()
+    (tmp_path / "streamed.wav").write_bytes(clip[:40] + length + clip[44:] + tags)
+    assert run(listen, tmp_path / "streamed.wav").stdout == run(listen, CLIPS[0]).stdout
+
+
 @pytest.mark.parametrize(
     "damage, message",
     [
         (lambda clip: b"", "not a WAV file"),
         (lambda clip: clip[:30], "no samples"),
+        (lambda clip: clip[:32] + b"\4" + clip[33:], "not 16-bit mono"),
         (lambda clip: clip[:40] + b"\xff" * 4 + clip[44:] * 2, "longer than"),
     ],
 )

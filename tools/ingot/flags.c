@@ -47,7 +47,7 @@ static const Flag flags[] = {
     {"--with-bench", NULL, FLAGS_SHIP, SWITCH, AT(with_bench),
      "also write NAME_bench.c, a benchmark to run on the device"},
     {"--input", "FILE...", FLAGS_INPUT, FILES, AT(inputs),
-     ".npy or WAV files, in the model's order or as INPUT=FILE"},
+     ".npy or WAV files, in order or as INPUT=FILE, or one .npz"},
     {"--output-dir", "DIR", FLAGS_RUN, TEXT, AT(output_folder),
      "write output_0.npy, ... there; without it, outputs are printed"},
     {"--reference", NULL, FLAGS_RUN | FLAGS_VERIFY, SWITCH, AT(uses_reference),

@@ -12,7 +12,7 @@ static const Command commands[] = {
     {"compile", "MODEL -o DIR [options]", "Compile a model into a static library and a C header.",
      FLAGS_MODEL | FLAGS_OUTPUT | FLAGS_SHIP | FLAGS_INPUT | FLAGS_SIZES, command_compile},
     {"run", "MODEL --input FILE... [--output-dir DIR] [options]",
-     "Compile a model and run it on .npy or WAV files.",
+     "Compile a model and run it on .npy, .npz or WAV files.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_RUN, command_run},
     {"verify", "MODEL [options]",
      "Check compiled code against stored outputs or the reference evaluator.",

@@ -1,6 +1,7 @@
 /* Compiles as far as the request needs, and gathers what a call takes. */
 #include "session.h"
 
+#include "import/input_files.h"
 #include "import/tensors.h"
 #include "passes/bound.h"
 #include "support/text.h"
@@ -58,15 +59,27 @@ int chosen_entry(const Request *request, const Program *program)
          names.data);
 }
 
+static bool has_prefix(const char *argument, Port input)
+{
+    size_t length = strlen(input.name);
+    return !strncmp(argument, input.name, length) && argument[length] == '=';
+}
+
+static bool names_input(const Function *function, const char *argument)
+{
+    for (int i = 0; i < function->inputs.count; i++)
+        if (has_prefix(argument, function->inputs.items[i]))
+            return true;
+    return false;
+}
+
 /* The input that `argument` names, with `argument` moved on to the path; else the first free one.
  */
 static int input_for(const Function *function, const Array *inputs, const char **argument)
 {
     for (int i = 0; i < function->inputs.count; i++) {
-        const char *name = function->inputs.items[i].name;
-        size_t length = strlen(name);
-        if (!inputs[i].data && !strncmp(*argument, name, length) && (*argument)[length] == '=') {
-            *argument += length + 1;
+        if (!inputs[i].data && has_prefix(*argument, function->inputs.items[i])) {
+            *argument += strlen(function->inputs.items[i].name) + 1;
             return i;
         }
     }
@@ -80,6 +93,12 @@ Array *read_inputs(const Request *request, const Function *function)
 {
     Context *context = request->context;
     int count = function->inputs.count;
+    Array *inputs =
+        count > 1 && request->inputs.count == 1 && !names_input(function, request->inputs.items[0])
+            ? inputs_read(context, function, request->inputs.items[0])
+            : NULL;
+    if (inputs)
+        return inputs;
     if (request->inputs.count != count) {
         Text list = text_new(context);
         for (int i = 0; i < count; i++)
@@ -89,7 +108,7 @@ Array *read_inputs(const Request *request, const Function *function)
         fail(context, "the model takes %d input%s, but --input gives %d%s", count,
              count == 1 ? "" : "s", request->inputs.count, list.data);
     }
-    Array *inputs = NEW_ARRAY(context, Array, count);
+    inputs = NEW_ARRAY(context, Array, count);
     for (int i = 0; i < count; i++) {
         const char *path = request->inputs.items[i];
         int input = input_for(function, inputs, &path);
