@@ -37,6 +37,19 @@ ZipFile *zip_file_open(Context *context, const char *path)
     return file;
 }
 
+ZipFile *zip_file_open_bytes(Context *context, const void *bytes, size_t length)
+{
+    ZipFile *file = NEW(context, ZipFile);
+    zip_source_t *source = zip_source_buffer_create(bytes, length, 0, NULL);
+    *file = (ZipFile){context, source ? zip_open_from_source(source, ZIP_RDONLY, NULL) : NULL};
+    if (!file->archive) {
+        zip_source_free(source);
+        fail(context, "an archive inside the file is damaged");
+    }
+    context_defer(context, close_archive, file->archive);
+    return file;
+}
+
 const char *zip_file_find(const ZipFile *file, const char *name)
 {
     const char *best = NULL;

@@ -8,6 +8,8 @@ typedef struct ZipFile ZipFile;
 
 /* The archive stays open as long as the context lives. */
 ZipFile *zip_file_open(Context *context, const char *path);
+/* The same for an archive in memory that lasts as long. */
+ZipFile *zip_file_open_bytes(Context *context, const void *bytes, size_t length);
 
 /* The full name of the least nested member whose name is `name`, alone or after a folder, or NULL.
  * Archives differ in their top folder, and gain one more when they are zipped again. */

@@ -8,7 +8,8 @@
 enum { INGOT_FILE_VERSION = 1 }; /* the newest format of .ingot files */
 
 /* `folder` is the archive's top folder, with its slash, or is empty. */
-Model import_pt2(Context *context, ZipFile *archive, const char *folder, const char *path);
+Model import_pt2(Context *context, ZipFile *archive, const char *folder, const char *path,
+                 ImportOptions options);
 Model import_ingot_file(Context *context, ZipFile *archive);
 Model import_onnx(Context *context, const char *path, ImportOptions options);
 

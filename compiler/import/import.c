@@ -37,31 +37,20 @@ static Text read_start(Context *context, const char *path, size_t limit_bytes)
     return text;
 }
 
-static const char *shell_quoted(Context *context, const char *word)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
-    if (!word[strspn(word, plain)])
-        return word;
-    Text text = text_new(context);
-    for (; *word; word++)
-        text_print(&text, *word == '\'' ? "'\\'%c" : "%c", *word);
-    return format_string(context, "'%s'", text.data);
-}
-
 void fail_and_suggest_conversion(Context *context, const char *path, const char *what)
 {
     fail(context, "this is %s. Convert it with:\n    python -m ingot convert %s", what,
          shell_quoted(context, path));
 }
 
-static Model import_archive(Context *context, const char *path)
+static Model import_archive(Context *context, const char *path, ImportOptions options)
 {
     ZipFile *archive = zip_file_open(context, path);
     const char *graph = zip_file_find(archive, "models/model.json");
     if (graph) {
         int length = (int)(strlen(graph) - strlen("models/model.json"));
-        return import_pt2(context, archive, format_string(context, "%.*s", length, graph), path);
+        return import_pt2(context, archive, format_string(context, "%.*s", length, graph), path,
+                          options);
     }
     if (zip_file_find(archive, "ingot.json"))
         return import_ingot_file(context, archive);
@@ -126,7 +115,7 @@ static Model import_by_content(Context *context, const char *path, ImportOptions
     if (!head.length)
         fail(context, "the file is empty");
     if (!strncmp(head.data, "PK", 2))
-        return import_archive(context, path);
+        return import_archive(context, path, options);
     if (is_onnx(&head))
         return import_onnx(context, path, options);
     if (is_ir_text(head.data)) {

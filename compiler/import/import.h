@@ -18,7 +18,8 @@ typedef struct Model {
 
 /* What a file may leave unsaid. */
 typedef struct {
-    int64_t channel_block; /* of ONNX Runtime's NCHWc operators; 0 if the user did not say */
+    int64_t channel_block;     /* of ONNX Runtime's NCHWc operators; 0 if the user did not say */
+    bool reads_example_inputs; /* makes an example without outputs of those in a .pt2 */
 } ImportOptions;
 
 /* Fails with a message that says what the file is and what to do, if it is not a model. */

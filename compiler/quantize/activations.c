@@ -72,11 +72,14 @@ void note_integrality(Quantizer *q, const Node *node)
                       : statistics_are_finite(note->statistics) && follows_from_integers(q, node);
 }
 
-/* Adding 1.5 * 2^23 leaves the rounded integer in a float's low bits. */
+Value *low_byte_of(Builder *b, Value *x)
+{
+    return ir_cast(b, ir_elementwise(b, ELEMENT_BITCAST, DTYPE_I32, &x), DTYPE_I8);
+}
+
 Value *round_to_int8(Builder *b, Value *x, int zero)
 {
-    Value *shifted = ir_binary_number(b, ELEMENT_ADD, x, 0x1.8p23 + zero);
-    return ir_cast(b, ir_elementwise(b, ELEMENT_BITCAST, DTYPE_I32, &shifted), DTYPE_I8);
+    return low_byte_of(b, ir_binary_number(b, ELEMENT_ADD, x, ROUNDING_BIAS + zero));
 }
 
 static Builder builder_after(const Quantizer *q, const Value *value)

@@ -1,5 +1,5 @@
-/* Turns one float contraction into i8 by i8 with i32 sums: on a calibrated grid, on one that is
- * found at run time for each row, or on the one that the model brought along. */
+/* Turns one float contraction into i8 by i8 with i32 sums: on a calibrated grid, or on the one
+ * that the model brought along. */
 #include "quantize/quantizer.h"
 
 #include "ir/value_facts.h"
@@ -17,7 +17,7 @@ int weight_side(const Node *node)
     return value_array(node->operands[1]) != NULL;
 }
 
-static bool has_integer_weights(Builder *b, const Node *node, int side, WeightLayout *layout)
+bool has_integer_weights(Builder *b, const Node *node, int side, WeightLayout *layout)
 {
     return side >= 0 && integer_layout_of(b->context, node, side, layout) &&
            array_is_within(value_array(node->operands[side]), FLT_MAX);
@@ -76,46 +76,13 @@ Value *quantize_static(Quantizer *q, Builder *b, const Node *node)
     check_statistics(b, note_of(q, x)->statistics);
 
     const Note *input = quantize_activation(q, x);
-    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout);
+    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, NULL);
     Note *note = note_of(q, node->results[0]);
     Grid grid = input->grid;
     note->sums = integer_sums(b, node, side, &layout, ir_constant(b, weights.integers),
                               input->quantized, &grid.zero);
     return scale_sums(b, note, &layout, ir_constant(b, weights.totals),
                       ir_constant(b, weights.scales), grid);
-}
-
-/* A row is whatever the sum runs over. NaN or infinity in it reaches the result through its scale.
- */
-Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
-{
-    enum { SHALLOWEST = 16 }; /* a shorter sum cannot repay finding the scale */
-    int side = weight_side(node);
-    WeightLayout layout;
-    Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
-    if (!has_integer_weights(b, node, side, &layout) || node->attributes.maps[!side]->condition ||
-        shape_count(b->context, &summed)->value < SHALLOWEST)
-        return NULL;
-    Value *x = node->operands[!side];
-    Shape shape = node->results[0]->shape;
-    Map rows = *node->attributes.maps[!side];
-    uint32_t axes = 0;
-    for (int axis = 0; axis < rows.rank; axis++) {
-        if (size_slots(rows.index[axis]) >> shape.rank) {
-            axes |= 1U << axis;
-            rows.index[axis] = ir_size(b, 0);
-        }
-    }
-    Value *peak = ir_reduce(b, ELEMENT_MAX, ir_unary(b, ELEMENT_ABS, x), axes);
-    peak = ir_binary_number(b, ELEMENT_MAX, peak, 1e-30);
-    Value *gain = ir_div(b, ir_number(b, DTYPE_F32, INT8_MAX), peak);
-
-    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout);
-    Value *sums = integer_sums(b, node, side, &layout, ir_constant(b, weights.integers),
-                               round_to_int8(b, ir_mul(b, x, gain), 0), &(int){0});
-    Value *scales = ir_binary_number(b, ELEMENT_DIV, ir_constant(b, weights.scales), INT8_MAX);
-    Value *y = ir_mul(b, ir_cast(b, sums, DTYPE_F32), per_channel(b, scales, &layout, shape.rank));
-    return ir_mul(b, y, ir_map(b, peak, shape, &rows));
 }
 
 /* (cast(integers) - zero) * scale, as a `dequantize` operator leaves it. */

@@ -4,6 +4,7 @@
 #define INGOT_QUANTIZE_QUANTIZE_H
 
 #include "ir/graph.h"
+#include "support/text.h"
 
 typedef enum { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT8_DYNAMIC } QuantizeMode;
 typedef enum { WEIGHTS_FLOAT, WEIGHTS_F16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
@@ -41,8 +42,10 @@ LayerList quantize(Program *program, const QuantizeOptions *options);
 typedef struct Deviation {
     const char *name;
     bool is_output;
-    double relative_error; /* of the root mean square */
+    double relative_error; /* of the root mean square; for integers, the share that differ */
     double cosine;
+    const char *module; /* a layer's, or NULL */
+    double own_error;   /* the part of a layer's error that the layers before it do not explain */
 } Deviation;
 
 typedef LIST(Deviation) DeviationList;
@@ -51,5 +54,10 @@ typedef LIST(Deviation) DeviationList;
  * layers, each worst first. */
 DeviationList quantize_and_measure(Program *program, const QuantizeOptions *options,
                                    const Function *function, const Array *inputs);
+
+Deviation deviation_between(const Array *want, const Array *got);
+
+/* The modules of the layers whose own errors stand out, worst first. */
+StringList costliest_modules(Context *context, DeviationList deviations, int most);
 
 #endif

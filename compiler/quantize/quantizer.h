@@ -24,6 +24,7 @@ typedef struct Note {
     bool is_delicate; /* a contraction that int8 would ruin */
     bool is_integral; /* it follows from integer sums by steps that integers can take */
     Statistics *statistics;
+    Constant *balance; /* factors that even out its channels before a dynamic layer */
 
     Value *quantized; /* in i8, once something has asked for that */
     Grid grid;
@@ -67,18 +68,38 @@ typedef struct IntegerWeights {
     Constant *integers, *scales, *totals;
 } IntegerWeights;
 
+/* What the weights are divided by first, if `numbers` is not NULL. `map` reads it from the layout.
+ */
+typedef struct Divisor {
+    Constant *numbers;
+    Map map;
+} Divisor;
+
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
-                                const WeightLayout *layout);
+                                const WeightLayout *layout, const Divisor *divisor);
+/* What has been made of these weights in this layout, zeroed if nothing has. */
+IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightLayout *layout,
+                               WeightFormat format, const Constant *divisors);
+Value *laid_out(Builder *b, Value *weights, const WeightLayout *layout);
+uint32_t row_axes(const WeightLayout *layout);
+#define LEAST_STEP 1e-20 /* of integer weights, so that a product of two steps is still a float */
+/* The step that takes the largest magnitude along `axes` to `steps`. */
+Constant *symmetric_scales(Builder *b, Value *x, uint32_t axes, double steps, double least);
+Value *rounded(Builder *b, Value *x, Constant *scales);
 /* A constant with one element for each channel, shaped to broadcast against the result. */
 Value *per_channel(Builder *b, Value *channels, const WeightLayout *layout, int result_rank);
 Value *sum_rows(Builder *b, Value *integers, const WeightLayout *layout);
-/* The node with its weights in the options' narrow format, or NULL. */
+
+/* narrow.c. The node with its weights in the options' narrow format, or NULL. */
 Value *narrow_weights(Quantizer *q, Builder *b, const Node *node);
 
 /* activations.c */
 void note_integrality(Quantizer *q, const Node *node);
 /* The note of a calibrated value, with its i8 form built. */
 const Note *quantize_activation(Quantizer *q, Value *value);
+/* Adding this to a float leaves the nearest integer in its low bits. */
+#define ROUNDING_BIAS 0x1.8p23
+Value *low_byte_of(Builder *b, Value *x);
 /* Rounds floats that are within the range of an i8 after `zero` is added. */
 Value *round_to_int8(Builder *b, Value *x, int zero);
 
@@ -90,11 +111,12 @@ Value *split_constant(Builder *b, const Value *value, Value **constant);
 Value *split_clamp(const Value *value, double *limit);
 Value *requantize(Quantizer *q, Builder *b, Value *value, Grid grid);
 
-/* layers.c. Each gives the float value that replaces a contraction, or NULL. */
+/* layers.c and dynamic.c. Each gives the float value that replaces a contraction, or NULL. */
 Value *quantize_static(Quantizer *q, Builder *b, const Node *node);
 Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node);
 Value *adopt_quantized(Builder *b, const Node *node);
 /* Which operand of an f32 contraction is its only constant, or -1. */
 int weight_side(const Node *node);
+bool has_integer_weights(Builder *b, const Node *node, int side, WeightLayout *layout);
 
 #endif

@@ -40,3 +40,15 @@ void text_print(Text *text, const char *format, ...)
     va_end(arguments);
     text->length += (size_t)length;
 }
+
+const char *shell_quoted(Context *context, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
+    if (!word[strspn(word, plain)])
+        return word;
+    Text text = text_new(context);
+    for (; *word; word++)
+        text_print(&text, *word == '\'' ? "'\\'%c" : "%c", *word);
+    return format_string(context, "'%s'", text.data);
+}

@@ -18,4 +18,7 @@ Text text_new(Context *context);
 void text_append(Text *text, const void *bytes, size_t length);
 void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
 
+/* The word as a user would type it in a shell. */
+const char *shell_quoted(Context *context, const char *word);
+
 #endif

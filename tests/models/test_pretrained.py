@@ -39,6 +39,18 @@ def test_wav2vec2_transcribes_one_to_ten_seconds(target):
     assert len(theirs.split()) > 15
 
 
+@pytest.mark.filterwarnings("error::ingot.CompileWarning")
+def test_wav2vec2_keeps_its_frames_in_int8(target):
+    from transformers import Wav2Vec2ForCTC
+
+    model = downloaded(Wav2Vec2ForCTC.from_pretrained, "facebook/wav2vec2-base-960h").eval()
+    clips = [speech(text, 10) for text in (TEXT, " ".join(reversed(TEXT.split())))]
+    clips = [(clip - clip.mean()) / clip.std() for clip in clips]
+    library = ingot.compile(ingot.capture(model, [(clips[0],)]), target, quantize="int8-dynamic")
+    agree = [library(clip).logits.argmax(-1) == model(clip).logits.argmax(-1) for clip in clips]
+    assert torch.cat(agree).float().mean() >= 0.97
+
+
 def test_xls_r_at_full_size(target):
     """24 layers of width 1024: 300 million seeded weights."""
     from transformers import Wav2Vec2Config, Wav2Vec2Model

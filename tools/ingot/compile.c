@@ -11,6 +11,7 @@ void command_compile(const Request *request)
     if (!request->with_bench && (request->inputs.count || request->sizes.count || request->entry))
         usage_error(request, "--input, --size and --entry are for --with-bench");
     const Library *library = library_build(context, &request->options);
+    check_quantization(request, library, library_compilation(library));
     const char *bench = request->with_bench ? device_bench_text(request, library) : NULL;
     show_progress(&request->options, "write");
     Outputs *outputs = outputs_new(context);

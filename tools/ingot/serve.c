@@ -117,9 +117,11 @@ void command_serve(const Request *request)
         if (request->output_folder)
             fail(context, "the reference evaluator has no library to write; name a target");
         session = session_of_reference(request);
+        check_quantization(request, NULL, session.compilation);
         report = report_program(session.compilation);
     } else {
         const Library *library = library_build(context, &request->options);
+        check_quantization(request, library, library_compilation(library));
         report = report_library(library);
         if (request->output_folder) {
             Outputs *outputs = outputs_new(context);

@@ -35,6 +35,9 @@ Array *sample_inputs(const Request *request, const Compilation *c, int entry);
 const Example *first_example(const Request *request, const Compilation *c, int entry);
 Array *copy_arrays(Context *context, int count, const Array *arrays);
 
+/* Warns if quantizing cost far more than usual. `library` is NULL for the reference evaluator. */
+void check_quantization(const Request *request, const Library *library, const Compilation *c);
+
 /* What measure() gives for the inputs and the flags of the request. */
 json_t *measure_requested(const Request *request, const Library *library);
 

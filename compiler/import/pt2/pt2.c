@@ -141,7 +141,7 @@ static const char *json_text(Context *context, const json_t *value)
     return text;
 }
 
-static bool is_contiguous(const json_t *meta)
+bool pt2_is_contiguous(const json_t *meta)
 {
     json_t *sizes = json_object_get(meta, "sizes");
     uint64_t expected = 1;
@@ -164,14 +164,15 @@ static void refuse_strides_of_other_layouts(Reader *reader, const Scope *scope,
 {
     json_t *metas = json_object_get(scope->graph, "tensor_values");
     for (int i = 0; reader->reads_strides && i < function->inputs.count; i++)
-        if (!is_contiguous(json_object_get(metas, function->inputs.items[i].name)))
+        if (!pt2_is_contiguous(json_object_get(metas, function->inputs.items[i].name)))
             fail(reader->context,
                  "the model uses as_strided, and was exported with the input `%s` not contiguous. "
                  "Export it with contiguous examples",
                  function->inputs.items[i].name);
 }
 
-Model import_pt2(Context *context, ZipFile *archive, const char *folder, const char *path)
+Model import_pt2(Context *context, ZipFile *archive, const char *folder, const char *path,
+                 ImportOptions options)
 {
     Reader reader = {.context = context,
                      .program = program_new(context),
@@ -204,5 +205,9 @@ Model import_pt2(Context *context, ZipFile *archive, const char *folder, const c
     calls_follow_release(reader.program,
                          json_string_value(json_object_get(reader.root, "torch_version")));
     function->structure = json_text(context, structure);
-    return (Model){.program = reader.program};
+    Model model = {.program = reader.program};
+    Example example = {0};
+    if (options.reads_example_inputs && pt2_read_example(&reader, &scope, function, &example))
+        PUSH(context, model.examples, example);
+    return model;
 }

@@ -74,4 +74,9 @@ json_t *pt2_port_leaf(Reader *reader, int port);
 /* guards.c: checks the assumptions about input sizes under which the graph was traced. */
 void pt2_read_guards(Reader *reader, Scope *scope, const Function *function, json_t *structure);
 
+bool pt2_is_contiguous(const json_t *meta);
+/* Gives false unless the inputs are there, and are plain tensors. */
+bool pt2_read_example(Reader *reader, const Scope *scope, const Function *function,
+                      Example *example);
+
 #endif

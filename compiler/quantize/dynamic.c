@@ -1,0 +1,116 @@
+/* Turns one float contraction into i8 by i8 on a grid that is found at run time for each row of its
+ * input. A row is whatever the sum runs over. */
+#include "quantize/quantizer.h"
+
+#include <math.h>
+
+/* The axes of the input that make up a row, or 0 if a sum reads only a window of them. One grid
+ * would then have to serve a whole signal or image, and its quiet parts would be lost. */
+static uint32_t row_axes_of(const Node *node, int side)
+{
+    const Map *map = node->attributes.maps[!side];
+    int rank = node->results[0]->shape.rank;
+    uint32_t axes = 0, result_slots = (1U << rank) - 1;
+    for (int axis = 0; axis < map->rank; axis++) {
+        uint32_t slots = size_slots(map->index[axis]);
+        if (slots >> rank && slots & result_slots)
+            return 0;
+        axes |= slots >> rank ? 1U << axis : 0;
+    }
+    return map->condition ? 0 : axes;
+}
+
+/* Whether it is a tensor times one number for each row, as a norm leaves it. */
+static bool is_normalized(const Value *value, uint32_t axes)
+{
+    if (!value_is_element(value, ELEMENT_MUL) && !value_is_element(value, ELEMENT_DIV))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        const Value *scale = value->node->operands[i];
+        if (value_is(scale, OP_MAP) && !value_array(scale->node->operands[0]) &&
+            !(map_slots(scale->node->attributes.maps[0]) & axes))
+            return true;
+    }
+    return false;
+}
+
+/* A trained norm often gives a few channels many times the gain of the others, and those would
+ * take up the grid. This gives the factors, at most 1, that move half of their excess (in the
+ * logarithm) into the weights. NULL if x is not such a norm's result. */
+static Constant *balance_of(Builder *b, const Value *x, uint32_t axes)
+{
+    const double worthwhile_factor = 0.7;
+    Value *gain, *shift = ir_number(b, DTYPE_F32, 0);
+    if (value_is_element(x, ELEMENT_ADD))
+        x = split_constant(b, x, &shift);
+    x = x && value_is_element(x, ELEMENT_MUL) ? split_constant(b, x, &gain) : NULL;
+    if (!x || !is_normalized(x, axes))
+        return NULL;
+    Value *power = ir_add(b, ir_mul(b, gain, gain), ir_mul(b, shift, shift));
+    for (int axis = 0; axis < power->shape.rank; axis++)
+        if (!(axes >> axis & 1) && !size_is(power->shape.dims[axis], 1))
+            return NULL;
+    Constant *balance = plain_constant(b, ir_unary(b, ELEMENT_SQRT, power));
+    balance->array.data =
+        duplicate(b->context, balance->array.data, array_bytes(&balance->array), 1);
+    float *factors = balance->array.data;
+    int64_t count = array_count(&balance->array);
+    double mean = 0, least = 1;
+    for (int64_t i = 0; i < count; i++)
+        mean += factors[i] / (double)count;
+    for (int64_t i = 0; i < count; i++) {
+        factors[i] = factors[i] > mean ? (float)sqrt(mean / factors[i]) : 1;
+        least = fmin(least, factors[i]);
+    }
+    return least < worthwhile_factor ? balance : NULL;
+}
+
+/* The grid runs from the row's least value to its greatest, and has 0 on it. NaN or infinity in a
+ * row reaches the result through the grid's step. */
+Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
+{
+    enum { SHALLOWEST = 16 };       /* a shorter sum cannot repay finding the grid */
+    enum { STEPS = UINT8_MAX - 2 }; /* with one to spare for rounding at each end */
+    int side = weight_side(node);
+    WeightLayout layout;
+    Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
+    if (!has_integer_weights(b, node, side, &layout) || !row_axes_of(node, side) ||
+        shape_count(b->context, &summed)->value < SHALLOWEST)
+        return NULL;
+    Value *x = node->operands[!side];
+    const Map *read = node->attributes.maps[!side];
+    uint32_t axes = row_axes_of(node, side);
+
+    Note *note = note_of(q, x);
+    note->balance = note->balance ? note->balance : balance_of(b, x, axes);
+    Divisor divisor = {.numbers = note->balance};
+    if (note->balance) {
+        Value *factors = ir_constant(b, note->balance);
+        Map broadcast = ir_broadcast_map(b, &factors->shape, &x->shape);
+        Map in_sum = map_compose(&broadcast, read);
+        divisor.map = map_at(&in_sum, layout.point);
+        x = ir_mul(b, x, factors);
+    }
+    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, &divisor);
+
+    Value *high = ir_binary_number(b, ELEMENT_MAX, ir_reduce(b, ELEMENT_MAX, x, axes), 1e-30);
+    Value *low = ir_binary_number(b, ELEMENT_MIN, ir_reduce(b, ELEMENT_MIN, x, axes), 0);
+    Value *span = ir_sub(b, high, low);
+    Value *gain = ir_div(b, ir_number(b, DTYPE_F32, STEPS), span);
+    Value *biased_zero = ir_sub(b, ir_number(b, DTYPE_F32, ROUNDING_BIAS - INT8_MAX),
+                                ir_unary(b, ELEMENT_ROUND, ir_mul(b, low, gain)));
+    Value *integers = low_byte_of(b, ir_add(b, ir_mul(b, x, gain), biased_zero));
+    Value *sums = contract_again(b, node, DTYPE_I32, 1, ir_constant(b, weights.integers),
+                                 &layout.map, integers, read);
+
+    Shape shape = node->results[0]->shape;
+    Map rows = *read;
+    for (int axis = 0; axis < rows.rank; axis++)
+        rows.index[axis] = axes >> axis & 1 ? ir_size(b, 0) : rows.index[axis];
+    Value *zeros = ir_map(b, ir_cast(b, low_byte_of(b, biased_zero), DTYPE_I32), shape, &rows);
+    Value *totals = per_channel(b, ir_constant(b, weights.totals), &layout, shape.rank);
+    Value *y = ir_cast(b, ir_sub(b, sums, ir_mul(b, zeros, totals)), DTYPE_F32);
+    Value *scales = ir_binary_number(b, ELEMENT_DIV, ir_constant(b, weights.scales), STEPS);
+    y = ir_mul(b, y, per_channel(b, scales, &layout, shape.rank));
+    return ir_mul(b, y, ir_map(b, span, shape, &rows));
+}

@@ -1,0 +1,156 @@
+/* Warns when quantizing has cost a model far more than it usually does. The outputs are compared on
+ * a few samples or the stored example, and only if they are bad is each layer measured. */
+#include "execute/link.h"
+#include "quantize/calibration.h"
+#include "session.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_SAMPLES = 3, MOST_NAMED_LAYERS = 8 };
+
+/* About twice the largest error in docs/quantization.md. f16 has checks of its own. */
+static double usual_limit(const QuantizeOptions *options)
+{
+    static const double by_mode[] = {[QUANTIZE_INT8] = 0.2, [QUANTIZE_INT8_DYNAMIC] = 0.15};
+    static const double by_weights[] = {[WEIGHTS_INT8] = 0.1, [WEIGHTS_INT4] = 0.5};
+    return fmax(by_mode[options->mode], by_weights[options->weights]);
+}
+
+typedef struct {
+    const Request *request;
+    const Library *library;
+    const Compilation *quantized;
+    Compilation *floats; /* in a context of its own */
+    SampleList samples;
+    Executor *executor;
+
+    /* The call with the worst output so far. */
+    Deviation worst;
+    CalibrationSample sample;
+    int entry;
+} Check;
+
+/* Compiled code is far faster than the evaluator, where this machine can run it. */
+static Executor *quantized_executor(const Check *check)
+{
+    const Library *library = check->library;
+    if (library && !library->options->emits_c && runs_in_process(library))
+        return compiled_executor(library, 1);
+    return reference_executor(check->quantized->model.program);
+}
+
+static const Array *call(const Check *check, Executor *executor, int entry, const Array *inputs)
+{
+    Context *context = check->floats->context;
+    const Function *function = check->quantized->model.program->functions.items[entry];
+    Array *outputs = NEW_ARRAY(context, Array, function->outputs.count);
+    executor->reset(executor);
+    executor->run(executor, context, entry, copy_arrays(context, function->inputs.count, inputs),
+                  outputs);
+    return outputs;
+}
+
+/* Without `want`, the float model is evaluated. */
+static void compare(Check *check, int entry, CalibrationSample sample, const Array *want)
+{
+    if (!want) {
+        run_pipeline(check->floats, LAST_FLOAT_PASS);
+        want = call(check, reference_executor(check->floats->model.program), entry, sample.inputs);
+    }
+    check->executor = check->executor ? check->executor : quantized_executor(check);
+    const Array *got = call(check, check->executor, entry, sample.inputs);
+    const Function *function = check->quantized->model.program->functions.items[entry];
+    for (int i = 0; i < function->outputs.count; i++) {
+        Deviation deviation = deviation_between(&want[i], &got[i]);
+        if (deviation.relative_error > check->worst.relative_error) {
+            check->worst = deviation;
+            check->worst.name = function->outputs.items[i].name;
+            check->sample = sample;
+            check->entry = entry;
+        }
+    }
+}
+
+/* A pattern that matches only the name. */
+static const char *pattern_for(Context *context, const char *name)
+{
+    Text pattern = text_new(context);
+    for (; *name; name++)
+        text_print(&pattern, "%s%c", strchr("*?[\\", *name) ? "\\" : "", *name);
+    return shell_quoted(context, pattern.data);
+}
+
+static const char *advice(const Check *check)
+{
+    Compilation *c = check->floats;
+    run_pipeline(c, LAST_FLOAT_PASS);
+    QuantizeOptions options = quantize_options(c);
+    const Function *function = c->model.program->functions.items[check->entry];
+    StringList names = costliest_modules(
+        c->context,
+        quantize_and_measure(c->model.program, &options, function, check->sample.inputs),
+        MOST_NAMED_LAYERS);
+    if (!names.count)
+        return "`ingot verify` lists the layers";
+    Text text = text_new(c->context);
+    text_print(&text, "To leave the layers that cost most in float, add\n   ");
+    for (int i = 0; i < names.count; i++)
+        text_print(&text, " --keep-float %s", pattern_for(c->context, names.items[i]));
+    return text.data;
+}
+
+static void compare_and_warn(void *data)
+{
+    Check *check = data;
+    const Model *model = &check->quantized->model;
+    int count = (int)min_int(check->samples.count, MOST_SAMPLES);
+    for (int i = 0; i < count; i++)
+        compare(check, 0, check->samples.items[i * check->samples.count / count], NULL);
+    if (!count && !model->examples.count) {
+        run_pipeline(check->floats, "prune");
+        model = &check->floats->model;
+    }
+    if (!count && model->examples.count) {
+        const Example *example = model->examples.items;
+        const Function *function = model->program->functions.items[example->function];
+        compare(check, example->function,
+                (CalibrationSample){"the stored example", example->inputs.items},
+                example->outputs.count == function->outputs.count ? example->outputs.items : NULL);
+    }
+    double limit = usual_limit(&check->request->options.quantize);
+    if (check->worst.relative_error > limit)
+        warn(check->floats->context,
+             "quantizing changes output '%s' by %.0f%% on %s, where under %.0f%% is usual. %s",
+             check->worst.name, 100 * check->worst.relative_error, check->sample.name, 100 * limit,
+             advice(check));
+}
+
+static void try_comparing(void *data)
+{
+    context_try(((Check *)data)->floats->context, compare_and_warn, data);
+}
+
+/* A model that cannot be run here, as one with a custom operator cannot, goes unchecked. */
+void check_quantization(const Request *request, const Library *library, const Compilation *c)
+{
+    if (usual_limit(&request->options.quantize) == 0)
+        return;
+    Context *context = request->context;
+    Options *options = duplicate(context, &request->options, 1, sizeof *options);
+    options->dump_after.count = 0;
+    options->shows_timing = options->shows_progress = false;
+    options->import.reads_example_inputs = true;
+    Check check = {.request = request,
+                   .library = library,
+                   .quantized = c,
+                   .floats = compilation_new(context_beside(context), options, NULL)};
+    if (options->calibration_folder)
+        check.samples = calibration_read(context, c->model.program->functions.items[0],
+                                         options->calibration_folder);
+    show_progress(&request->options, "measure quantization");
+    double start = seconds_now();
+    context_try(context, try_comparing, &check);
+    show_timing(&request->options, "measure quantization", start);
+    show_progress(&request->options, NULL);
+}
