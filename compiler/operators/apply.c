@@ -222,6 +222,39 @@ int64_t call_observed(const Call *call, int which)
     return max_int(min_int(observed->sizes[which]->value, INT32_MAX), 0);
 }
 
+static bool is_used_from(const Node *node, const Region *region, const Value *value);
+
+static bool is_used_in(int count, const Argument *arguments, const Value *value)
+{
+    for (const Argument *a = arguments; a < arguments + count; a++)
+        if ((a->kind == ARGUMENT_VALUE && a->value == value) ||
+            (a->kind == ARGUMENT_LIST && a->count && is_used_in(a->count, a->items, value)) ||
+            (a->kind == ARGUMENT_REGION && is_used_from(a->region->first, a->region, value)))
+            return true;
+    return false;
+}
+
+static bool is_used_from(const Node *node, const Region *region, const Value *value)
+{
+    for (; node; node = node->next)
+        if (node->attributes.argument_count &&
+            is_used_in(node->attributes.argument_count, node->attributes.arguments, value))
+            return true;
+    for (int i = 0; i < region->yields.count; i++)
+        if (region->yields.items[i] == value)
+            return true;
+    return false;
+}
+
+bool call_result_is_used(const Call *call, int index)
+{
+    const Node *node = call->node;
+    if (call->name != node->attributes.name || call_has_effect(node))
+        return true; /* It is a step of another operator, or fills an `out`. */
+    return index < node->result_count &&
+           is_used_from(node->next, node->parent, node->results[index]);
+}
+
 void call_observe(Call *call, Size symbol)
 {
     const Attributes *observed = &call->node->attributes;

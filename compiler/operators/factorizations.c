@@ -94,11 +94,13 @@ static Argument svd_results(Builder *b, Factors f, bool has_vectors)
     return argument_list(b, 3, results);
 }
 
-/* The variant is the default of `full_matrices`. */
+/* The variant is the default of `full_matrices`. run_decompositions() asks for vectors even where
+ * only the values are used. */
 static Argument decompose_svd(Builder *b, Call *call)
 {
     arg_ignore(call, "driver");
-    bool has_vectors = arg_bool_or(call, "compute_uv", true);
+    bool has_vectors = arg_bool_or(call, "compute_uv", true) &&
+                       (call_result_is_used(call, 0) || call_result_is_used(call, 2));
     Extent extent = arg_bool_or(call, "full_matrices", call->row->variant) ? FULL : REDUCED;
     Value *m = arg_with_parts(call, "A", 2);
     return svd_results(b, svd(b, m, has_vectors ? extent : NO_VECTORS), has_vectors);
@@ -135,7 +137,8 @@ static Argument decompose_eigh(Builder *b, Call *call)
     static const char *const triangles[] = {"L", "U", "l", "u", NULL};
     Value *m = arg_square(call, call->row->data);
     m = arg_choice(call, "UPLO", triangles) % 2 ? matrices_adjoint(b, m) : m;
-    bool has_vectors = arg_bool_or(call, "compute_v", call->row->variant);
+    bool has_vectors =
+        arg_bool_or(call, "compute_v", call->row->variant) && call_result_is_used(call, 1);
     Factors f = eigh(b, m, has_vectors ? REDUCED : NO_VECTORS);
     if (call->row->variant == NO_VECTORS)
         return argument_tensor(f.values);
@@ -228,15 +231,22 @@ static Argument decompose_pinv(Builder *b, Call *call)
 }
 
 /* The squared length of each column of a * solution - sides, which eager gives only if every matrix
- * is tall and of full rank. Otherwise the first axis is empty. */
+ * is tall and of full rank. For a batch that decides the result's rank, which cannot vary. */
 static Value *residuals(Builder *b, Value *a, Value *solution, Value *sides, Value *counts)
 {
     Size is_given = size_less(size_along(a, COLUMNS), size_along(a, ROWS));
-    if (size_is(is_given, 0))
+    bool is_batch = solution->shape.rank > ROWS;
+    if (is_batch ? !ir_decide(b, is_given, true, "whether the matrices are tall")
+                 : size_is(is_given, 0))
         return nothing(b, a->dtype);
     Value *errors = square(b, ir_sub(b, matrices_multiply(b, a, solution), sides));
     uint32_t axes = axis_bit(errors->shape.rank - ROWS) | axis_bit(errors->shape.rank - PARTS);
     Value *sums = ir_drop_axes(b, sum_over(b, errors, axes), axes);
+    if (is_batch) {
+        ir_check_all(b, counts, CHECK_PATH,
+                     "a batch has `residuals` only if every matrix is of full rank");
+        return sums;
+    }
     Value *is_full = ir_reduce(b, ELEMENT_MIN, counts, axes_between(0, counts->shape.rank));
     is_given = size_and(is_given, ir_read(b, is_full, (Range){0, 1}));
     return ir_slice(b, sums, 0, ir_size(b, 0), size_mul(is_given, sums->shape.dims[0]), 1);
@@ -266,8 +276,9 @@ static Argument decompose_lstsq(Builder *b, Call *call)
     solution = matrices_multiply(b, matrices_adjoint(b, f.right), solution);
 
     Argument results[4] = {result_of_sides(b, solution, are_vectors)};
-    results[1] = argument_tensor(driver == GELSY ? nothing(b, a->dtype)
-                                                 : residuals(b, a, solution, sides, counts));
+    results[1] = argument_tensor(driver == GELSY || !call_result_is_used(call, 1)
+                                     ? nothing(b, a->dtype)
+                                     : residuals(b, a, solution, sides, counts));
     results[2] = argument_tensor(driver == GELS ? nothing(b, DTYPE_I64) : count_true(b, counts));
     results[3] = argument_tensor(driver >= GELSD ? f.values : nothing(b, a->dtype));
     return argument_list(b, 4, results);

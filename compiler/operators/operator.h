@@ -134,6 +134,8 @@ Argument call_fork(Call *call, Size condition);
 Truth call_truth(Call *call, Size condition);
 /* The first (0) or the largest (1) value that capture observed for this call, or else 0. */
 int64_t call_observed(const Call *call, int which);
+/* Whether the graph reads the result of that number. */
+bool call_result_is_used(const Call *call, int index);
 /* Gives a symbol that this call read from data the example and the cap that capture observed. */
 void call_observe(Call *call, Size symbol);
 

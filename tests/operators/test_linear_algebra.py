@@ -121,6 +121,25 @@ def test_least_squares(dtype, target):
     check(fits, *inputs, via="capture", dynamic=dynamic, target=target)
 
 
+def test_residuals_of_a_batch(target):
+    def fit(a, sides):
+        return linalg.lstsq(a, sides, driver="gelsd")
+
+    a, sides = torch.randn(2, 5, 3), torch.randn(2, 5, 2)
+    deficient = (a[..., [0, 1, 0]], sides)
+    check(fit, (a.mT, sides[:, :3]), via="capture", target=target)
+    check(lambda *x: fit(*x).solution, (a, sides), deficient, via="capture", target=target)
+    with pytest.raises(ingot.RunError, match="only if every matrix is of full rank"):
+        check(fit, (a, sides), via="capture", target=target)(*deficient)
+
+
+def test_vectors_that_nobody_uses_are_not_computed(tmp_path):
+    program = export(lambda a: (linalg.svdvals(a), linalg.eigvalsh(a)), (torch.eye(3),))
+    torch.export.save(program.run_decompositions(), tmp_path / "m.pt2")
+    text = run_ingot("inspect", tmp_path / "m.pt2", "--dump-after", "simplify").stdout
+    assert "into singular sizes [0, 0]" in text and "into eigen sizes [0, 0]" in text
+
+
 def test_a_long_column_loses_no_digits(target):
     a = torch.rand(200_000, 2) + torch.tensor([100.0, 0.0])
     values = compile_model(linalg.svdvals, [(a,)], target=target)(a)
