@@ -106,7 +106,8 @@ static void simplify_region(Simplifier *s, Region *region)
 
 void simplify(Program *program)
 {
-    Simplifier s = {.program = program};
+    /* An earlier pass may have narrowed a symbol, and equal sizes must be spelled alike again. */
+    Simplifier s = {.program = program, .has_narrowed = true};
     do {
         prune(program);
         s.facts.count = 0;

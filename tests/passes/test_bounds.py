@@ -133,6 +133,15 @@ def test_an_exported_model_takes_declared_bounds_too(target):
     )
 
 
+def test_sizes_are_rebuilt_once_a_range_has_narrowed():
+    def model(keys, start):
+        return (keys[: start + 1] @ keys[:1].T).softmax(0) * torch.arange(start + 1)[:, None]
+
+    keys = torch.randn(64, 8)
+    library = ingot.compile(ingot.capture(model, [(keys, 5), (keys, 6)]))
+    assert_same(library(keys, 63), model(keys, 63))
+
+
 def stretch(x, durations):
     total = durations.sum().item()
     return torch.arange(total) + x.sum()
