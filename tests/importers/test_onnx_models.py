@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import ingot
-from onnx_files import assert_matches_runtime, parse, refusal, save
+from onnx_files import assert_matches_runtime, check_node, exported, parse, refusal, save
 from pretrained_models import (
     PIPER_BOUNDS,
     RATE,
@@ -60,6 +60,29 @@ def test_recurrent_layer_with_lengths_peepholes_and_clipping(target, tmp_path):
         }""")
     x, w, r, p = (torch.randn(shape) for shape in [(5, 3, 2), (2, 16, 2), (2, 16, 4), (2, 12)])
     assert_matches_runtime(save(model, tmp_path), [(x, w, r, np.int32([5, 1, 3]), p)], target)
+
+
+@pytest.mark.parametrize(
+    "operator, gates, names, alphas, betas",
+    [
+        ("LSTM", 4, "HardSigmoid Elu Softsign Sigmoid ScaledTanh Affine", [3, 5, 7, 9], [4, 6, 2]),
+        ("GRU", 3, "HardSigmoid LeakyRelu Sigmoid Softplus", [2, 3], [5]),
+        ("RNN", 1, "Relu ThresholdedRelu", [9, 1], [0, 0]),
+    ],
+)
+def test_activations_of_recurrent_layers(operator, gates, names, alphas, betas, target, tmp_path):
+    shapes = [(5, 3, 2), (2, 4 * gates, 2), (2, 4 * gates, 4)]
+    options = {"hidden_size": 4, "direction": "bidirectional", "activations": names.split()}
+    options["activation_alpha"] = [tenths / 10 for tenths in alphas]
+    options["activation_beta"] = [tenths / 10 for tenths in betas]
+    inputs = [torch.randn(shape).numpy() for shape in shapes]
+    check_node(tmp_path, target, operator, inputs, outputs=2, **options)
+
+
+def test_an_exported_atan2_is_zero_at_the_origin(target, tmp_path):
+    y, x = torch.tensor([[0.0, 0, 1, -1, 2, torch.nan]]), torch.tensor([[0.0, 3, 0, -2, -1, 0]])
+    path = exported(lambda y, x: (torch.atan2(y, x), torch.atan(y / x)), [y, x], tmp_path)
+    assert_same(ingot.compile(path, target=target)(y, x), (torch.atan2(y, x), torch.atan(y / x)))
 
 
 def test_branches_and_a_loop_that_ends_early(target, tmp_path):

@@ -1,5 +1,4 @@
-/* ONNX's If, Loop and Scan. What a loop gives at each step goes into a row of a tensor that the
- * loop carries, so such a loop needs a limit on its steps. */
+/* ONNX's If and Scan, and what they share with Loop. */
 #include "operators/onnx/sequence.h"
 
 Argument onnx_subgraph(Call *call, Builder *b, const char *name, int count,
@@ -39,40 +38,22 @@ static bool make_alike(Builder *sides, Argument *x, Argument *y)
     if (!is_sequence(*x) || !is_sequence(*y))
         return x->kind == ARGUMENT_TENSOR && y->kind == ARGUMENT_TENSOR &&
                x->value->shape.rank == y->value->shape.rank;
-    if (!x->size && !y->size) {
-        bool agree = x->count == y->count;
+    if (!x->size && !y->size && x->count == y->count) {
+        bool agree = true;
         for (int i = 0; agree && i < x->count; i++)
             agree = make_alike(sides, &x->items[i], &y->items[i]);
-        if (agree || !x->count || !y->count)
-            return agree;
+        return agree;
     }
-    Sequence first = sequence_of(&sides[0], *x), second = sequence_of(&sides[1], *y);
-    if (!x->count || !y->count)
-        return false;
-    first = sequence_pack(&sides[0], first);
-    second = sequence_like(&sides[1], second, first);
-    *x = sequence_argument(&sides[0], sequence_like(&sides[0], first, second));
-    *y = sequence_argument(&sides[1], second);
+    Argument *both[] = {x, y};
+    SequenceForm form = {0};
+    for (int i = 0; i < 2; i++)
+        if (both[i]->count && !form.is_ragged)
+            form =
+                sequence_form(&sides[i], sequence_of(&sides[i], *both[i]), sides[i].region->owner);
+    for (int i = 0; i < 2; i++)
+        *both[i] = sequence_argument(
+            &sides[i], sequence_in_form(&sides[i], sequence_of(&sides[i], *both[i]), form));
     return true;
-}
-
-static void push_tensors(Context *context, ValueList *tensors, Argument argument)
-{
-    if (!is_sequence(argument))
-        PUSH(context, *tensors, argument.value);
-    for (int i = 0; is_sequence(argument) && i < argument.count; i++)
-        push_tensors(context, tensors, argument.items[i]);
-}
-
-/* `form` with the next of `tensors` in place of each of its own. */
-static Argument with_tensors(Builder *b, Argument form, Value *const **tensors)
-{
-    if (!is_sequence(form))
-        return argument_tensor(*(*tensors)++);
-    form.items = argument_list(b, form.count, form.items).items;
-    for (int i = 0; i < form.count; i++)
-        form.items[i] = with_tensors(b, form.items[i], tensors);
-    return form;
 }
 
 /* A branch that cannot be taken is never decomposed: it may not even fit these shapes. */
@@ -102,9 +83,10 @@ static Argument choose(Builder *b, Call *call)
         }
     }
     for (int i = 0; i < 2; i++)
-        push_tensors(b->context, &node->regions[i]->yields, yields[i]);
+        sequence_list_tensors(b, yields[i], &node->regions[i]->yields);
     ir_if_finish(b, node);
-    return with_tensors(b, yields[0], &(Value *const *){node->results});
+    return sequence_with_tensors(b, yields[0],
+                                 tensor_results(b, node->result_count, node->results).items);
 }
 
 static void refuse_if_changing(Size leaf, void *data)
@@ -136,50 +118,6 @@ static void require_outputs(Builder *b, ValueList outputs, int least)
     if (outputs.count < least)
         fail(b->context, "its body must give at least %d values, but gives %d", least,
              outputs.count);
-}
-
-static Argument loop(Builder *b, Call *call)
-{
-    Value *most = onnx_input_or_null(call, 0), *go = onnx_input_or_null(call, 1);
-    Value *yes = ir_integer(b, DTYPE_BOOL, 1);
-    Size limit = most ? onnx_element(b, most) : NULL;
-    /* Exporters write "no limit" as the largest integer. */
-    limit = limit && size_range(limit).low < INT32_MAX ? size_max_int(limit, 0) : NULL;
-    ValueList carried = {0};
-    PUSH(b->context, carried, ir_integer(b, DTYPE_I64, 0)); /* how many steps were taken */
-    for (int i = 2; i < arg_list(call, "inputs").count; i++)
-        PUSH(b->context, carried, onnx_input(call, i));
-
-    Node *node = ir_loop_begin(b, limit, go ? go : yes, carried.count, carried.items);
-    Region *body = node->regions[0];
-    Builder inner = builder_at_end(b->program, body);
-    ValueList inputs = {0};
-    PUSH(b->context, inputs, ir_from_size(&inner, node->symbols[0]));
-    PUSH(b->context, inputs, yes);
-    for (int i = 1; i < carried.count; i++)
-        PUSH(b->context, inputs, body->parameters.items[i]);
-    ValueList outputs = run_subgraph(call, &inner, "body", inputs);
-    require_outputs(b, outputs, carried.count);
-    PUSH(b->context, body->yields, go ? outputs.items[0] : yes);
-    PUSH(b->context, body->yields, plus(&inner, inputs.items[0], 1));
-    for (int i = 1; i < carried.count; i++)
-        PUSH(b->context, body->yields, outputs.items[i]);
-    if (outputs.count > carried.count && !limit)
-        fail(b->context, "a loop that gives a value at each step needs a trip count");
-    for (int i = carried.count; i < outputs.count; i++)
-        onnx_stack_steps(b, node, outputs.items[i], node->symbols[0], limit);
-    bool runs_out = size_is(onnx_element(&inner, body->yields.items[0]), 1) &&
-                    size_is(onnx_scalar_or(call, 1, 1), 1);
-    ir_loop_finish(b, node);
-
-    int count = node->result_count - 1;
-    Value **results = duplicate(b->context, (void *)(node->results + 1), count, sizeof *results);
-    if (runs_out || outputs.count == carried.count)
-        return onnx_outputs(call, count, results);
-    Size steps = size_min(ir_read(b, node->results[0], (Range){0, size_range(limit).high}), limit);
-    for (int i = carried.count - 1; i < count; i++)
-        results[i] = ir_slice(b, results[i], 0, ir_size(b, 0), steps, 1);
-    return onnx_outputs(call, count, results);
 }
 
 static int64_t item_or_zero(Call *call, const char *name, int index)
@@ -247,7 +185,6 @@ static Argument scan(Builder *b, Call *call)
 
 static const Operator rows[] = {
     ONNX_MANY("If", choose),
-    ONNX_MANY("Loop", loop),
     ONNX_MANY("Scan", scan),
 };
 OPERATOR_GROUP(onnx_control, rows);

@@ -52,6 +52,7 @@ const Array *onnx_known_array(Builder *b, const Value *x, const char *name);
 /* The elements of a small integer or bool tensor as sizes. They are worked out at compile time if
  * they come from shapes and constants, and read at run time otherwise. */
 SizeList onnx_elements(Builder *b, Value *x);
+const char *onnx_size_name(Builder *b);    /* its node's, which is how --max finds it */
 bool onnx_is_traced(Builder *b, Value *x); /* whether none would be read at run time */
 Size onnx_element(Builder *b, Value *x);   /* of a tensor that has just one */
 

@@ -37,6 +37,8 @@ static Value *activate(Builder *b, const Cell *cell, int role, Value *x)
         for (int i = 0; i < index; i++)
             taken += onnx_activation_parameters(b, activation_name(cell, i, i % roles)) > k;
         const Array *list = onnx_list_array(cell->call, lists[k], DTYPE_F64);
+        if (cell->gates == RNN && array_count(list) == 2) /* as ONNX Runtime reads it */
+            taken = index;
         parameters[k] = taken < array_count(list) ? ((const double *)list->data)[taken] : NAN;
     }
     double limit = arg_float_or(cell->call, "clip", INFINITY);

@@ -2,6 +2,8 @@
  * of its items, or, if it has a `size`, which is its ragged axis, of the tensors that pack it. */
 #include "operators/onnx/sequence.h"
 
+#include "ir/scopes.h"
+
 enum { MAX_LISTED = 4096 };
 
 bool is_sequence(Argument argument)
@@ -102,7 +104,8 @@ Sequence sequence_pack(Builder *b, Sequence s)
     return packed;
 }
 
-Sequence sequence_ragged(Builder *b, Sequence s, int axis)
+/* The same items, with `ends` for an axis on which they may differ. */
+static Sequence sequence_ragged(Builder *b, Sequence s, int axis)
 {
     s = sequence_pack(b, s);
     if (s.ends ? s.ragged != axis : axis >= s.packed->shape.rank - 1)
@@ -115,17 +118,6 @@ Sequence sequence_ragged(Builder *b, Sequence s, int axis)
     return (Sequence){.packed = onnx_merge_axes(b, ir_move_axis(b, s.packed, 1 + axis, 1), 0, 2),
                       .ends = ir_iota(b, shape_of(1, &count), end),
                       .ragged = axis};
-}
-
-Sequence sequence_like(Builder *b, Sequence s, Sequence model)
-{
-    if (s.packed || s.items.count)
-        return model.ends ? sequence_ragged(b, s, model.ragged) : sequence_pack(b, s);
-    Shape shape = model.packed->shape;
-    shape.dims[0] = ir_size(b, 0);
-    model.packed = ir_fill(b, model.packed->dtype, shape, (Scalar){0});
-    model.ends = model.ends ? count_up(b, shape.dims[0]) : NULL;
-    return model;
 }
 
 Sequence sequence_append(Builder *b, Sequence s, Value *item)
@@ -148,4 +140,64 @@ Sequence sequence_append(Builder *b, Sequence s, Value *item)
         s.ends = ir_concat(b, 2, (Value *[]){s.ends, end}, 0);
     }
     return s;
+}
+
+Value *sequence_stacked(Builder *b, Sequence s)
+{
+    if (!s.ends)
+        return s.packed;
+    Size count = sequence_length(b, s);
+    Shape shape = {2, {count, size_div(s.packed->shape.dims[0], size_max_int(count, 1))}};
+    Value *even = ir_mul(b, plus(b, count_up(b, count), 1), ir_from_size(b, shape.dims[1]));
+    ir_check_all(b, ir_eq(b, s.ends, even), CHECK_SIZE_MISMATCH, "its items differ in shape");
+    for (int i = 1; i < s.packed->shape.rank; i++)
+        shape_append(&shape, s.packed->shape.dims[i]);
+    return ir_move_axis(b, ir_reshape(b, s.packed, shape), 1, 1 + s.ragged);
+}
+
+SequenceForm sequence_form(Builder *b, Sequence s, const Node *scope)
+{
+    s = sequence_pack(b, s);
+    for (int axis = 1; scope && !s.ends && axis < s.packed->shape.rank; axis++)
+        if (size_is_inside(s.packed->shape.dims[axis], scope))
+            s = sequence_ragged(b, s, axis - 1);
+    SequenceForm form = {s.packed->dtype, s.packed->shape, s.ends != NULL, s.ragged};
+    for (int axis = 0; axis < form.shape.rank; axis++)
+        if (!axis || (scope && size_is_inside(form.shape.dims[axis], scope)))
+            form.shape.dims[axis] = ir_size(b, 0);
+    return form;
+}
+
+Sequence sequence_in_form(Builder *b, Sequence s, SequenceForm form)
+{
+    if (!s.packed && !s.items.count)
+        return (Sequence){.packed = ir_fill(b, form.dtype, form.shape, (Scalar){0}),
+                          .ends = form.is_ragged ? count_up(b, ir_size(b, 0)) : NULL,
+                          .ragged = form.ragged};
+    s = sequence_pack(b, s);
+    return form.is_ragged ? sequence_ragged(b, s, form.ragged)
+                          : (Sequence){.packed = sequence_stacked(b, s)};
+}
+
+void sequence_list_tensors(Builder *b, Argument values, ValueList *tensors)
+{
+    if (values.kind != ARGUMENT_LIST)
+        PUSH(b->context, *tensors, argument_as(b, values, promote_arguments(b, 1, &values)));
+    for (int i = 0; values.kind == ARGUMENT_LIST && i < values.count; i++)
+        sequence_list_tensors(b, values.items[i], tensors);
+}
+
+static Argument with_next_tensors(Builder *b, Argument values, const Argument **tensors)
+{
+    if (values.kind != ARGUMENT_LIST)
+        return *(*tensors)++;
+    values.items = argument_list(b, values.count, values.items).items;
+    for (int i = 0; i < values.count; i++)
+        values.items[i] = with_next_tensors(b, values.items[i], tensors);
+    return values;
+}
+
+Argument sequence_with_tensors(Builder *b, Argument values, const Argument *tensors)
+{
+    return with_next_tensors(b, values, &tensors);
 }

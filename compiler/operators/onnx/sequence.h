@@ -25,10 +25,24 @@ Value *sequence_item(Builder *b, Sequence sequence, Size position); /* which is 
 ValueList sequence_items(Builder *b, Sequence sequence); /* fails unless its length is known */
 /* The same items packed, which a list must have some of. */
 Sequence sequence_pack(Builder *b, Sequence sequence);
-/* The same, with `ends` for an axis on which they may differ. */
-Sequence sequence_ragged(Builder *b, Sequence sequence, int axis);
-/* The same, in the form of the packed `model`, which also gives an empty list its shape. */
-Sequence sequence_like(Builder *b, Sequence sequence, Sequence model);
 Sequence sequence_append(Builder *b, Sequence sequence, Value *item);
+/* The items of a packed sequence along a new first axis. The run fails if they differ in shape. */
+Value *sequence_stacked(Builder *b, Sequence sequence);
+
+/* How a sequence is packed, which the two sides of a branch or a loop's passes must agree on. */
+typedef struct {
+    DType dtype;
+    Shape shape; /* of `packed` if there are no items */
+    bool is_ragged;
+    int ragged;
+} SequenceForm;
+
+/* A form for a sequence that is not an empty list, with no size that `scope` defines. */
+SequenceForm sequence_form(Builder *b, Sequence sequence, const Node *scope);
+Sequence sequence_in_form(Builder *b, Sequence sequence, SequenceForm form);
+
+/* The tensors in a list of tensors and sequences, and that list with others in their places. */
+void sequence_list_tensors(Builder *b, Argument values, ValueList *tensors);
+Argument sequence_with_tensors(Builder *b, Argument values, const Argument *tensors);
 
 #endif

@@ -115,16 +115,7 @@ static Value *concatenate(Builder *b, Call *call)
     }
     if (s.ends && !stacks && axis == s.ragged)
         return ir_move_axis(b, s.packed, 0, axis);
-    if (s.ends) { /* then its items must be alike after all */
-        Size count = sequence_length(b, s);
-        Shape shape = {2, {count, size_div(s.packed->shape.dims[0], size_max_int(count, 1))}};
-        Value *even = ir_mul(b, plus(b, count_up(b, count), 1), ir_from_size(b, shape.dims[1]));
-        ir_check_all(b, ir_eq(b, s.ends, even), CHECK_SIZE_MISMATCH, "its items differ in shape");
-        for (int i = 1; i < s.packed->shape.rank; i++)
-            shape_append(&shape, s.packed->shape.dims[i]);
-        s.packed = ir_move_axis(b, ir_reshape(b, s.packed, shape), 1, 1 + s.ragged);
-    }
-    Value *y = ir_move_axis(b, s.packed, 0, axis);
+    Value *y = ir_move_axis(b, sequence_stacked(b, s), 0, axis);
     return stacks ? y : onnx_merge_axes(b, y, axis, axis + 2);
 }
 
@@ -168,10 +159,11 @@ static Argument split(Builder *b, Call *call)
 {
     Value *x = onnx_input(call, 0), *lengths = onnx_input_or_null(call, 1);
     int axis = onnx_axis(call, x, 0);
-    if (!arg_int_or(call, "keepdims", 1) && !lengths)
-        return sequence_result(b, (Sequence){.packed = ir_move_axis(b, x, axis, 0)});
     lengths = lengths ? onnx_input_of_rank(call, 1, 0, 1) : ir_integer(b, DTYPE_I64, 1);
     Size whole = x->shape.dims[axis], each = repeated_length(b, lengths);
+    /* The standard ignores `keepdims` beside `split`, but PyTorch exports unbind so. */
+    if (!arg_int_or(call, "keepdims", 1) && !lengths->shape.rank && size_is(each, 1))
+        return sequence_result(b, (Sequence){.packed = ir_move_axis(b, x, axis, 0)});
     if (each)
         ir_check(b, size_less_equal(ir_size(b, !lengths->shape.rank), each), CHECK_ASSERTION,
                  "`split` must be positive");

@@ -211,6 +211,14 @@ Size traced_size(Walk *walk, const Value *x, const Size *index)
                                                             : found;
 }
 
+const char *onnx_size_name(Builder *b)
+{
+    const Location *location = b->context->location;
+    const char *name = location && location->module ? location->module : "";
+    name += strspn(name, "/");
+    return *name ? name : "item";
+}
+
 /* The name of `x`, or better that of the value of which it is only another form. */
 static const char *first_name(const Value *x)
 {
@@ -223,11 +231,8 @@ static const char *first_name(const Value *x)
 /* The size is named after the value that holds it. --max also finds it by its node's name. */
 static Size read_size(Builder *b, Value *x, const Map *element, int64_t position)
 {
-    const Location *location = b->context->location;
-    const char *node = location && location->module ? location->module : "", *name = first_name(x);
-    node += strspn(node, "/");
-    Size size =
-        ir_read_named(b, ir_map(b, x, (Shape){0}, element), RANGE_ANY, *node ? node : "item");
+    const char *name = first_name(x);
+    Size size = ir_read_named(b, ir_map(b, x, (Shape){0}, element), RANGE_ANY, onnx_size_name(b));
     if (name)
         size_label(size, small_count(b, &x->shape) == 1
                              ? name
