@@ -37,6 +37,8 @@ static bool stretches(Builder *b, Size size, Size other)
         return size_truth(is_one) == PROVED;
     int64_t example, other_example;
     bool suggested = size_is_equal(size, other) == REFUTED ||
+                     (!size_example(size, &example) && size_range(size).high == 1 &&
+                      size_range(other).high > 1) ||
                      (size_example(size, &example) && size_example(other, &other_example) &&
                       example == 1 && other_example != 1);
     if (suggested)
@@ -67,6 +69,21 @@ Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
     return shape;
 }
 
+static void note_data_size(Size leaf, void *found)
+{
+    *(bool *)found |= leaf->symbol && leaf->symbol->location;
+}
+
+/* A size from data that no example has shown may be either 1 or the fixed size that it meets. */
+static bool may_stretch_at_run_time(Size size, Size target)
+{
+    bool is_from_data = false;
+    int64_t example;
+    size_visit_leaves(size, note_data_size, &is_from_data);
+    return is_from_data && !size_example(size, &example) && size_is_constant(target) &&
+           target->value > 1 && size_range(size).low <= 1;
+}
+
 Map ir_broadcast_map(Builder *b, const Shape *from, const Shape *to)
 {
     Map map = {.rank = from->rank};
@@ -80,8 +97,13 @@ Map ir_broadcast_map(Builder *b, const Shape *from, const Shape *to)
         if (size_is_equal(size, target) == REFUTED)
             ir_refute(b, CHECK_SIZE_MISMATCH, "shape %s does not broadcast to %s",
                       shape_text(b->context, from), shape_text(b->context, to));
-        ir_require_equal(b, size, target, "sizes that broadcast together");
         map.index[i] = size_index(axis, target);
+        if (may_stretch_at_run_time(size, target)) {
+            Size is_one = size_equal(size, ir_size(b, 1));
+            map.index[i] = size_mul(map.index[i], size_not(is_one));
+            size = size_select(is_one, target, size);
+        }
+        ir_require_equal(b, size, target, "sizes that broadcast together");
     }
     return map;
 }

@@ -250,3 +250,16 @@ def test_a_short_loop_over_unlike_tensors(target, tmp_path):
           d = Identity (c) }> (two, go)"""
     inputs = [(torch.randn(4, 3), np.int64(0))]
     assert_matches_runtime(save(sequence_model(nodes), tmp_path), inputs, target, bounds={"n": 6})
+
+
+def test_bounds_and_a_divisor_that_are_sliced_out_at_run_time(target, tmp_path):
+    model = parse("""
+        g (float[6,3] x, int64[4] offsets, int64[1] i) => (float[?,3] y)
+          <int64[1] one = {1}, int64[1] two = {2}> {
+          j = Add (i, one)  k = Add (i, two)
+          start = Slice (offsets, i, j)  end = Slice (offsets, j, k)
+          rows = Slice (x, start, end)
+          divisor = Cast <to = 1> (end)
+          y = Div (rows, divisor) }""")
+    inputs = [(torch.randn(6, 3), np.int64([0, 1, 4, 6]), np.int64([i])) for i in range(3)]
+    assert_matches_runtime(save(model, tmp_path), inputs, target)

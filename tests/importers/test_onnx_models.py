@@ -2,17 +2,17 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from torch import nn
 
 import ingot
-from onnx_files import assert_matches_runtime, check_node, exported, parse, refusal, save
+from onnx_files import assert_matches_runtime, check_node, exported, parse, refusal, save, session
 from pretrained_models import (
     PIPER_BOUNDS,
     RATE,
     SILERO_BOUNDS,
+    downloaded,
     piper_file,
     piper_inputs,
     silero_file,
@@ -79,8 +79,11 @@ def test_activations_of_recurrent_layers(operator, gates, names, alphas, betas, 
     check_node(tmp_path, target, operator, inputs, outputs=2, **options)
 
 
-def test_an_exported_atan2_is_zero_at_the_origin(target, tmp_path):
-    y, x = torch.tensor([[0.0, 0, 1, -1, 2, torch.nan]]), torch.tensor([[0.0, 3, 0, -2, -1, 0]])
+def test_an_exported_atan2_is_that_of_pytorch_on_the_axis(target, tmp_path):
+    y, x = (
+        torch.tensor([[0.0, 0, 0, -0.0, 1, -1, torch.nan]]),
+        torch.tensor([0.0, 3, -1, -1, 0, -2, 0]),
+    )
     path = exported(lambda y, x: (torch.atan2(y, x), torch.atan(y / x)), [y, x], tmp_path)
     assert_same(ingot.compile(path, target=target)(y, x), (torch.atan2(y, x), torch.atan(y / x)))
 
@@ -187,13 +190,13 @@ def test_damaged_files_never_crash(tmp_path):
 def test_silero_vad_streams(target):
     require("espeak-ng")
     path, rate = silero_file("silero_vad.onnx"), np.array(RATE)
-    session = onnxruntime.InferenceSession(path)
+    runtime = session(path)
     library = ingot.compile(path, target=target, constants={"sr": rate}, bounds=SILERO_BOUNDS)
     ours = theirs = np.zeros((2, 1, 128), np.float32)
     chances = []
     for chunk in speech("hello world", 2).unfold(1, 576, 512).unbind(1):
         got, ours = library(chunk.numpy(), ours)
-        want, theirs = session.run(None, {"input": chunk.numpy(), "state": theirs, "sr": rate})
+        want, theirs = runtime.run(None, {"input": chunk.numpy(), "state": theirs, "sr": rate})
         assert_same((got, ours), (want, theirs))
         chances.append(want.item())
     assert min(chances) < 0.1 < 0.9 < max(chances)
@@ -203,3 +206,28 @@ def test_silero_vad_streams(target):
 def test_piper_voice_without_noise(target):
     inputs = [piper_inputs(repeats) for repeats in (1, 2)]
     assert_matches_runtime(piper_file(), inputs, target, bounds=PIPER_BOUNDS)
+
+
+@pytest.mark.full
+def test_kokoro_speaks(target):
+    """Without its voice files. The phases of near silence are rounding noise, and steer the rest,
+    so that ONNX Runtime's own levels of optimization agree only in the spectrum."""
+    from huggingface_hub import hf_hub_download
+
+    path = downloaded(hf_hub_download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    inputs = {
+        "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]]),
+        "style": np.zeros((1, 256), np.float32),
+        "speed": np.float32([1]),
+    }
+    bounds = {"sequence_length": 32, "encoder_Range": 200}
+    got = np.asarray(ingot.compile(path, target=target, bounds=bounds)(*inputs.values()))
+    (want,) = session(path).run(None, inputs)
+    assert got.shape == want.shape and np.isfinite(got).all()
+    spectra = torch.stft(
+        torch.tensor(np.concatenate([got, want])),
+        1024,
+        window=torch.hann_window(1024),
+        return_complex=True,
+    )
+    assert torch.corrcoef(spectra.abs().add(1e-4).log().flatten(1))[0, 1] > 0.95

@@ -75,6 +75,23 @@ def test_dynamic_sizes_need_only_the_inputs_bounds(name, target, tmp_path):
     assert (" read(" not in run_ingot("inspect", path, *flags).stdout) == is_symbolic
 
 
+def test_a_bound_for_a_size_that_needs_none_is_accepted(tmp_path):
+    model = parse("""
+        g (float[n] x) => (int64[?] y) <float half = {0.5}> {
+          n = Shape (x)  real = Cast <to = 1> (n)  part = Mul (real, half)  m = Cast <to = 7> (part)
+          y = Expand (n, m) }""")
+    run_ingot("inspect", save(model, tmp_path), "--max", "n=8", "--max", "y=4")
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing_from_any_size(mode, target, tmp_path):
+    model = parse(f"""
+        g (float[1,2,h,w] x) => (float[1,2,5,4] y) <int64[4] sizes = {{1, 2, 5, 4}}> {{
+          y = Resize <mode = "{mode}", antialias = 1, exclude_outside = 1> (x, , , sizes) }}""")
+    inputs = [(torch.randn(1, 2, *sizes),) for sizes in [(40, 33), (3, 9), (5, 17), (11, 4)]]
+    assert_matches_runtime(save(model, tmp_path), inputs, target, bounds={"h": 40, "w": 40})
+
+
 def test_scales_from_an_input_must_be_bound(tmp_path):
     model = parse("g (float[1,4] x, float[2] s) => (float[?,?] y) { y = Resize (x, , s) }")
     assert "bind it with --constant" in refusal(save(model, tmp_path))

@@ -74,8 +74,37 @@ static Value *roi_align(Builder *b, Call *call)
     return onnx_aten(call, "torchvision.roi_align", COUNT_OF(arguments), arguments);
 }
 
+static Value *deformed_convolution(Builder *b, Call *call)
+{
+    arg_ignore(call, "kernel_shape");
+    int64_t stride[2], dilation[2], pads[4];
+    arg_ints_from(call, "strides", 2, 1, 1, stride);
+    arg_ints_from(call, "dilations", 2, 1, 1, dilation);
+    arg_ints_from(call, "pads", 4, 0, 0, pads);
+    Value *x = onnx_input_of_rank(call, 0, 4, 4), *mask = onnx_input_or_null(call, 4);
+    for (int i = 0; i < 2; i++)
+        x = slice_or_zero(b, x, 2 + i, ir_size(b, -pads[i]),
+                          size_add_int(x->shape.dims[2 + i], pads[i] + pads[2 + i]));
+    Argument arguments[] = {
+        TENSOR("input", x),
+        TENSOR("weight", onnx_input(call, 1)),
+        TENSOR("offset", onnx_input(call, 2)),
+        TENSOR("bias", onnx_input_or_null(call, 3)),
+        TENSOR("mask", mask ? mask : x),
+        INTEGER(b, "use_mask", mask != NULL),
+        INTEGER(b, "stride_h", stride[0]),
+        INTEGER(b, "stride_w", stride[1]),
+        INTEGER(b, "dilation_h", dilation[0]),
+        INTEGER(b, "dilation_w", dilation[1]),
+        INTEGER(b, "groups", arg_int_or(call, "group", 1)),
+        INTEGER(b, "offset_groups", arg_int_or(call, "offset_group", 1)),
+    };
+    return onnx_aten(call, "torchvision.deform_conv2d", COUNT_OF(arguments), arguments);
+}
+
 static const Operator rows[] = {
     ONNX("NonMaxSuppression", non_max_suppression),
+    ONNX("DeformConv", deformed_convolution),
     ONNX("RoiAlign", roi_align),
 };
 OPERATOR_GROUP(onnx_detection, rows);

@@ -1,4 +1,5 @@
 /* ONNX's elementwise operators. Their operands have one type, so nothing is promoted. */
+#include "ir/evaluate.h"
 #include "operators/onnx/onnx.h"
 
 #include <strings.h>
@@ -82,31 +83,63 @@ static Value *shift(Builder *b, Call *call)
     return ir_binary(b, op, onnx_input(call, 0), onnx_input(call, 1));
 }
 
-/* PyTorch exports atan2(y, x) as Where(x < 0, ..., Atan(y / x)). Gives that division, or NULL. */
-static const Node *slope_of_angle(const Value *condition, const Value *otherwise)
+static const Value *before_broadcast(Builder *b, const Value *x)
 {
-    if (!value_is_element(condition, ELEMENT_LT) || !value_is_element(otherwise, ELEMENT_ATAN))
-        return NULL;
-    const Value *slope = otherwise->node->operands[0], *x = condition->node->operands[0];
-    if (!value_is_element(slope, ELEMENT_DIV))
-        return NULL;
-    const Value *divisor = slope->node->operands[1];
-    bool is_broadcast = value_is(divisor, OP_MAP) && divisor->node->operands[0] == x;
-    return divisor == x || is_broadcast ? slope->node : NULL;
+    if (!value_is(x, OP_MAP) || x->node->attributes.maps[0]->condition)
+        return x;
+    const Value *source = x->node->operands[0];
+    int added = x->shape.rank - source->shape.rank;
+    for (int axis = 0; axis < source->shape.rank; axis++) {
+        Size index = x->node->attributes.maps[0]->index[axis], extent = source->shape.dims[axis];
+        if (added < 0 || index != size_index(added + axis, extent) ||
+            (extent != ir_size(b, 1) && extent != x->shape.dims[added + axis]))
+            return x;
+    }
+    return source;
 }
 
-/* That export is NaN at the origin, where atan2 is 0. Files that take the phase of silence work in
- * ONNX Runtime only through the rounding noise of its transforms, where ours give exact zeros. */
+/* Whether x is `op` with this operand, and that constant as the other. */
+static bool is_with_constant(Builder *b, const Value *x, ElementOp op, int position,
+                             const Value *operand, double constant)
+{
+    x = before_broadcast(b, x);
+    if (!value_is_element(x, op) ||
+        before_broadcast(b, x->node->operands[position]) != before_broadcast(b, operand))
+        return false;
+    const Value *other = before_broadcast(b, x->node->operands[!position]);
+    const Array *known = size_is(shape_count(b->context, &other->shape), 1)
+                             ? evaluate_constant(b->program, other)
+                             : NULL;
+    return known &&
+           fabs(scalar_load(known->dtype, known->data, 0).real - constant) <= 1e-6 * constant;
+}
+
+/* PyTorch exports atan2(y, x) as Where(x < 0, Where(y > 0, a + pi, a - pi), a), where a is
+ * Atan(y / x). Gives the division, or NULL. */
+static const Node *slope_of_angle(Builder *b, const Value *is_left, const Value *turned,
+                                  const Value *a)
+{
+    if (!value_is_element(a, ELEMENT_ATAN) || !value_is_element(turned, ELEMENT_SELECT) ||
+        !value_is_element(a->node->operands[0], ELEMENT_DIV))
+        return NULL;
+    const Node *slope = a->node->operands[0]->node;
+    Value *const *inner = turned->node->operands;
+    bool matches = is_with_constant(b, is_left, ELEMENT_LT, 0, slope->operands[1], 0) &&
+                   is_with_constant(b, inner[0], ELEMENT_LT, 1, slope->operands[0], 0) &&
+                   is_with_constant(b, inner[1], ELEMENT_ADD, 0, a, M_PI) &&
+                   is_with_constant(b, inner[2], ELEMENT_SUB, 0, a, M_PI);
+    return matches ? slope : NULL;
+}
+
+/* That export is wrong where y is 0: NaN at the origin, and -pi for pi. Models that take the phase
+ * of a spectrum work in ONNX Runtime only through the rounding noise of its transforms. Ours give
+ * exact zeros, so this is atan2 again. */
 static Value *where(Builder *b, Call *call)
 {
-    Value *condition = onnx_input(call, 0), *otherwise = onnx_input(call, 2);
-    Value *chosen = ir_select(b, condition, onnx_input(call, 1), otherwise);
-    const Node *slope = slope_of_angle(condition, otherwise);
-    if (!slope)
-        return chosen;
-    Value *is_origin =
-        ir_and(b, equals(b, slope->operands[0], 0), equals(b, slope->operands[1], 0));
-    return number_if(b, is_origin, 0, chosen);
+    Value *condition = onnx_input(call, 0), *x = onnx_input(call, 1), *y = onnx_input(call, 2);
+    const Node *slope = slope_of_angle(b, condition, x, y);
+    return slope ? arc_tangent(b, slope->operands[0], slope->operands[1])
+                 : ir_select(b, condition, x, y);
 }
 
 static Value *clip(Builder *b, Call *call)

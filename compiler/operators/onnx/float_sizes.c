@@ -88,6 +88,7 @@ Size traced_whole(Walk *walk, const Node *node, const Size *index)
     Fraction x = traced_fraction(walk, node->operands[0], index);
     if (!x.over)
         return NULL;
+    walk->met_floats = true;
     Map map = {.rank = result->shape.rank};
     for (int axis = 0; axis < map.rank; axis++)
         map.index[axis] = index[axis];

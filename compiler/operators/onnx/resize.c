@@ -97,30 +97,50 @@ static Value *tap_weight(Builder *b, Call *call, int mode, Value *distance)
     return cubic_kernel(b, distance, arg_float_or(call, "cubic_coeff_a", -0.75));
 }
 
+/* The whole positions [outputs, taps] around each position, and their weights, which add up to 1.
+ */
+static Value *tap_weights(Builder *b, Call *call, int mode, const Stretch *s, Value *position,
+                          Value **taps)
+{
+    Size reach = ir_size(b, mode);
+    Value *narrowing = number_like(b, position, 1);
+    if (arg_int_or(call, "antialias", 0)) {
+        narrowing = at_most(b, s->scale, 1);
+        Size wide = known_scale(s) != 0
+                        ? ir_size(b, (int64_t)ceil(mode / known_scale(s)))
+                        : size_div_up(size_mul_int(s->inputs, mode), size_max_int(s->outputs, 1));
+        reach = size_max(reach, wide);
+    }
+    Value *offsets =
+        ir_sub(b, count_up(b, size_mul_int(reach, 2)), ir_from_size(b, size_add_int(reach, -1)));
+    position = ir_unsqueeze(b, position, 1);
+    *taps = ir_add(b, ir_floor(b, position), ir_cast(b, offsets, DTYPE_F32));
+    Value *weights =
+        tap_weight(b, call, mode, ir_mul(b, ir_abs(b, ir_sub(b, *taps, position)), narrowing));
+    if (arg_int_or(call, "exclude_outside", 0))
+        weights = only_if(b, ir_and(b, above(b, *taps, -1), ir_lt(b, *taps, real(b, s->inputs))),
+                          weights);
+    return ir_div(b, weights, sum_over(b, weights, axis_bit(1)));
+}
+
 static Value *interpolate(Builder *b, Call *call, int mode, Value *x, const Stretch *s,
                           Value *position)
 {
-    enum { MAX_REACH = 256 };
-    double narrowing = arg_int_or(call, "antialias", 0) ? fmin(known_scale(s), 1) : 1;
-    if (!(narrowing * MAX_REACH >= mode))
-        fail(b->context, "antialiasing needs a fixed scale of at least %d/%d", mode, MAX_REACH);
-    int reach = (int)ceil(mode / narrowing);
-    Value *total = number_like(b, position, 0), *taps[2 * MAX_REACH], *weights[2 * MAX_REACH];
-    for (int i = 0; i < 2 * reach; i++) {
-        taps[i] = plus(b, ir_floor(b, position), i + 1 - reach);
-        weights[i] =
-            tap_weight(b, call, mode, times(b, ir_abs(b, ir_sub(b, taps[i], position)), narrowing));
-        if (arg_int_or(call, "exclude_outside", 0))
-            weights[i] =
-                only_if(b, ir_and(b, above(b, taps[i], -1), ir_lt(b, taps[i], real(b, s->inputs))),
-                        weights[i]);
-        total = ir_add(b, total, weights[i]);
+    enum { MOST_UNROLLED = 8 };
+    int rank = x->shape.rank;
+    Value *taps, *weights = ir_cast(b, tap_weights(b, call, mode, s, position, &taps), x->dtype);
+    Size count = last_size(taps);
+    if (!size_is_constant(count) || count->value > MOST_UNROLLED) {
+        Value *near = onnx_select(b, ir_move_axis(b, x, s->axis, rank - 1), rank - 1,
+                                  clamped_index(b, taps, s->inputs));
+        Value *y =
+            ir_drop_axes(b, sum_over(b, ir_mul(b, near, weights), axis_bit(rank)), axis_bit(rank));
+        return ir_move_axis(b, y, rank - 1, s->axis);
     }
     Value *y = number_like(b, x, 0);
-    for (int i = 0; i < 2 * reach; i++) {
-        Value *share = along_axis(b, ir_cast(b, ir_div(b, weights[i], total), x->dtype), s->axis,
-                                  x->shape.rank);
-        y = ir_add(b, y, ir_mul(b, share, sample(b, x, s, taps[i])));
+    for (int64_t i = 0; i < count->value; i++) {
+        Value *share = along_axis(b, element_at(b, weights, 1, ir_size(b, i)), s->axis, rank);
+        y = ir_add(b, y, ir_mul(b, share, sample(b, x, s, element_at(b, taps, 1, ir_size(b, i)))));
     }
     return y;
 }

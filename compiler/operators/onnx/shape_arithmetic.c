@@ -250,7 +250,10 @@ SizeList onnx_elements(Builder *b, Value *x)
     for (int64_t position = 0; position < count; position++) {
         Map source = {.rank = x->shape.rank};
         unravel(b, &x->shape, position, source.index);
-        Size size = traced_size(&(Walk){b, 0}, x, source.index);
+        Walk walk = {.b = b};
+        Size size = traced_size(&walk, x, source.index);
+        if (size && walk.met_floats) /* commands for version 0.1 give --max a bound for it */
+            size_symbol(b->context, onnx_size_name(b), RANGE_ANY);
         PUSH(b->context, sizes, size ? size : read_size(b, x, &source, position));
     }
     return sizes;
@@ -262,7 +265,7 @@ bool onnx_is_traced(Builder *b, Value *x)
     for (int64_t position = 0; position < count; position++) {
         Size index[MAX_RANK];
         unravel(b, &x->shape, position, index);
-        if (!traced_size(&(Walk){b, 0}, x, index))
+        if (!traced_size(&(Walk){.b = b}, x, index))
             return false;
     }
     return count >= 0;

@@ -160,10 +160,19 @@ static void read_axes(Call *call, int position, const Value *x, int count, int *
         fail(call->builder->context, "it is given %d amounts, but another number of axes", count);
 }
 
+/* A bound that was itself sliced out at run time has a length that is not proved to be 1. */
+static SizeList slice_bounds(Builder *b, Call *call, int position, const char *name)
+{
+    Value *given = onnx_input_or_null(call, position), *axes = onnx_input_or_null(call, 3);
+    if (!given || shape_is_static(&given->shape))
+        return onnx_integers(call, position, name);
+    return onnx_elements(b, ir_reshape(b, given, axes ? axes->shape : (Shape){0}));
+}
+
 static Value *slice(Builder *b, Call *call)
 {
     Value *x = onnx_input(call, 0);
-    SizeList starts = onnx_integers(call, 1, "starts"), ends = onnx_integers(call, 2, "ends");
+    SizeList starts = slice_bounds(b, call, 1, "starts"), ends = slice_bounds(b, call, 2, "ends");
     SizeList steps = onnx_integers(call, 4, "steps");
     int axes[MAX_RANK];
     read_axes(call, 3, x, starts.count, axes);

@@ -8,6 +8,7 @@
 typedef struct {
     Builder *b;
     int steps; /* shared operands are visited again, so the walk needs a limit */
+    bool met_floats;
 } Walk;
 
 typedef struct {
