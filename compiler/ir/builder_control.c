@@ -84,7 +84,7 @@ void ir_check(Builder *b, Size condition, CheckKind kind, const char *format, ..
         ir_refute(b, kind, "%s", message);
 
     /* A narrowed symbol fails as a size out of bounds, so other kinds keep their own check. */
-    if (kind == CHECK_SIZE_BOUND || kind == CHECK_ASSERTION) {
+    if (kind == CHECK_SIZE_BOUND || (kind == CHECK_ASSERTION && !b->region->is_attempt)) {
         int count = condition->kind == SIZE_PRODUCT ? condition->count : 1;
         for (int i = 0; i < count; i++)
             narrow_by(b, condition->kind == SIZE_PRODUCT ? condition->operands[i] : condition);

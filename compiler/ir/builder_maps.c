@@ -28,6 +28,19 @@ Value *ir_map_or(Builder *b, Value *x, Shape shape, const Map *map, Value *other
                     shape);
 }
 
+/* Code is built for one way to broadcast. In an attempt, what eager would refuse is told apart from
+ * the other ways. */
+static void check_eagerly(Builder *b, Size size, Size other, bool may_other_stretch)
+{
+    if (!b->region->is_attempt || size == other)
+        return;
+    Size one = ir_size(b, 1);
+    Size ways[] = {size_equal(size, other), size_equal(size, one),
+                   may_other_stretch ? size_equal(other, one) : ir_size(b, 0)};
+    ir_check(b, size_or(ways[0], size_or(ways[1], ways[2])), CHECK_SIZE_MISMATCH,
+             "sizes of %s and %s do not broadcast", size_text(size), size_text(other));
+}
+
 /* Whether `size` is 1 and stretches to meet `other`. Unless the example says so it does not, and
  * the two must then be equal. */
 static bool stretches(Builder *b, Size size, Size other)
@@ -42,9 +55,17 @@ static bool stretches(Builder *b, Size size, Size other)
                      (size_example(size, &example) && size_example(other, &other_example) &&
                       example == 1 && other_example != 1);
     if (suggested)
-        ir_check(b, is_one, CHECK_SIZE_MISMATCH, "a size of %s must be 1 to broadcast against %s",
+        ir_check(b, is_one, b->region->is_attempt ? CHECK_PATH : CHECK_SIZE_MISMATCH, "a size of %s must be 1 to broadcast against %s",
                  size_text(size), size_text(other));
     return suggested;
+}
+
+static void require_no_stretch(Builder *b, Size size, Size other)
+{
+    if (b->region->is_attempt)
+        ir_check(b, size_equal(size, other), CHECK_PATH,
+                 "the library was compiled for %s and %s to be equal", size_text(size),
+                 size_text(other));
 }
 
 Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
@@ -53,6 +74,7 @@ Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
     for (int i = 1; i <= x->rank && i <= y->rank; i++) {
         Size p = x->dims[x->rank - i], q = y->dims[y->rank - i];
         Size *dim = &shape.dims[shape.rank - i];
+        check_eagerly(b, p, q, true);
         if (p == q || size_is(q, 1) || (!size_is(p, 1) && stretches(b, q, p))) {
             *dim = p;
         } else if (stretches(b, p, q)) {
@@ -61,6 +83,7 @@ Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
             if (size_is_equal(p, q) == REFUTED)
                 ir_refute(b, CHECK_SIZE_MISMATCH, "shapes %s and %s do not broadcast",
                           shape_text(b->context, x), shape_text(b->context, y));
+            require_no_stretch(b, p, q);
             *dim = p->id < q->id && !size_is_constant(q) ? p : q;
             if (size_is_constant(p))
                 *dim = p;
@@ -90,6 +113,7 @@ Map ir_broadcast_map(Builder *b, const Shape *from, const Shape *to)
     for (int i = 0; i < from->rank; i++) {
         int axis = i + to->rank - from->rank;
         Size size = from->dims[i], target = axis < 0 ? ir_size(b, 1) : to->dims[axis];
+        check_eagerly(b, size, target, false);
         if (size != target && stretches(b, size, target)) {
             map.index[i] = ir_size(b, 0);
             continue;
@@ -103,6 +127,7 @@ Map ir_broadcast_map(Builder *b, const Shape *from, const Shape *to)
             map.index[i] = size_mul(map.index[i], size_not(is_one));
             size = size_select(is_one, target, size);
         }
+        require_no_stretch(b, size, target);
         ir_require_equal(b, size, target, "sizes that broadcast together");
     }
     return map;

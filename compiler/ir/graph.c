@@ -211,6 +211,14 @@ void region_resolve(Region *region)
         region->yields.items[i] = value_resolve(region->yields.items[i]);
 }
 
+int value_result_index(const Value *result)
+{
+    int index = 0;
+    while (result->node->results[index] != result)
+        index++;
+    return index;
+}
+
 const Array *value_array(const Value *value)
 {
     if (!value_is(value, OP_CONSTANT) || value->node->attributes.constant->is_state)

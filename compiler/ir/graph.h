@@ -305,6 +305,7 @@ struct Region {
     /* While it is built: whether a refuted check abandons that, and the check that did. */
     bool ends_at_failure;
     const Node *failure;
+    bool is_attempt; /* its checks will become a condition, so each must be exactly eager's */
 };
 
 /* What a tensor of the function stands for in Python. */
@@ -392,6 +393,8 @@ static inline bool value_is_element(const Value *value, ElementOp element)
 {
     return value_is(value, OP_ELEMENTWISE) && value->node->attributes.element == element;
 }
+
+int value_result_index(const Value *result); /* among those of its node */
 
 /* The data of a constant that is not state, or NULL. Before STAGE_PURE a write may yet change a
  * constant that has a name. */

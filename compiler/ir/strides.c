@@ -291,14 +291,6 @@ static Strides strides_in_width(const Value *x, int bytes)
     return result;
 }
 
-static int result_index(const Value *value)
-{
-    int index = 0;
-    while (value->node->results[index] != value)
-        index++;
-    return index;
-}
-
 /* The values whose strides decide those of `value`. */
 static ValueList deciders(Context *context, const Value *value)
 {
@@ -315,12 +307,12 @@ static ValueList deciders(Context *context, const Value *value)
     case OP_AS_STRIDED:
         return (ValueList){node->operands, 1, 0};
     case OP_IF:
-        PUSH(context, pair, node->regions[0]->yields.items[result_index(value)]);
-        PUSH(context, pair, node->regions[1]->yields.items[result_index(value)]);
+        PUSH(context, pair, node->regions[0]->yields.items[value_result_index(value)]);
+        PUSH(context, pair, node->regions[1]->yields.items[value_result_index(value)]);
         return pair;
     case OP_LOOP:
-        PUSH(context, pair, node->operands[1 + result_index(value)]);
-        PUSH(context, pair, node->regions[0]->yields.items[1 + result_index(value)]);
+        PUSH(context, pair, node->operands[1 + value_result_index(value)]);
+        PUSH(context, pair, node->regions[0]->yields.items[1 + value_result_index(value)]);
         return pair;
     default:
         return (ValueList){0};

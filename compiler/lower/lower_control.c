@@ -145,6 +145,20 @@ static void lower_if(EntryBuilder *e, LoopBuilder *b, const Node *node)
         define_symbol(e, b, node->symbols[i], loop_get(b, sizes[i]), RANGE_ANY);
 }
 
+static bool region_uses(const Region *region, const Value *value)
+{
+    bool found = false;
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->operand_count; i++)
+            found |= node->operands[i] == value;
+        for (int i = 0; i < node->region_count && !found; i++)
+            found = region_uses(node->regions[i], value);
+    }
+    for (int i = 0; i < region->yields.count; i++)
+        found |= region->yields.items[i] == value;
+    return found;
+}
+
 static void lower_loop(EntryBuilder *e, LoopBuilder *b, const Node *node)
 {
     const Region *region = node->regions[0];
@@ -167,8 +181,13 @@ static void lower_loop(EntryBuilder *e, LoopBuilder *b, const Node *node)
                          loop_size(&body, b->module->index_dtype, counter));
     entry_lower_region(e, &body, region);
     loop_set(&body, go, load_scalar(e, &body, region->yields.items[0]));
-    for (int i = 0; i < region->parameters.count; i++)
-        entry_copy(e, &body, region->parameters.items[i], region->yields.items[i + 1]);
+    Size is_last = size_or(size_not(as_condition(&body, loop_get(&body, go))),
+                           size_less_equal(limit, size_add_int(counter, 1)));
+    for (int i = 0; i < region->parameters.count; i++) {
+        const Value *parameter = region->parameters.items[i];
+        LoopBuilder copier = region_uses(region, parameter) ? body : loop_if(&body, is_last, NULL);
+        entry_copy(e, &copier, parameter, region->yields.items[i + 1]);
+    }
 }
 
 void entry_lower_control(EntryBuilder *e, LoopBuilder *b, const Node *node)

@@ -3,8 +3,10 @@
  * A scatter, a loop's carried value and an elementwise kernel can take over the buffer of an
  * earlier value (Placement.shares) if that value is dead afterwards and may be written. An input or
  * the state may be written only on the way to its own commit. Each result of a function or a branch
- * also needs a buffer of its own, which the planner places where the result is wanted. */
+ * also needs a buffer of its own, which the planner places where the result is wanted. Or it takes
+ * over that of its home: the earlier value that a side updates, or merely passes on. */
 #include "ir/builder.h"
+#include "ir/scopes.h"
 #include "ir/value_facts.h"
 #include "memory/lifetimes.h"
 #include "memory/plan.h"
@@ -19,6 +21,7 @@ typedef struct {
     Table *committed; /* values on a chain of updates from a target to its commit */
     Table *taken;     /* values whose buffer something has taken over */
     Table *yielded;   /* the first values of buffers that a region yields */
+    Table *lent;      /* from a home to the side that may overwrite it */
 } Cloning;
 
 static Value *first_in_buffer(Value *value)
@@ -71,10 +74,12 @@ static void copy_order(Value *value, const Value *model)
 static bool may_overwrite(const Cloning *c, const Node *node, Value *old, const Value *heir)
 {
     if (old->placement.storage != STORAGE_BUFFER || table_get_pointer(c->taken, old) ||
-        !belongs_to(old, node->parent) || !value_same_order(old, heir))
+        !(belongs_to(old, node->parent) || table_get_pointer(c->lent, old) == node->parent) ||
+        !value_same_order(old, heir))
         return false;
-    if (old->id < c->lifetimes.value_count &&
-        c->lifetimes.of_value[old->id].last_read > lifetime_of_node(&c->lifetimes, node).defined)
+    Lifetime span = lifetime_of_node(&c->lifetimes, node);
+    if (is_read_between(&c->lifetimes, old, node->op == OP_IF ? span.last_read : span.defined,
+                        end_of_region(&c->lifetimes, node->parent)))
         return false;
     Value *first = first_in_buffer(old);
     return !is_external(first, body_around(node->parent)) ||
@@ -177,11 +182,13 @@ static Node *first_commit(const Region *region)
 }
 
 /* Each yield gets a buffer that the region made, and that nothing else has a claim on. */
-static void place_results(const Cloning *c, Region *region)
+static void place_results(const Cloning *c, Region *region, Value *const *homes)
 {
     for (int i = 0; i < region->yields.count; i++) {
         Value **yield = &region->yields.items[i];
         const Value *first = first_in_buffer(*yield);
+        if (homes && homes[i] && first == first_in_buffer(homes[i]))
+            continue;
         if (first->placement.storage != STORAGE_BUFFER || !first->node ||
             first->node->parent != region || first->node->op == OP_CONSTANT ||
             first->node->op == OP_COMPACT || (!region->owner && first->node->op == OP_IF) ||
@@ -199,6 +206,97 @@ static void place_commit(const Cloning *c, Node *node)
     if ((*x)->placement.storage != STORAGE_BUFFER ||
         (first != node->operands[0] && is_external(first, node->parent) && !value_array(first)))
         *x = clone_before(c, node->parent, first_commit(node->parent), *x);
+}
+
+/* The value that a scatter or a loop updates to make `value`, or NULL. */
+static Value *updated_from(const Value *value)
+{
+    if (value_is(value, OP_LOOP))
+        return value->node->operands[value_result_index(value) + 1];
+    return value_is(value, OP_SCATTER) ? value->node->operands[0] : NULL;
+}
+
+static Value *yield_for(const Value *result, int side)
+{
+    return result->node->regions[side]->yields.items[value_result_index(result)];
+}
+
+/* A value from before `node` that `value` is an update of, or NULL. */
+static Value *find_updated(const Node *node, Value *value, bool is_updated)
+{
+    for (; value->node && region_is_inside(value->node->parent, node); value = updated_from(value)) {
+        if (value_is(value, OP_IF)) {
+            Value *found = find_updated(node, yield_for(value, 0), is_updated);
+            return found ? found : find_updated(node, yield_for(value, 1), is_updated);
+        }
+        if (!updated_from(value))
+            return NULL;
+        is_updated = true;
+    }
+    return is_updated ? value : NULL;
+}
+
+/* What one side passes on where the other gives nothing. A loop's step would have to move it aside
+ * if it lay in one carried value and were bound for another. */
+static Value *find_passed_on(const Value *result)
+{
+    const Node *node = result->node;
+    int side = value_is(yield_for(result, 0), OP_UNDEFINED);
+    if (!value_is(yield_for(result, !side), OP_UNDEFINED))
+        return NULL;
+    Value *found = find_updated(node, yield_for(result, side), true);
+    const Region *body = node->parent;
+    for (int i = 0; found && i < body->parameters.count && body->owner; i++)
+        if (body->yields.items[i + 1] == result && !first_in_buffer(found)->node &&
+            first_in_buffer(found) != body->parameters.items[i])
+            return NULL;
+    return found;
+}
+
+static Value **choose_homes(const Cloning *c, const Node *node)
+{
+    Value **homes = NEW_ARRAY(c->program->context, Value *, node->result_count);
+    for (int passes_on = 0; passes_on < 2; passes_on++) {
+        for (int i = 0; i < node->result_count; i++) {
+            Value *result = node->results[i];
+            Value *home = passes_on ? find_passed_on(result)
+                                    : find_updated(node, yield_for(result, 0), false);
+            home = home || passes_on ? home : find_updated(node, yield_for(result, 1), false);
+            if (home && !homes[i] && shape_same(&home->shape, &result->shape) &&
+                may_overwrite(c, node, home, result)) {
+                homes[i] = home;
+                take_over(c, result, home);
+            }
+        }
+    }
+    return homes;
+}
+
+static void place_if(const Cloning *c, Node *node)
+{
+    Value **homes = choose_homes(c, node);
+    for (int r = 0; r < 2; r++) {
+        Region *side = node->regions[r];
+        for (int i = 0; i < node->result_count; i++) {
+            if (homes[i]) {
+                table_set_pointer(c->lent, homes[i], side);
+                table_set_pointer(c->taken, homes[i], NULL);
+            }
+        }
+        place_region(c, side);
+        place_results(c, side, homes);
+        for (int i = 0; i < node->result_count; i++) {
+            Value **yield = &side->yields.items[i];
+            if (!homes[i])
+                continue;
+            table_set_pointer(c->taken, homes[i], node);
+            if (first_in_buffer(*yield) == first_in_buffer(homes[i]) ||
+                (value_is(*yield, OP_CLONE) && value_is((*yield)->node->operands[0], OP_UNDEFINED)))
+                continue;
+            *yield = clone_before(c, side, NULL, *yield);
+            (*yield)->placement.shares = homes[i];
+        }
+    }
 }
 
 static void place_region(const Cloning *c, Region *region)
@@ -219,28 +317,19 @@ static void place_region(const Cloning *c, Region *region)
         }
         if (node->op == OP_LOOP)
             place_loop(c, node);
-        for (int i = 0; node->op == OP_IF && i < node->region_count; i++) {
-            place_region(c, node->regions[i]);
-            place_results(c, node->regions[i]);
-        }
+        if (node->op == OP_IF)
+            place_if(c, node);
     }
 }
 
-/* The value that a scatter or a loop updates to make `value`, or NULL. */
-static Value *updated_from(const Value *value)
+static void mark_committed(const Cloning *c, const Value *value, const Value *target)
 {
-    for (int i = 0; value_is(value, OP_LOOP) && i < value->node->result_count; i++)
-        if (value->node->results[i] == value)
-            return value->node->operands[i + 1];
-    return value_is(value, OP_SCATTER) ? value->node->operands[0] : NULL;
-}
-
-static void mark_committed_chains(const Cloning *c, const Region *body)
-{
-    for (const Node *commit = first_commit(body); commit; commit = commit->next)
-        for (const Value *value = commit->operands[1]; updated_from(value);
-             value = updated_from(value))
-            table_set_pointer(c->committed, value, commit->operands[0]);
+    for (; value && !table_get_pointer(c->committed, value); value = updated_from(value)) {
+        if (updated_from(value) || value_is(value, OP_IF))
+            table_set_pointer(c->committed, value, target);
+        for (int r = 0; value_is(value, OP_IF) && r < 2; r++)
+            mark_committed(c, yield_for(value, r), target);
+    }
 }
 
 void insert_clones(const Schedule *schedule)
@@ -250,10 +339,11 @@ void insert_clones(const Schedule *schedule)
     for (int i = 0; i < program->functions.count; i++) {
         Region *body = program->functions.items[i]->body;
         Cloning c = {program, lifetimes_of(program, program->functions.items[i]),
-                     table_new(context), table_new(context), table_new(context)};
-        mark_committed_chains(&c, body);
+                     table_new(context), table_new(context), table_new(context), table_new(context)};
+        for (const Node *commit = first_commit(body); commit; commit = commit->next)
+            mark_committed(&c, commit->operands[1], commit->operands[0]);
         place_region(&c, body);
-        place_results(&c, body);
+        place_results(&c, body, NULL);
     }
     context->location = NULL;
 }

@@ -3,6 +3,8 @@
 #include "ir/value_facts.h"
 #include "support/table.h"
 
+typedef LIST(int) Times;
+
 typedef struct {
     Context *context;
     Lifetimes result;
@@ -29,6 +31,10 @@ static void note_read(Walk *w, Value *value)
         return;
     }
     w->result.of_value[value->id].last_read = now;
+    Times *times = table_get_pointer(w->result.reads, value);
+    if (!times)
+        table_set_pointer(w->result.reads, value, times = NEW(w->context, Times));
+    PUSH(w->context, *times, now);
     if (w->loops.count)
         PUSH(w->context, w->loops.items[w->loops.count - 1], value);
 }
@@ -71,7 +77,9 @@ static void walk_region(Walk *w, const Region *region)
     FOR_EACH_NODE (node, region)
         if (node_runs(node))
             walk_node(w, node);
-    w->result.end++;
+    Lifetime *span = NEW(w->context, Lifetime);
+    span->last_read = ++w->result.end;
+    table_set_pointer(w->result.nodes, region, span);
     for (int i = 0; i < region->yields.count; i++)
         note_read(w, region->yields.items[i]);
 }
@@ -81,7 +89,7 @@ Lifetimes lifetimes_of(Program *program, const Function *function)
     Context *context = program->context;
     Walk w = {.context = context,
               .result = {NEW_ARRAY(context, Lifetime, program->value_count), table_new(context),
-                         program->value_count, 0},
+                         program->value_count, 0, table_new(context)},
               .visited_at = NEW_ARRAY(context, int, program->value_count)};
     walk_region(&w, function->body);
     return w.result;
@@ -90,4 +98,18 @@ Lifetimes lifetimes_of(Program *program, const Function *function)
 Lifetime lifetime_of_node(const Lifetimes *lifetimes, const Node *node)
 {
     return *(const Lifetime *)table_get_pointer(lifetimes->nodes, node);
+}
+
+int end_of_region(const Lifetimes *lifetimes, const Region *region)
+{
+    return ((const Lifetime *)table_get_pointer(lifetimes->nodes, region))->last_read;
+}
+
+bool is_read_between(const Lifetimes *lifetimes, const Value *value, int after, int until)
+{
+    const Times *times = table_get_pointer(lifetimes->reads, value);
+    for (int i = times ? times->count - 1 : -1; i >= 0 && times->items[i] > after; i--)
+        if (times->items[i] <= until)
+            return true;
+    return false;
 }

@@ -15,10 +15,15 @@ typedef struct Lifetimes {
     struct Table *nodes; /* of Lifetime: when a node starts, and when its last region ends */
     int value_count;
     int end;
+    struct Table *reads; /* from a value to the times at which it is read */
 } Lifetimes;
 
 Lifetimes lifetimes_of(Program *program, const Function *function);
 Lifetime lifetime_of_node(const Lifetimes *lifetimes, const Node *node);
+
+int end_of_region(const Lifetimes *lifetimes, const Region *region);
+/* At some time after `after`, up to `until`. */
+bool is_read_between(const Lifetimes *lifetimes, const Value *value, int after, int until);
 
 /* Whether the node does work of its own at run time, rather than inside another's kernel. */
 bool node_runs(const Node *node);

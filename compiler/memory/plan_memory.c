@@ -116,10 +116,12 @@ static Buffer *buffer_of(const Planner *p, const Value *value)
 
 static void merge(Planner *p, Buffer *into, Buffer *from)
 {
+    into->is_dense = true;
+    if (into == from)
+        return;
     for (int i = 0; i < from->values.count; i++)
         join(p, into, from->values.items[i]);
     into->first = (int)min_int(into->first, from->first);
-    into->is_dense = true;
     from->values.count = 0;
 }
 

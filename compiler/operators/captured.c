@@ -42,7 +42,13 @@ static Argument loop(Builder *b, Call *call)
                                         call_observed(call, 1), run_body, call});
 }
 
+static Argument succeeds(Builder *b, Call *call)
+{
+    return argument_bool(build_attempt(b, run_body, call));
+}
+
 static const Operator captured[] = {
+    {"ingot.succeeds", .general = succeeds},
     {"ingot.loop", .general = loop, .aliases = true, .takes_unused = true},
     {"ingot.guard", .general = guard, .has_effect = true},
     {"ingot.literal", .general = literal},

@@ -33,6 +33,9 @@ typedef struct {
 /* Gives the LIST of the last pass's results. */
 Argument build_loop(Builder *b, const LoopRequest *request);
 
+/* Whether what `build` makes would raise nothing in eager. None of its effects take place. */
+Size build_attempt(Builder *b, RegionBuilder build, void *data);
+
 /* An integer or a bool, as a condition: whether it is not 0. */
 Size argument_truth(Builder *b, Argument argument, const char *name);
 bool argument_is_size(Argument argument);

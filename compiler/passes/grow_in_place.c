@@ -112,9 +112,7 @@ static Value *branch_in_room(Placer *p, Value *x, const Region *certain)
     Node *node = x->node;
     if (!certain && size_truth(fits(p, x)) != PROVED)
         return NULL;
-    int index = 0;
-    while (node->results[index] != x)
-        index++;
+    int index = value_result_index(x);
     for (int r = 0; r < 2; r++) {
         Region *region = node->regions[r];
         Builder b = builder_at_end(p->program, region);

@@ -23,4 +23,7 @@ void simplify(Program *program);
  * a later pass adds comes after the model's own. */
 void lay_out_state(Program *program);
 
+/* Moves costly work out of the loops that would repeat it. STAGE_PURE. */
+void hoist(Program *program);
+
 #endif

@@ -1,5 +1,6 @@
 /* Removes dead nodes in one backward walk. A node lives if it has an effect, or if a live node uses
- * one of its results or symbols. An `if` also loses the results that nothing uses. */
+ * one of its results or symbols. An `if` also loses the results that nothing uses, and a loop the
+ * values that it carries for nothing. */
 #include "passes/passes.h"
 
 #include "operators/operator.h"
@@ -8,6 +9,7 @@
 typedef struct {
     bool *is_live; /* by value id */
     Table *live_symbols;
+    bool only_marks; /* while it is not yet known what a loop around here needs */
 } Liveness;
 
 static bool range_covers(Range outer, Range inner)
@@ -122,21 +124,67 @@ static void mark_arguments(Liveness *live, int count, const Argument *arguments)
     }
 }
 
+/* A carried value is needed if its result is, or if a step reads it for something that is. */
+static void mark_carried(Liveness *live, const Node *loop)
+{
+    Region *body = loop->regions[0];
+    bool only_marks = live->only_marks;
+    live->only_marks = true;
+    for (bool has_grown = true; has_grown;) {
+        prune_region(live, body);
+        has_grown = false;
+        for (int i = 0; i < loop->result_count; i++) {
+            bool *is_needed = &live->is_live[loop->results[i]->id];
+            has_grown |= !*is_needed && live->is_live[body->parameters.items[i]->id];
+            *is_needed |= live->is_live[body->parameters.items[i]->id];
+        }
+    }
+    live->only_marks = only_marks;
+}
+
+static void drop_dead_carried(const Liveness *live, Node *loop)
+{
+    Region *body = loop->regions[0];
+    int kept = 0;
+    for (int i = 0; i < loop->result_count; i++) {
+        if (!live->is_live[loop->results[i]->id])
+            continue;
+        loop->operands[kept + 1] = loop->operands[i + 1];
+        body->yields.items[kept + 1] = body->yields.items[i + 1];
+        body->parameters.items[kept] = body->parameters.items[i];
+        loop->results[kept++] = loop->results[i];
+    }
+    loop->result_count = body->parameters.count = kept;
+    loop->operand_count = body->yields.count = kept + 1;
+}
+
+/* Whether an operand of a loop, or a yield of any node's region, is needed. */
+static bool leads_to_live_result(const Liveness *live, const Node *owner, int index)
+{
+    index -= owner && owner->op == OP_LOOP;
+    return !owner || index < 0 || live->is_live[owner->results[index]->id];
+}
+
 static void prune_region(Liveness *live, Region *region)
 {
     for (int i = 0; i < region->yields.count; i++)
-        live->is_live[region->yields.items[i]->id] = true;
+        if (leads_to_live_result(live, region->owner, i))
+            live->is_live[region->yields.items[i]->id] = true;
     FOR_EACH_NODE_BACKWARDS (node, region) {
         if (!node_is_live(live, node)) {
-            node_remove(node);
+            if (!live->only_marks)
+                node_remove(node);
             continue;
         }
-        if (node->op == OP_IF)
-            drop_dead_results(live, node);
+        if (node->op == OP_LOOP)
+            mark_carried(live, node);
+        if (node->region_count && !live->only_marks)
+            (node->op == OP_IF ? drop_dead_results : drop_dead_carried)(live, node);
         node_visit_sizes(node, mark_size, live);
         for (int i = 0; i < node->operand_count; i++)
-            live->is_live[node->operands[i]->id] = true;
-        for (int i = 0; i < node->region_count; i++)
+            if (node->op != OP_LOOP || leads_to_live_result(live, node, i))
+                live->is_live[node->operands[i]->id] = true;
+        for (int i = 0; i < node->region_count && !(node->op == OP_LOOP && live->only_marks); i++)
             prune_region(live, node->regions[i]);
         mark_arguments(live, node->attributes.argument_count, node->attributes.arguments);
     }
@@ -145,7 +193,7 @@ static void prune_region(Liveness *live, Region *region)
 void prune(Program *program)
 {
     Liveness live = {NEW_ARRAY(program->context, bool, program->value_count),
-                     table_new(program->context)};
+                     table_new(program->context), false};
     for (int i = 0; i < program->functions.count; i++)
         prune_region(&live, program->functions.items[i]->body);
 }

@@ -119,6 +119,7 @@ static const struct {
     {{"functionalize", .on_program = functionalize}, STAGE_STRIDED},
     {{"sensor-inputs", .on_compilation = adapt_sensors}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
+    {{"hoist", .on_program = hoist}, STAGE_PURE},
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},

@@ -46,6 +46,7 @@ Pass find_pass(const std::string &folder)
         {"propagate-strides", propagate_strides},
         {"functionalize", functionalize},
         {"simplify", simplify},
+        {"hoist", hoist},
         {"restructure", schedule_for_avx2<1>},
         {"choose-layouts", schedule_for_avx2<2>},
         {"fuse", schedule_for_avx2<3>},
