@@ -55,8 +55,9 @@ static bool stretches(Builder *b, Size size, Size other)
                      (size_example(size, &example) && size_example(other, &other_example) &&
                       example == 1 && other_example != 1);
     if (suggested)
-        ir_check(b, is_one, b->region->is_attempt ? CHECK_PATH : CHECK_SIZE_MISMATCH, "a size of %s must be 1 to broadcast against %s",
-                 size_text(size), size_text(other));
+        ir_check(b, is_one, b->region->is_attempt ? CHECK_PATH : CHECK_SIZE_MISMATCH,
+                 "a size of %s must be 1 to broadcast against %s", size_text(size),
+                 size_text(other));
     return suggested;
 }
 

@@ -52,11 +52,13 @@ typedef enum {
     CHECK_SIZE_MISMATCH,
     CHECK_INDEX,
     CHECK_DIVISION,
-    CHECK_PATH,      /* no example took this path */
-    CHECK_ASSERTION, /* the model's own, or an operator's precondition */
-    CHECK_CAPACITY,  /* an output does not fit the caller's buffer */
-    CHECK_CANCELLED, /* by the caller's hook */
-    CHECK_EXTERNAL,  /* a custom operator reported failure */
+    CHECK_PATH,        /* no example took this path */
+    CHECK_ASSERTION,   /* the model's own, or an operator's precondition */
+    CHECK_CAPACITY,    /* an output does not fit the caller's buffer */
+    CHECK_CANCELLED,   /* by the caller's hook */
+    CHECK_EXTERNAL,    /* a custom operator reported failure */
+    CHECK_STATE_BOUND, /* as SIZE_BOUND, for state that would outgrow its room and must stay whole
+                        */
 } CheckKind;
 
 /* How `fresh` and `contiguous` order the strides that eager would observe. */

@@ -167,7 +167,7 @@ static bool split(Splitter *s, Size given, Size size)
     given = size_refresh(given);
     if (size_truth(given) == REFUTED)
         return true;
-    Assumption assumption = size_assume(given);
+    Assumption assumption = size_assume_for_proof(given);
     Size simpler = size_refresh(size);
     bool holds = size_truth(size_refresh(given)) == REFUTED ||
                  (!s->wants_sample && size_truth(simpler) == PROVED);

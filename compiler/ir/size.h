@@ -134,8 +134,12 @@ typedef struct {
     int count;
     Size symbols[8];
     Symbol before[8];
+    bool narrows_inputs;
 } Assumption;
 Assumption size_assume(Size condition);
+/* Also narrows the inputs' sizes, so nothing made meanwhile may enter the program: the arena is
+ * laid out from those before any branch. */
+Assumption size_assume_for_proof(Size condition);
 void size_retract(const Assumption *assumption);
 void size_restore(Size symbol, const Symbol *before); /* its range, limit and example */
 Size size_refresh(Size size);                         /* simplified by what is known now */

@@ -29,7 +29,9 @@ static void assume_nonnegative(Assumption *assumption, Size size)
 {
     Size symbol = NULL;
     size_visit_leaves(size, find_youngest, (void *)&symbol);
-    Size scale = symbol && symbol->symbol->node ? size_coefficient(size, symbol) : NULL;
+    Size scale = symbol && (symbol->symbol->node || assumption->narrows_inputs)
+                     ? size_coefficient(size, symbol)
+                     : NULL;
     if (!scale || !size_is_constant(scale) || !scale->value || scale->value == INT64_MIN)
         return;
     Size rest = size_sub(size, size_mul(scale, symbol));
@@ -66,6 +68,13 @@ Size size_refresh(Size size)
 Assumption size_assume(Size condition)
 {
     Assumption assumption = {0};
+    assume(&assumption, size_refresh(condition));
+    return assumption;
+}
+
+Assumption size_assume_for_proof(Size condition)
+{
+    Assumption assumption = {.narrows_inputs = true};
     assume(&assumption, size_refresh(condition));
     return assumption;
 }

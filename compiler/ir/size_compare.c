@@ -23,6 +23,8 @@ Size size_nonnegative(Size a)
         bool is_added = size_term_coefficient(a, 0) == 1;
         if (is_added && size_offset(a) == -1 && range.low == -1 && range.high == 0)
             return term;
+        if (!is_added && !size_offset(a) && term->kind == SIZE_NONNEGATIVE)
+            return size_not(term);
         /* x / b >= k exactly when x >= k * b. */
         if (term->kind == SIZE_DIV && size_is_constant(term->operands[1]) &&
             size_offset(a) > INT32_MIN && size_offset(a) < INT32_MAX &&

@@ -134,9 +134,12 @@ static void lower_if(EntryBuilder *e, LoopBuilder *b, const Node *node)
         sizes[i] = loop_variable(b, integer(b, DTYPE_I64, 0));
     LoopBuilder branches[2];
     branches[0] = loop_if(b, node->attributes.size, &branches[1]);
+    bool had_written = e->has_written, has_written = false;
     for (int r = 0; r < 2; r++) {
         const Region *region = node->regions[r];
+        e->has_written = had_written;
         entry_lower_region(e, &branches[r], region);
+        e->has_written = has_written |= e->has_written;
         for (int i = 0; i < node->symbol_count; i++)
             loop_set(&branches[r], sizes[i],
                      loop_size(&branches[r], DTYPE_I64, region->sizes.items[i]));

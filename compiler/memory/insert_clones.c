@@ -22,6 +22,7 @@ typedef struct {
     Table *taken;     /* values whose buffer something has taken over */
     Table *yielded;   /* the first values of buffers that a region yields */
     Table *lent;      /* from a home to the side that may overwrite it */
+    int first_write;  /* the time before which a run may fail and must leave the state whole */
 } Cloning;
 
 static Value *first_in_buffer(Value *value)
@@ -78,12 +79,12 @@ static bool may_overwrite(const Cloning *c, const Node *node, Value *old, const 
         !value_same_order(old, heir))
         return false;
     Lifetime span = lifetime_of_node(&c->lifetimes, node);
-    if (is_read_between(&c->lifetimes, old, node->op == OP_IF ? span.last_read : span.defined,
-                        end_of_region(&c->lifetimes, node->parent)))
+    int time = node->op == OP_IF ? span.last_read : span.defined;
+    if (is_read_between(&c->lifetimes, old, time, end_of_region(&c->lifetimes, node->parent)))
         return false;
     Value *first = first_in_buffer(old);
     return !is_external(first, body_around(node->parent)) ||
-           table_get_pointer(c->committed, heir) == first;
+           (table_get_pointer(c->committed, heir) == first && time > c->first_write);
 }
 
 static void take_over(const Cloning *c, Value *heir, Value *old)
@@ -224,7 +225,8 @@ static Value *yield_for(const Value *result, int side)
 /* A value from before `node` that `value` is an update of, or NULL. */
 static Value *find_updated(const Node *node, Value *value, bool is_updated)
 {
-    for (; value->node && region_is_inside(value->node->parent, node); value = updated_from(value)) {
+    for (; value->node && region_is_inside(value->node->parent, node);
+         value = updated_from(value)) {
         if (value_is(value, OP_IF)) {
             Value *found = find_updated(node, yield_for(value, 0), is_updated);
             return found ? found : find_updated(node, yield_for(value, 1), is_updated);
@@ -332,14 +334,32 @@ static void mark_committed(const Cloning *c, const Value *value, const Value *ta
     }
 }
 
+static int last_state_check(const Lifetimes *lifetimes, const Region *region)
+{
+    int time = 0;
+    FOR_EACH_NODE (node, region) {
+        if (node->op == OP_CHECK && node->attributes.check == CHECK_STATE_BOUND)
+            time = lifetime_of_node(lifetimes, node).defined;
+        for (int i = 0; i < node->region_count; i++)
+            time = (int)max_int(time, last_state_check(lifetimes, node->regions[i]));
+    }
+    return time;
+}
+
 void insert_clones(const Schedule *schedule)
 {
     Program *program = schedule->program;
     Context *context = program->context;
     for (int i = 0; i < program->functions.count; i++) {
         Region *body = program->functions.items[i]->body;
-        Cloning c = {program, lifetimes_of(program, program->functions.items[i]),
-                     table_new(context), table_new(context), table_new(context), table_new(context)};
+        Cloning c = {program,
+                     lifetimes_of(program, program->functions.items[i]),
+                     table_new(context),
+                     table_new(context),
+                     table_new(context),
+                     table_new(context),
+                     0};
+        c.first_write = last_state_check(&c.lifetimes, body);
         for (const Node *commit = first_commit(body); commit; commit = commit->next)
             mark_committed(&c, commit->operands[1], commit->operands[0]);
         place_region(&c, body);

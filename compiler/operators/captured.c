@@ -48,7 +48,7 @@ static Argument succeeds(Builder *b, Call *call)
 }
 
 static const Operator captured[] = {
-    {"ingot.succeeds", .general = succeeds},
+    {"ingot.succeeds", .general = succeeds, .tries = true},
     {"ingot.loop", .general = loop, .aliases = true, .takes_unused = true},
     {"ingot.guard", .general = guard, .has_effect = true},
     {"ingot.literal", .general = literal},

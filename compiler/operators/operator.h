@@ -30,6 +30,7 @@ typedef struct Operator {
     bool aliases;      /* the results are used as they are, and get no `fresh` */
     bool has_effect;   /* stays when unused, though its name does not end in an underscore */
     bool takes_unused; /* it only passes its lists on, so they may hold ARGUMENT_UNUSED */
+    bool tries; /* it runs its regions to see whether they fail, so nothing in them is dead */
     Operands operands;
 } Operator;
 

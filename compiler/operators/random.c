@@ -116,6 +116,13 @@ static Value *multinomial(Builder *b, Call *call)
     Size winners = replaces ? ir_size(b, 1) : samples;
     ir_check(b, size_less_equal(winners, weights->shape.dims[last]), CHECK_ASSERTION,
              "there are fewer classes than samples");
+    Value *total = ir_reduce(b, ELEMENT_ADD, weights, 1U << last);
+    Value *least = ir_reduce(b, ELEMENT_MIN, weights, 1U << last);
+    Value *zero = ir_number(b, weights->dtype, 0);
+    Value *is_finite = ir_binary_number(b, ELEMENT_LT, total, INFINITY);
+    Value *has_weight = ir_binary(b, ELEMENT_AND, ir_binary(b, ELEMENT_LT, zero, total), is_finite);
+    ir_check_all(b, ir_binary(b, ELEMENT_AND, ir_binary(b, ELEMENT_LE, zero, least), has_weight),
+                 CHECK_ASSERTION, "the weights must be finite, not negative, and not all 0");
     if (replaces) {
         Shape races = shape_with_axis(weights->shape, last, samples);
         weights = ir_broadcast(b, ir_unsqueeze(b, weights, last++), races);

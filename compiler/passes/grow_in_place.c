@@ -46,19 +46,29 @@ static bool defines_part_of(const Node *node, Size size)
     return false;
 }
 
-/* The check goes as early as it can, so that a run fails before it has done any work. */
+/* The check goes as early as it can, out of branches too, so that a run fails before it has done
+ * any work. */
 static void require_fit(const Placer *p, Builder b, const Value *x)
 {
     Size holds = fits(p, x);
     if (size_truth(holds) == PROVED)
         return;
-    for (Node *node = b.before ? b.before->previous : b.region->last;
-         node && node->op != OP_CHECK && !defines_part_of(node, holds); node = node->previous)
-        b.before = node;
+    for (;;) {
+        Node *node = b.before ? b.before->previous : b.region->last, *owner = b.region->owner;
+        if (node ? defines_part_of(node, holds) : !owner || owner->op != OP_IF)
+            break;
+        if (!node) {
+            Size condition = owner->attributes.size;
+            holds = size_or(holds, b.region == owner->regions[0] ? size_not(condition) : condition);
+        }
+        b = builder_before(p->program, node ? node : owner);
+    }
     b.context->location = p->node->location;
     ir_node(
         &b, OP_CHECK, 0, NULL,
-        (Attributes){.size = holds, .check = CHECK_SIZE_BOUND, .name = p->node->attributes.name});
+        (Attributes){.size = holds,
+                     .check = value_is(p->room, OP_CONSTANT) ? CHECK_STATE_BOUND : CHECK_SIZE_BOUND,
+                     .name = p->node->attributes.name});
 }
 
 static bool starts_with_updates(const Node *scatter)

@@ -53,7 +53,8 @@ static bool can_move(const Hoisting *h, const Node *node)
     for (int i = 0; i < node->operand_count; i++)
         for (int axis = 0; axis < node->operands[i]->shape.rank; axis++)
             note_size(node->operands[i]->shape.dims[axis], &facts);
-    bool has_indices = (node->op == OP_GATHER || node->op == OP_SCATTER) && node->attributes.size_count;
+    bool has_indices =
+        (node->op == OP_GATHER || node->op == OP_SCATTER) && node->attributes.size_count;
     return !facts.is_inside && !has_indices && !(h->is_guarded && facts.is_dynamic);
 }
 

@@ -220,7 +220,7 @@ def growing_state(p, x):
     p.guard(size(p, context) + 1 == count + size(p, x))
     p.store("context", context)
     p.store("count", count + size(p, x))
-    return [p("cumsum", context, 0)]
+    return [p("sin", context)]
 
 
 def window_of_state(p, x):
@@ -287,3 +287,165 @@ PROGRAMS = [
 def test_matches_eager(program, compiled):
     compiled.check(program)
     assert "a guard" not in compiled.dump("decompose") or program is sides_that_always_fail
+
+
+def test_counted_loops_give_exact_shapes(compiled):
+    compiled({running_sums: ["f32[n, 4]"]})
+    assert compiled.output_types() == ["i64[]", "f32[1, 4]", "f32[n, 4]"]
+
+
+@pytest.mark.parametrize("program", [running_sums, filter_with_break, generate, growing_state])
+def test_appends_are_in_place(program, compiled):
+    compiled({program: ["f32[n, 4]"]})
+    text = compiled.dump("insert-clones")
+    undefined = re.findall(r"(%\d+): [^=]*= undefined", text)
+    copies = re.findall(r"f32(\[[^=]*\])[^=\]]* = clone\((%\d+)\)", text)
+    assert "scatter" in text and [shape for shape, x in copies if x not in undefined and "n" in shape] == []
+
+
+@pytest.mark.parametrize(
+    "program, symbol",
+    [
+        (last_rows, "window [0, 6]"),
+        (generate, "tokens_passes [0, 68]"),
+        (window_of_state, "window [2, 6]"),
+        (queue_of_state, "queue [0, 3]"),
+        (numbers_as_state, "place [0, 2]"),
+    ],
+)
+def test_bounds_are_derived(program, symbol, compiled):
+    compiled({program: ["f32[n, 4]"]})
+    assert f"symbol {symbol}" in compiled.dump("decompose")
+
+
+def test_a_loop_past_its_bound_gives_a_status(compiled):
+    with pytest.raises(ingot.RunError, match="norms_passes"):
+        compiled({until_small: ["f32[n, 4]"]})(torch.full((3, 4), torch.inf))
+    library = compiled.check(until_small, calls=[(torch.ones(1, 4),)], bounds={"norms_passes": 3})
+    with pytest.raises(ingot.RunError, match="norms_passes"):
+        library(torch.full((1, 4), 8.0))
+
+
+def test_state_past_its_bound_stays_as_it_was(compiled):
+    def forward(p, x):
+        ring, rows = p.load("ring", torch.zeros(9, 4)), p.load("rows", torch.zeros(0, 4))
+        p("add_.Tensor", p("select.int", ring, 0, 2), p("sum.dim_IntList", x, [0]))
+        rows = p("cat", [rows, p("mul.Tensor", x, p("sum", ring))])
+        large = p("masked_select", rows, p("gt.Scalar", rows, 0))
+        p.store("large", p("cat", [p.load("large", torch.zeros(0)), large]))
+        p.store("ring", ring)
+        p.store("rows", rows)
+        return [p("clone", ring), p("clone", rows)]
+
+    library, eager = compiled({forward: ["f32[n, 4]"]}, bounds={"rows": 6, "large": 36}), Eager()
+    for n, exceeded in [(2, None), (5, "rows"), (1, None), (2, "large"), (0, None)]:
+        if exceeded:
+            with pytest.raises(ingot.RunError, match=f"--max {exceeded}=N"):
+                library(torch.ones(n, 4))
+        else:
+            assert_same(library(torch.ones(n, 4)), forward(eager, torch.ones(n, 4)))
+
+
+def test_entry_points_share_state(compiled):
+    def read(p, x):
+        p.guard(p.load("is_set", False))
+        return [p("matmul", x, p("t", p.load("keys", torch.zeros(0, 4))))]
+
+    def write(p, x):
+        p.store("keys", p("neg", x))
+        p.store("is_set", True)
+        return [p("sum", x)]
+
+    library, eager = compiled({read: ["f32[2, 4]"], write: ["f32[n, 4]"]}), Eager()
+    query = torch.randn(2, 4)
+    with pytest.raises(ingot.RunError, match="a guard"):
+        library(query)
+    for (x,) in ROWS:
+        assert_same(library.entries["write"](x), write(eager, x))
+        assert_same(library(query), read(eager, query))
+
+
+def test_invariant_work_leaves_the_loop(compiled):
+    def forward(p, x):
+        def step(i, h):
+            keys = p("tanh", p("matmul", x, p.constant(torch.eye(4).flip(0) * 0.5)))
+            return i + 1, p("matmul", p("softmax.int", p("matmul", keys, h), 0), x)
+
+        return while_loop(p, lambda i, _: i < 5, step, i=0, h=p("ones", [4]))
+
+    compiled.check(forward)
+    before, _, inside = compiled.dump("hoist").partition("= loop(")
+    assert "tanh" in before and "tanh" not in inside
+
+
+def test_a_carried_type_may_not_change(compiled):
+    def forward(p, x):
+        return while_loop(p, lambda i, _: i < 3, lambda i, y: (i + 1, p("sum", y)), i=0, y=x)
+
+    with pytest.raises(ingot.CompileError, match="`y` before and after a pass must agree in type"):
+        compiled({forward: ["f32[n, 4]"]})
+
+
+def first_number(p, x):
+    return p("item", p("to.dtype", p("sum", p("slice.Tensor", x, 0, 0, 1)), torch.int64))
+
+
+def square(p, x):
+    return p("matmul", p("t", x), x)
+
+
+def integers(p, x):
+    return p("to.dtype", x, torch.int64)
+
+
+# Each makes its operands, and gives the name and the arguments of the operator to try.
+ATTEMPTS = {
+    "select": lambda p, x: ("select.int", x, 0, first_number(p, x)),
+    "index": lambda p, x: ("index.Tensor", x, [integers(p, x)]),
+    "index_select": lambda p, x: ("index_select", x, 1, p("flatten.using_ints", integers(p, x))),
+    "index_put": lambda p, x: ("index_put_", x, [integers(p, x)], p("ones", [])),
+    "gather": lambda p, x: ("gather", x, 1, integers(p, x)),
+    "scatter": lambda p, x: ("scatter.value", x, 1, integers(p, x), 1.0),
+    "embedding": lambda p, x: ("embedding", p("ones", [3, 2]), integers(p, x)),
+    "one_hot": lambda p, x: ("one_hot", integers(p, x), 3),
+    "narrow": lambda p, x: ("narrow", x, 0, 1, 2),
+    "view": lambda p, x: ("view", x, [-1, 3]),
+    "reshape": lambda p, x: ("reshape", x, [3, 4]),
+    "unfold": lambda p, x: ("unfold", x, 0, 3, 1),
+    "max": lambda p, x: ("max", x),
+    "argmin": lambda p, x: ("argmin", x, 0),
+    "amax": lambda p, x: ("amax", x, [0]),
+    "topk": lambda p, x: ("topk", x, 3, 0),
+    "kthvalue": lambda p, x: ("kthvalue", x, 3, 0),
+    "matmul": lambda p, x: ("matmul", x, x),
+    "cat": lambda p, x: ("cat", [x, p("ones", [3, 1])], 1),
+    "stack": lambda p, x: ("stack", [x, p("ones", [3, 4])]),
+    "add": lambda p, x: ("add.Tensor", p("cat", [x, x]), p("ones", [6, 4])),
+    "refuted": lambda p, x: ("add.Tensor", x, p("ones", [3])),
+    "convolution": lambda p, x: ("conv1d", p("t", x), p("ones", [1, 4, 3])),
+    "pooling": lambda p, x: ("max_pool1d", p("t", x), [3]),
+    "padding": lambda p, x: ("reflection_pad1d", p("t", x), [2, 2]),
+    "division": lambda p, x: ("floor_divide", integers(p, x), integers(p, x)),
+    "remainder": lambda p, x: ("remainder.Tensor", integers(p, x), integers(p, x)),
+    "zeros": lambda p, x: ("zeros", [first_number(p, x)]),
+    "item": lambda p, x: ("item", p("sum.dim_IntList", x, [1])),
+    "cholesky": lambda p, x: ("linalg_cholesky", square(p, x)),
+    "inverse": lambda p, x: ("linalg_inv", square(p, x)),
+    "solve": lambda p, x: ("linalg_solve", square(p, x), p("ones", [4])),
+    "cross_entropy": lambda p, x: ("cross_entropy_loss", x, integers(p, p("amax", x, [1]))),
+    "multinomial": lambda p, x: ("multinomial", x, 1),
+    "bincount": lambda p, x: ("bincount", p("flatten.using_ints", integers(p, x))),
+    "repeats": lambda p, x: ("repeat_interleave.Tensor", p("flatten.using_ints", integers(p, x))),
+}
+
+
+@pytest.mark.parametrize("name", ATTEMPTS)
+def test_succeeds_tells_whether_eager_raises(name, compiled):
+    def forward(p, x):
+        operator, *arguments = ATTEMPTS[name](p, x)
+        copies = [a.clone() if torch.is_tensor(a) else a for a in arguments]
+        return [p.succeeds(lambda: p(operator, *copies)), p("clone", x)]
+
+    inputs = [torch.eye(n, 4) for n in range(6)] + [torch.ones(3, 4), torch.zeros(2, 4)]
+    inputs += [torch.eye(4) * 5, -torch.eye(3, 4), torch.eye(2, 4) * -9]
+    compiled.check(forward, calls=[(x,) for x in inputs])

@@ -6,8 +6,9 @@
 const char *const stage_words[] = {"calls", "primitive", "strided", "pure",
                                    "fused", "planned",   NULL};
 const char *const port_words[] = {"tensor", "complex", "int", "float", "bool", NULL};
-const char *const check_words[] = {"size_bound", "size_mismatch", "index",     "division", "path",
-                                   "assertion",  "capacity",      "cancelled", "external", NULL};
+const char *const check_words[] = {"size_bound", "size_mismatch", "index",    "division",
+                                   "path",       "assertion",     "capacity", "cancelled",
+                                   "external",   "state_bound",   NULL};
 const char *const format_words[] = {"contiguous", "channels_last", "pointwise", "preserve",
                                     "suggested",  "explicit",      NULL};
 const char *const fft_words[] = {"forward", "inverse", "real_forward", NULL};
