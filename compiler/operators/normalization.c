@@ -29,10 +29,9 @@ static Value *sample_over(Builder *b, Value *x, uint32_t axes, int halves)
     return ir_map_or(b, x, shape, &map, number_like(b, x, 0));
 }
 
-/* Sums the distances from one of the elements, which are small where a plain sum would lose x's
- * spread in its offset. An element is at most sqrt(n) deviations from the mean. That matters only
- * in a long row, which takes the median of three in case one is an outlier. */
-Value *centre_over(Builder *b, Value *x, uint32_t axes)
+/* An element is at most sqrt(n) deviations from the mean. That matters only in a long row, which
+ * takes the median of three in case one is an outlier. */
+Value *pivot_over(Builder *b, Value *x, uint32_t axes)
 {
     enum { LONG_ROW = 4096 };
     Value *pivot = sample_over(b, x, axes, 0);
@@ -42,6 +41,13 @@ Value *centre_over(Builder *b, Value *x, uint32_t axes)
         Value *high = ir_binary(b, ELEMENT_MAX, pivot, last);
         pivot = ir_binary(b, ELEMENT_MAX, low, ir_binary(b, ELEMENT_MIN, middle, high));
     }
+    return pivot;
+}
+
+/* The distances from an element are small where a plain sum would lose x's spread in its offset. */
+Value *centre_over(Builder *b, Value *x, uint32_t axes)
+{
+    Value *pivot = pivot_over(b, x, axes);
     return ir_add(b, pivot, mean_over(b, ir_sub(b, x, pivot), axes));
 }
 

@@ -171,6 +171,7 @@ Value *sum_over(Builder *b, Value *x, uint32_t axes);
 Value *mean_over(Builder *b, Value *x, uint32_t axes);
 /* The mean for taking away from x: exact if x is constant, and as precise as x's spread needs. */
 Value *centre_over(Builder *b, Value *x, uint32_t axes);
+Value *pivot_over(Builder *b, Value *x, uint32_t axes); /* the element that it measures from */
 Value *norm_over(Builder *b, Value *x, uint32_t axes, double order);
 /* x, scaled down wherever that norm exceeds `limit`. */
 Value *limit_norm(Builder *b, Value *x, uint32_t axes, double order, double limit);

@@ -51,6 +51,7 @@ static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
                    : NULL;
     case OP_ELEMENTWISE:
         simpler = simplify_elementwise(b, node);
+        simpler = simpler ? simpler : centre_on_element(b, node);
         simpler = simpler ? simpler : compute_before_slice(s, b, node);
         return simpler ? simpler : fold_scale_after(s, b, node);
     case OP_REDUCE:

@@ -13,7 +13,7 @@ from torch.export import Dim
 
 import ingot
 from c_programs import build_raw_files, run_raw_files
-from support import Function, compile_model, export, require, run_ingot
+from support import Function, check, compile_model, export, require, run_ingot
 
 
 def averaging(layer):
@@ -25,6 +25,14 @@ def averaging(layer):
 def attention(x):
     query = torch.full_like(x[:, :, :3], 1e-4)
     return F.scaled_dot_product_attention(query, x.tanh(), x)
+
+
+def norm_by_hand(*axes):
+    def norm(x):
+        centred = x - x.mean(axes, keepdim=True)
+        return centred / (centred.square().mean(axes, keepdim=True) + 1e-5).sqrt()
+
+    return norm
 
 
 def spectrum(x):
@@ -78,6 +86,8 @@ NORMS = {
     "instance_norm": (nn.InstanceNorm2d(3), (1, 3, 720, 640), 3),
     "group_norm": (nn.GroupNorm(2, 8), (2, 8, 60_000), 2),
     "batch_norm": (nn.BatchNorm1d(9, track_running_stats=False), (100_000, 9), 0),
+    "norm by hand": (norm_by_hand(1), (8, 7680), 1),
+    "norm of images by hand": (norm_by_hand(2, 3), (1, 3, 400, 720), 2),
     "var": (lambda x: x.var(0), (100_000, 9), 0),
     "std": (lambda x: x.std(1), (3, 500_000), 1),
 }
@@ -111,7 +121,13 @@ TRANSFORMED = {"rfft", "rfft of a prime length", "convolution"}
 SLICE = {
     "native": ["sum of outer axes", "mean colour", "softmax", "padded pool", "pool after a layer"]
     + ["layer_norm", "group_norm", "var", "gram matrix", "averaging convolution", "attention"],
-    "dynamic": ["sum", "mean colour", "layer_norm of columns", "vector by matrix"],
+    "dynamic": [
+        "sum",
+        "mean colour",
+        "norm of images by hand",
+        "layer_norm of columns",
+        "vector by matrix",
+    ],
     "cortex-a53": ["averaging linear"],
     "cortex-m4": ["cumulative_trapezoid", "short layer_norm"],
     "c": ["sum of rows"],
@@ -190,6 +206,13 @@ def test_against_float64(name, setting, target, tmp_path):
         assert ours <= max(1e-4, 10 * eagers), f"{kind}: {ours:.2g}, and eager's is {eagers:.2g}"
         if kind == "constant" and name in NORMS:
             assert not got.any()
+
+
+def test_centring_by_hand_keeps_infinities(target):
+    x = torch.randn(5, 9)
+    x[0, 0], x[1, 4], x[2, 0], x[3, :2] = torch.inf, -torch.inf, torch.nan, torch.inf
+    check(lambda x: (x - x.mean(1, keepdim=True), x - x.mean(0), x - x.mean()), (x,), target=target)
+    check(lambda x: x - x.mean(1), (torch.randn(6, 6),), target=target)
 
 
 def test_norms_of_constant_and_empty_rows(target):

@@ -117,7 +117,7 @@ static Argument skip_layer_norm(Builder *b, Call *call)
     Value *gain = onnx_input(call, 2);
     Value *y = is_centred ? layer_norm_over(b, x, last, gain, onnx_input_or_null(call, 3), epsilon)
                           : ir_mul(b, onnx_rms_norm(b, x, last, epsilon), gain);
-    Value *mean = mean_over(b, x, last);
+    Value *mean = centre_over(b, x, last);
     Value *variance = mean_over(b, square(b, is_centred ? ir_sub(b, x, mean) : x), last);
     return OUTPUTS(call, y, mean, reciprocal(b, ir_sqrt(b, plus(b, variance, epsilon))), x);
 }

@@ -53,6 +53,7 @@ Value *simplify_gather(Builder *b, Node *node);
 Value *simplify_scatter(Simplifier *s, Builder *b, Node *node);
 Value *simplify_contract(Builder *b, Node *node);
 Value *simplify_constant(Builder *b, Node *node);
+Value *centre_on_element(Builder *b, Node *node);
 Value *fold_scale_after(Simplifier *s, Builder *b, Node *node);
 Value *fold_scale_before(Simplifier *s, Builder *b, Node *node);
 /* Work on a dynamic slice of constants, such as a table of positions, is done on the whole. */
