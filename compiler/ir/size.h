@@ -54,6 +54,7 @@ typedef struct Symbol {
      * enforced only if a stored tensor needs it, which sets `is_capped`. */
     int64_t cap;
     bool is_capped;
+    bool is_implied; /* its range is narrower than it was read with, to spare it a cap */
     CapOrigin cap_origin;
     int64_t observed;            /* the largest magnitude in any example, or 0 */
     const Location *location;    /* where it is read from data; NULL for an input's size */
@@ -96,6 +97,8 @@ void size_forget_symbols(Context *context, int kept);
 /* Replaces a symbol's range, to ask size_range() what would follow. Returns the old one, which must
  * be put back before any size is built. */
 Range size_suppose(Size symbol, Range range);
+/* The bound to tell the user of, for a symbol that `is_capped` or `is_implied`. */
+int64_t size_planned_bound(Size symbol);
 /* The cap to guess for a size that is expected to reach `largest`. */
 int64_t size_guess_cap(double largest);
 /* Slot `slot` of a map or loop nest. An extent of 1 gives the constant 0. */

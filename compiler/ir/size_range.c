@@ -117,6 +117,11 @@ Range size_capped_range(Size size)
     return range;
 }
 
+int64_t size_planned_bound(Size symbol)
+{
+    return symbol->symbol->is_capped ? symbol->symbol->cap : size_range(symbol).high;
+}
+
 int64_t size_guess_cap(double largest)
 {
     enum { HEADROOM = 4, SMALLEST_CAP = 64 };

@@ -203,8 +203,9 @@ static void put_data_sizes(Header *h)
     put(h, "\n/* Sizes read from data, beyond which a run gives INGOT_SIZE_OUT_OF_BOUNDS (see "
            "--max):");
     for (int i = 0; i < capped->count; i++) {
-        const Symbol *symbol = capped->items[i]->symbol;
-        put(h, "\n *   %s <= %lld", symbol->label, (long long)symbol->cap);
+        Size size = capped->items[i];
+        const Symbol *symbol = size->symbol;
+        put(h, "\n *   %s <= %lld", symbol->label, (long long)size_planned_bound(size));
     }
     put(h, " */\n");
 }

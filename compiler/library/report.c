@@ -200,11 +200,13 @@ json_t *report_library(const Library *library)
         json_array_append_new(targets,
                               report_target(&library->variants.items[i].compilation->target));
     for (int i = 0; i < lowered->plan->capped_symbols.count; i++) {
-        const Symbol *symbol = lowered->plan->capped_symbols.items[i]->symbol;
-        json_array_append_new(
-            sizes, json_pack("{ss sI sb so}", "name", symbol->label, "max", (json_int_t)symbol->cap,
-                             "guessed", symbol->cap_origin == CAP_GUESSED, "source",
-                             json_text(location_text(context, symbol->location))));
+        Size size = lowered->plan->capped_symbols.items[i];
+        const Symbol *symbol = size->symbol;
+        json_array_append_new(sizes,
+                              json_pack("{ss sI sb so}", "name", symbol->label, "max",
+                                        (json_int_t)size_planned_bound(size), "guessed",
+                                        symbol->cap_origin == CAP_GUESSED, "source",
+                                        json_text(location_text(context, symbol->location))));
     }
     for (int i = 0; i < lowered->steps.count; i++)
         json_array_append_new(steps, report_step(context, &lowered->steps.items[i]));

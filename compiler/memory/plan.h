@@ -54,7 +54,7 @@ typedef struct Plan {
     int64_t scratch_bytes; /* for each worker, after the arena; a multiple of BUFFER_ALIGNMENT */
     SegmentList state;     /* its first value */
     int64_t state_bytes;
-    SizeList capped_symbols; /* sizes read from data for whose cap the arena is planned */
+    SizeList capped_symbols; /* sizes read from data for whose bound the arena is planned */
     SizeList unbounded;      /* those that lack a bound; empty in a finished plan */
 } Plan;
 

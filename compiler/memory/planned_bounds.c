@@ -20,10 +20,12 @@ static void enforce_cap(Size leaf, void *data)
     Symbol *symbol = leaf->symbol;
     if (symbol && symbol->limit)
         size_visit_leaves(symbol->limit, enforce_cap, plan);
-    if (!symbol || !symbol->cap)
+    if (!symbol)
         return;
-    symbol->is_capped |= symbol->cap < size_range(leaf).high || -symbol->cap > symbol->range.low;
-    if (symbol->is_capped)
+    if (symbol->cap)
+        symbol->is_capped |=
+            symbol->cap < size_range(leaf).high || -symbol->cap > symbol->range.low;
+    if (symbol->is_capped || symbol->is_implied)
         add_once(&plan->capped_symbols, leaf);
 }
 

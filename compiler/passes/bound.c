@@ -118,6 +118,7 @@ static void decide(Bounder *b, Candidate *c)
     Range choices[] = {own, {own.low, implied.high}, {implied.low, own.high}, implied};
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
         if (is_enough(b, c, choices[i])) {
+            c->symbol->symbol->is_implied = choices[i].high < own.high;
             c->own = choices[i];
             return;
         }

@@ -92,7 +92,7 @@ def read_twice(x, lengths):
 )
 def test_a_declared_bound_needs_no_guess(model, target):
     library = compiled(model, utterance(20), FRAMES, target=target)
-    assert not library.report.get("data_sizes")
+    assert not any(size["guessed"] for size in library.report.get("data_sizes", []))
     for inputs in map(utterance, (8, 1999, 2000)):
         assert_same(library(*inputs), model(*inputs))
 
@@ -100,6 +100,9 @@ def test_a_declared_bound_needs_no_guess(model, target):
 def test_a_declared_bound_is_tight_and_enforced():
     library = compiled(subsampled, utterance(20), FRAMES)
     assert library.report["entries"][0]["outputs"][1]["largest_shape"] == [1, 2002]
+    assert [(size["name"], size["max"]) for size in library.report["data_sizes"]] == [
+        ("mask", 2002)
+    ]
     with pytest.raises(ingot.RunError, match="size mask must be between 0 and 2002"):
         library(torch.zeros(1, 2000), T([2003]))
 

@@ -44,10 +44,12 @@ void print_summary(const Library *library)
     if (!library->options->emits_c)
         printf("  stack    %10s\n", bytes_text(context, f->stack));
     for (int i = 0; i < c->plan->capped_symbols.count; i++) {
-        const Symbol *symbol = c->plan->capped_symbols.items[i]->symbol;
-        printf("  %s is at most %lld; --max %s=N changes that\n",
-               described(context, symbol->label, symbol->location), (long long)symbol->cap,
-               symbol->label);
+        Size size = c->plan->capped_symbols.items[i];
+        const Symbol *symbol = size->symbol;
+        printf("  %s is at most %lld; --max %s=N %s that\n",
+               described(context, symbol->label, symbol->location),
+               (long long)size_planned_bound(size), symbol->label,
+               symbol->is_capped ? "changes" : "lowers");
     }
 }
 
