@@ -41,6 +41,11 @@ static void check_eagerly(Builder *b, Size size, Size other, bool may_other_stre
              "sizes of %s and %s do not broadcast", size_text(size), size_text(other));
 }
 
+static bool starts_as_one(Size size)
+{
+    return size->symbol && size->symbol->starts_as_one;
+}
+
 /* Whether `size` is 1 and stretches to meet `other`. Unless the example says so it does not, and
  * the two must then be equal. */
 static bool stretches(Builder *b, Size size, Size other)
@@ -48,6 +53,8 @@ static bool stretches(Builder *b, Size size, Size other)
     Size is_one = size_equal(size, ir_size(b, 1));
     if (size_truth(is_one) != UNKNOWN)
         return size_truth(is_one) == PROVED;
+    if (starts_as_one(size) && !starts_as_one(other))
+        return false;
     int64_t example, other_example;
     bool suggested = size_is_equal(size, other) == REFUTED ||
                      (!size_example(size, &example) && size_range(size).high == 1 &&
@@ -88,6 +95,8 @@ Shape ir_broadcast_shapes(Builder *b, const Shape *x, const Shape *y)
             *dim = p->id < q->id && !size_is_constant(q) ? p : q;
             if (size_is_constant(p))
                 *dim = p;
+            if (starts_as_one(p) != starts_as_one(q))
+                *dim = starts_as_one(p) ? q : p;
         }
     }
     return shape;
@@ -98,9 +107,12 @@ static void note_data_size(Size leaf, void *found)
     *(bool *)found |= leaf->symbol && leaf->symbol->location;
 }
 
-/* A size from data that no example has shown may be either 1 or the fixed size that it meets. */
+/* A size from data that no example has shown may be either 1 or the fixed size that it meets, and
+ * so may that of a sum which began as zeros(1). */
 static bool may_stretch_at_run_time(Size size, Size target)
 {
+    if (starts_as_one(size) && !starts_as_one(target))
+        return true;
     bool is_from_data = false;
     int64_t example;
     size_visit_leaves(size, note_data_size, &is_from_data);

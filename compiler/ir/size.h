@@ -47,6 +47,7 @@ typedef struct Symbol {
     struct Symbol *fellow; /* the next that has the same one */
     Range range;           /* enforced at run time where the symbol is defined */
     Size limit;            /* if not NULL, a proved upper bound in terms of other symbols */
+    bool starts_as_one;    /* an axis of a loop's value or of state, which may broadcast at first */
     bool has_example;
     int64_t example; /* its value in the first example */
     bool is_typical; /* the schedule chose `example`, as the value to tune for */

@@ -111,7 +111,7 @@ static Shape export_shape(Export export, Shape shape)
     return shape;
 }
 
-static Argument take_one_side(Builder *b, Node *node, int side, Argument x)
+Argument branch_take_one_side(Builder *b, Node *node, int side, Argument x)
 {
     Export export = {b, node, side, false};
     if (argument_is_size(x))
@@ -133,7 +133,7 @@ static Argument merge_sides(Builder *b, Node *node, Argument x, Argument y)
         int side = x.kind == ARGUMENT_UNUSED;
         if (x.kind != y.kind)
             require_alike(b, side ? y : x, side ? y : x, "the results of its branches");
-        return take_one_side(b, node, side, side ? y : x);
+        return branch_take_one_side(b, node, side, side ? y : x);
     }
     require_alike(b, x, y, "the results of its branches");
     if (argument_is_size(x)) {

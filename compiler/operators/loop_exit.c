@@ -93,17 +93,29 @@ static void trace_region(Trace *trace, const Region *region)
     }
 }
 
-int64_t loop_likely_last_step(Context *context, const Node *loop, Size go, int64_t observed)
+int64_t loop_likely_last_step(const Node *loop, Size go, HandoverList handovers, int64_t observed)
 {
-    Trace trace = {.loop = loop, .reached = table_new(context)};
+    enum { MOST_DELAY = 2 };
+    Trace trace = {.loop = loop, .reached = table_new(go->context)};
     reach_size(&trace, go);
-    trace_region(&trace, loop->regions[0]);
     int64_t best = INT32_MAX;
-    for (int i = 0; i < trace.comparisons.count; i++) {
-        Size step = turning_step(loop, trace.comparisons.items[i]);
-        int64_t most = step ? size_capped_range(step).high : 0;
-        if (most > 0 && most >= observed)
-            best = min_int(best, most);
+    for (int delay = 0, seen = 0; delay <= MOST_DELAY; delay++) {
+        trace_region(&trace, loop->regions[0]);
+        for (; seen < trace.comparisons.count; seen++) {
+            Size step = turning_step(loop, trace.comparisons.items[seen]);
+            int64_t most = step ? size_capped_range(step).high : 0;
+            if (most > 0 && most < INT32_MAX && most + delay >= observed)
+                best = min_int(best, most + delay);
+        }
+        for (int i = 0; i < handovers.count; i++) {
+            const Handover *handover = &handovers.items[i];
+            if (!table_get_pointer(trace.reached, handover->from))
+                continue;
+            if (handover->next_size)
+                reach_size(&trace, handover->next_size);
+            else
+                reach_value(&trace, handover->next_value);
+        }
     }
     return best < INT32_MAX ? best : 0;
 }

@@ -54,12 +54,9 @@ static void add_variables(Loop *loop, int index, Argument first)
 static const char *counter_name(const Loop *loop)
 {
     const Variable *best = NULL;
-    for (int i = 0; i < loop->variables.items.count; i++) {
-        const Variable *variable = &loop->variables.items.items[i];
-        if (!variable_is_fixed(variable) &&
-            (!best || (best->kind != VARIABLE_EXTENT && variable->kind == VARIABLE_EXTENT)))
-            best = variable;
-    }
+    for (int i = 0; i < loop->variables.items.count; i++)
+        if (!variable_is_fixed(&loop->variables.items.items[i]))
+            best = variable_better_known(best, &loop->variables.items.items[i]);
     return best ? format_string(loop->b->context, "%s_passes", best->name) : "step";
 }
 
@@ -176,13 +173,28 @@ static bool note_transition(Loop *loop)
     return has_types;
 }
 
+static HandoverList list_handovers(const Loop *loop)
+{
+    HandoverList list = {0};
+    for (int i = 0; i < loop->request->carried.count; i++) {
+        const Carried *carried = &loop->carried[i];
+        Argument next = loop->next[i];
+        if (argument_is_tensor(next))
+            PUSH(loop->b->context, list, (Handover){carried->corner, NULL, next.value});
+        else if (argument_is_size(next))
+            PUSH(loop->b->context, list,
+                 (Handover){loop->current.items[carried->variable], next.size, NULL});
+    }
+    return list;
+}
+
 static void find_bounds(Loop *loop)
 {
     int64_t observed = max_int(loop->request->most_passes - 1, 0);
     if (!loop->last_step)
         loop->last_step = loop_last_step(loop->node, loop->go);
     int64_t most = loop->last_step ? size_capped_range(loop->last_step).high : INT64_MAX;
-    int64_t likely = loop_likely_last_step(loop->b->context, loop->node, loop->go, observed);
+    int64_t likely = loop_likely_last_step(loop->node, loop->go, list_handovers(loop), observed);
     if (most >= INT32_MAX)
         loop->step_cap =
             likely ? likely
@@ -338,6 +350,23 @@ static Argument export_result(Loop *loop, Argument result)
     return result;
 }
 
+/* A result that is the value a pass began with is taken on the side that ends the loop. Read after
+ * the other side, it would keep that from updating it in place. */
+static Argument take_at_exit(Loop *loop, Argument result)
+{
+    bool is_parameter = false;
+    for (int i = 0; result.value && i < loop->request->carried.count; i++)
+        is_parameter |= result.value == loop->carried[i].corner;
+    for (Node *node = loop->body.region->first; node && is_parameter; node = node->next) {
+        for (int side = 0; node->op == OP_IF && side < 2; side++) {
+            Size condition = side ? size_not(node->attributes.size) : node->attributes.size;
+            if (cases_prove((Cases){.scope = loop->node, .given = condition}, loop->go))
+                return branch_take_one_side(&loop->body, node, !side, result);
+        }
+    }
+    return result;
+}
+
 static Argument finish(Loop *loop)
 {
     Builder *body = &loop->body;
@@ -351,6 +380,8 @@ static Argument finish(Loop *loop)
         loop->exact_step = loop->last_step;
     Argument go = argument_bool(runs_out ? ir_size(body, 1) : loop->go);
     PUSH(body->context, body->region->yields, argument_as(body, go, DTYPE_BOOL));
+    for (int i = 0; i < loop->results.count; i++)
+        loop->results.items[i] = take_at_exit(loop, loop->results.items[i]);
     carry_values(loop);
     for (int i = 0; i < loop->results.count; i++)
         loop->results.items[i] = export_result(loop, loop->results.items[i]);

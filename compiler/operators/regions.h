@@ -19,6 +19,9 @@ NORETURN void fail_like_region(Builder *b, const Region *region);
  * may rely on the condition. One that cannot be taken is not built. */
 Argument build_branch(Builder *b, Size condition, RegionBuilder build_side, void *data);
 
+/* One more result of an `if`: x after that side, and unused after the other. */
+Argument branch_take_one_side(Builder *b, Node *node, int side, Argument x);
+
 /* A do-while loop. The body takes the LIST of carried values and gives (go, next..., results...),
  * and runs again on `next` while the bool `go` holds. It is built several times, on trial, to learn
  * how sizes change. Tensors keep their type and rank, but any axis may change. */

@@ -2,6 +2,8 @@
  * of free variables are found by the same induction. */
 #include "operators/variables.h"
 
+#include <string.h>
+
 /* Far above any real size, and far below where arithmetic overflows. */
 #define HUGE_SIZE ((int64_t)1 << 40)
 
@@ -28,15 +30,20 @@ static Size offset_of(const Variables *variables, int index)
     return size_sub(items[index].first, items[items[index].leader].first);
 }
 
-/* A leader is known by the first axis that follows it. */
+const Variable *variable_better_known(const Variable *x, const Variable *y)
+{
+    if (!x || (x->kind == VARIABLE_EXTENT) != (y->kind == VARIABLE_EXTENT))
+        return x && x->kind == VARIABLE_EXTENT ? x : y;
+    return strlen(y->name) < strlen(x->name) ? y : x;
+}
+
 static const Variable *namesake(const Variables *variables, int leader)
 {
-    for (int i = 0; i < variables->items.count; i++) {
-        const Variable *variable = &variables->items.items[i];
-        if (!variable->increment && variable->leader == leader && variable->kind == VARIABLE_EXTENT)
-            return variable;
-    }
-    return &variables->items.items[leader];
+    const Variable *best = &variables->items.items[leader];
+    for (int i = 0; i < variables->items.count; i++)
+        if (!variables->items.items[i].increment && variables->items.items[i].leader == leader)
+            best = variable_better_known(best, &variables->items.items[i]);
+    return best;
 }
 
 static Size define_leader(const Variables *variables, int index, Builder *b, Size step,
@@ -47,6 +54,7 @@ static Size define_leader(const Variables *variables, int index, Builder *b, Siz
     Symbol *symbol = size->symbol;
     if (variable->growth && step)
         symbol->limit = size_add(variable->first, size_mul(variable->growth, step));
+    symbol->starts_as_one = variable->kind == VARIABLE_EXTENT && size_is(variable->first, 1);
     symbol->cap = variable->cap;
     program_apply_bounds(b->program);
     /* Sizes of 0 and 1 are special, and would decide questions in a way that fits no other. */

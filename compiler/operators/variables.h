@@ -55,6 +55,9 @@ static inline bool variables_is_leader(const Variables *variables, int index)
            variables->items.items[index].leader == index;
 }
 
+/* The one to name a size after: an axis before a number, then the shorter name. x may be NULL. */
+const Variable *variable_better_known(const Variable *x, const Variable *y);
+
 /* The value of each variable. `stored` has an i64 scalar for each leader. `step` counts the passes,
  * and is NULL where there is no such count. */
 SizeList variables_define(const Variables *variables, Builder *b, Size step, Value *const *stored);

@@ -1,35 +1,17 @@
-/* Numbers the nodes, and records for each storage when it is made, written and last read, and which
- * other storages it may be. Two storages may be one if they have a common origin. */
+/* Numbers the nodes, and records for each storage when it is made, written and read, and which
+ * other storages it may be. Two storages may be one if, on some way through the branches and loops
+ * before them, they have a common origin. */
 #include "passes/aliases.h"
 
+#include "ir/map.h"
 #include "support/table.h"
 
-#include <limits.h>
-
-typedef struct Link {
-    struct Store *other;
-    Node *node;
-} Link;
-
-typedef struct Write {
-    int time;
-    const Node *node;
-} Write;
-
-typedef struct Store {
-    int made, last_read;
-    LIST(Write) writes;
-    LIST(Link) origins, heirs;
-    const struct Store *visitor[2]; /* the last search to pass, towards origins and heirs */
-    const Node *found[2];           /* and its answer */
-} Store;
-
 typedef struct {
+    Aliases result;
     Context *context;
     Table *stores; /* by value, and by named constant */
     LIST(Store *) written, read_in_loops;
     int time, loop_depth;
-    HazardList hazards;
 } Analysis;
 
 const char *control_flow_text(Context *context, const Node *node)
@@ -65,57 +47,42 @@ static Store *store_of(Analysis *a, Value *value)
         store = table_get_pointer(a->stores, constant);
     if (!store) {
         store = NEW(a->context, Store);
-        store->made = a->time;
+        *store = (Store){.value = value, .made = a->time};
     }
     if (constant && constant->name) {
         store->made = 0;
-        store->last_read = INT_MAX;
+        store->outlives_call = true;
         table_set_pointer(a->stores, constant, store);
     }
     table_set_pointer(a->stores, value, store);
     return store;
 }
 
-static void note_read(Analysis *a, Value *value)
+static void note_read(Analysis *a, Store *store, const Region *region)
 {
-    Store *store = store_of(a, value);
-    store->last_read = (int)max_int(store->last_read, a->time);
+    PUSH(a->context, store->reads, (Access){a->time, region, NULL});
     if (a->loop_depth)
         PUSH(a->context, a->read_in_loops, store);
 }
 
-static void link_stores(Analysis *a, Store *heir, Store *origin, Node *node)
+static bool is_part(const Value *value)
 {
-    PUSH(a->context, heir->origins, (Link){origin, node});
-    PUSH(a->context, origin->heirs, (Link){heir, node});
-}
-
-static void link_values(Analysis *a, Value *heir, Value *origin, Node *node)
-{
-    link_stores(a, store_of(a, heir), store_of(a, origin), node);
-}
-
-static void scan_region(Analysis *a, const Region *region);
-
-typedef LIST(Store *) StoreList;
-
-static bool is_listed(const StoreList *list, const Store *store)
-{
-    for (int i = 0; i < list->count; i++)
-        if (list->items[i] == store)
+    for (; is_view(value->node); value = value->node->operands[0])
+        if (!value_is(value, OP_VIEW) ||
+            !map_is_identity(value->node->attributes.maps[0], &value->node->operands[0]->shape,
+                             &value->shape))
             return true;
     return false;
 }
 
-/* A storage, and all that it may be, back to the start of the step. */
-static void list_ancestors(Analysis *a, Store *store, int start, StoreList *ancestors)
+static void link_stores(Analysis *a, Value *heir, Value *origin, Node *node)
 {
-    if (is_listed(ancestors, store))
-        return;
-    PUSH(a->context, *ancestors, store);
-    for (int i = 0; store->made > start && i < store->origins.count; i++)
-        list_ancestors(a, store->origins.items[i].other, start, ancestors);
+    Store *from = store_of(a, heir), *to = store_of(a, origin);
+    PUSH(a->context, from->origins, (Link){to, node, is_part(origin)});
+    PUSH(a->context, to->heirs, (Link){from, node, is_part(origin)});
 }
+
+static void scan_region(Analysis *a, const Region *region);
 
 static void scan_loop(Analysis *a, Node *node)
 {
@@ -123,30 +90,20 @@ static void scan_loop(Analysis *a, Node *node)
     Value *const *parameters = body->parameters.items, *const *yields = body->yields.items + 1;
     int start = a->time, first_read = a->read_in_loops.count;
     for (int i = 0; i < node->result_count; i++)
-        link_values(a, parameters[i], node->operands[i + 1], node);
+        link_stores(a, parameters[i], node->operands[i + 1], node);
     a->loop_depth++;
     scan_region(a, body);
     a->loop_depth--;
+    a->time++;
     for (int i = first_read; i < a->read_in_loops.count; i++) {
         Store *store = a->read_in_loops.items[i]; /* the next step reads it again */
-        if (store->made < start)
-            store->last_read = (int)max_int(store->last_read, a->time);
+        if (store->made < start && store->reads.items[store->reads.count - 1].time < a->time)
+            PUSH(a->context, store->reads, (Access){a->time, node->parent, NULL});
     }
-
-    /* What a step makes anew is not what the next step makes, so it is no origin. */
-    StoreList *ancestors = NEW_ARRAY(a->context, StoreList, node->result_count);
     for (int i = 0; i < node->result_count; i++) {
-        Store *parameter = store_of(a, parameters[i]);
-        list_ancestors(a, store_of(a, yields[i]), start, &ancestors[i]);
-        for (int j = 0; j < ancestors[i].count; j++) {
-            Store *ancestor = ancestors[i].items[j];
-            if (ancestor->made <= start)
-                link_stores(a, parameter, ancestor, node);
-            for (int k = 0; ancestor->made > start && k < i; k++)
-                if (is_listed(&ancestors[k], ancestor))
-                    link_stores(a, parameter, store_of(a, parameters[k]), node);
-        }
-        link_values(a, node->results[i], parameters[i], node);
+        link_stores(a, parameters[i], yields[i], node);
+        link_stores(a, node->results[i], node->operands[i + 1], node);
+        link_stores(a, node->results[i], yields[i], node);
     }
 }
 
@@ -157,16 +114,16 @@ static void scan_node(Analysis *a, Node *node)
         Store *store = store_of(a, node->operands[0]);
         if (!store->writes.count)
             PUSH(a->context, a->written, store);
-        PUSH(a->context, store->writes, (Write){a->time, node});
+        PUSH(a->context, store->writes, (Access){a->time, node->parent, node});
     }
     int first = node->op == OP_WRITE || is_view(node);
-    for (int i = first;
-         i < (node->op == OP_FRESH || node->op == OP_PLACE ? 1 : node->operand_count); i++)
-        note_read(a, node->operands[i]);
+    int end = node->op == OP_FRESH || node->op == OP_PLACE ? 1 : node->operand_count;
+    for (int i = first; i < end; i++)
+        note_read(a, store_of(a, node->operands[i]), node->parent);
 
     if (node->op == OP_RESHAPE || node->op == OP_CONTIGUOUS || node->op == OP_CORNER ||
         node->op == OP_PLACE)
-        link_values(a, node->results[0], node->operands[0], node);
+        link_stores(a, node->results[0], node->operands[0], node);
     if (node->op == OP_LOOP)
         scan_loop(a, node);
     for (int r = 0; node->op == OP_IF && r < 2; r++)
@@ -174,7 +131,7 @@ static void scan_node(Analysis *a, Node *node)
     for (int i = 0; i < node->result_count; i++) {
         store_of(a, node->results[i]);
         for (int r = 0; node->op == OP_IF && r < 2; r++)
-            link_values(a, node->results[i], node->regions[r]->yields.items[i], node);
+            link_stores(a, node->results[i], node->regions[r]->yields.items[i], node);
     }
 }
 
@@ -184,48 +141,119 @@ static void scan_region(Analysis *a, const Region *region)
         scan_node(a, node);
     a->time++;
     for (int i = 0; i < region->yields.count; i++)
-        note_read(a, region->yields.items[i]);
+        note_read(a, store_of(a, region->yields.items[i]), region);
 }
 
-/* A write to `written` that falls within the life of `other`. */
-static const Node *write_during(const Store *written, const Store *other)
+int stores_step_back(Store **x, Store **y, Link pairs[2][2])
 {
-    for (int i = 0; other != written && i < written->writes.count; i++)
-        if (written->writes.items[i].time > other->made)
-            return written->writes.items[i].time < other->last_read ? written->writes.items[i].node
-                                                                    : NULL;
-    return NULL;
+    if ((*y)->made > (*x)->made) {
+        Store *later = *y;
+        *y = *x;
+        *x = later;
+    }
+    bool are_twins = (*x)->made == (*y)->made && (*x)->origins.count == (*y)->origins.count;
+    for (int i = 0; i < (*x)->origins.count; i++) {
+        pairs[i][0] = (*x)->origins.items[i];
+        pairs[i][1] = are_twins ? (*y)->origins.items[i] : (Link){.other = *y};
+    }
+    return (*x)->origins.count;
+}
+
+typedef struct {
+    Store *stores[2];
+} Pair;
+
+bool stores_may_meet(Aliases *aliases, Store *x, Store *y)
+{
+    LIST(Pair) queue = {0};
+    PUSH(aliases->context, queue, (Pair){{x, y}});
+    bool may_meet = false;
+    int done = 0;
+    for (; done < queue.count && !may_meet; done++) {
+        Pair *pair = &queue.items[done];
+        Link earlier[2][2];
+        int count = stores_step_back(&pair->stores[0], &pair->stores[1], earlier);
+        may_meet = pair->stores[0] == pair->stores[1];
+        if (table_get(aliases->apart, pair, sizeof *pair)) {
+            *pair = (Pair){0};
+            continue;
+        }
+        table_set(aliases->apart, pair, sizeof *pair, aliases);
+        for (int i = 0; i < count; i++)
+            PUSH(aliases->context, queue, (Pair){{earlier[i][0].other, earlier[i][1].other}});
+    }
+    for (int i = 0; may_meet && i < done; i++)
+        table_set(aliases->apart, &queue.items[i], sizeof(Pair), NULL);
+    return may_meet;
+}
+
+/* Whether they lie on the two sides of one branch. */
+static bool exclude_each_other(const Region *x, const Region *y)
+{
+    for (; x->owner; x = x->owner->parent)
+        for (const Region *region = y; region->owner; region = region->owner->parent)
+            if (region->owner == x->owner)
+                return region != x;
+    return false;
+}
+
+static bool is_needed_after(const Store *store, Access write)
+{
+    if (store->made >= write.time)
+        return false;
+    for (int i = store->reads.count - 1; i >= 0 && store->reads.items[i].time > write.time; i--)
+        if (!exclude_each_other(store->reads.items[i].region, write.region))
+            return true;
+    return store->outlives_call;
+}
+
+static bool add_hazards(Aliases *aliases, Store *written, Store *other)
+{
+    bool found = false;
+    for (int i = 0; other != written && i < written->writes.count; i++) {
+        if (!is_needed_after(other, written->writes.items[i]))
+            continue;
+        if (!found && !stores_may_meet(aliases, written, other))
+            return false;
+        PUSH(aliases->context, aliases->hazards,
+             (Hazard){written->writes.items[i].node, written, other});
+        found = true;
+    }
+    return found;
 }
 
 enum { TOWARDS_ORIGINS, TOWARDS_HEIRS };
 
-/* Climbs to each origin and descends from there, and lists the links on the way to any conflict. */
-static const Node *search(Analysis *a, const Store *written, Store *at, int direction)
+/* Climbs to each origin and descends from there, and notes the links on the way to any hazard. */
+static bool search(Aliases *aliases, Store *written, Store *at, int direction)
 {
     if (at->visitor[direction] == written)
         return at->found[direction];
     at->visitor[direction] = written;
-    at->found[direction] = NULL;
+    at->found[direction] = false;
     bool is_climbing = direction == TOWARDS_ORIGINS;
-    const Node *found =
-        is_climbing ? search(a, written, at, TOWARDS_HEIRS) : write_during(written, at);
+    bool found = is_climbing ? search(aliases, written, at, TOWARDS_HEIRS)
+                             : add_hazards(aliases, written, at);
     const Link *links = is_climbing ? at->origins.items : at->heirs.items;
     for (int i = 0; i < (is_climbing ? at->origins.count : at->heirs.count); i++) {
-        const Node *write = search(a, written, links[i].other, direction);
-        if (write)
-            PUSH(a->context, a->hazards, (Hazard){links[i].node, write});
-        found = found ? found : write;
+        if (search(aliases, written, links[i].other, direction)) {
+            table_set_pointer(aliases->deciders, links[i].node, links[i].node);
+            found = true;
+        }
     }
     return at->found[direction] = found;
 }
 
-HazardList find_alias_hazards(Program *program, const Function *function)
+Aliases find_aliases(Program *program, const Function *function)
 {
-    Analysis a = {.context = program->context, .stores = table_new(program->context)};
+    Context *context = program->context;
+    Analysis a = {.result = {context, {0}, table_new(context), table_new(context)},
+                  .context = context,
+                  .stores = table_new(context)};
     for (int i = 0; i < function->inputs.count; i++)
-        store_of(&a, function->body->parameters.items[i])->last_read = INT_MAX;
+        store_of(&a, function->body->parameters.items[i])->outlives_call = true;
     scan_region(&a, function->body);
     for (int i = 0; i < a.written.count; i++)
-        search(&a, a.written.items[i], a.written.items[i], TOWARDS_ORIGINS);
-    return a.hazards;
+        search(&a.result, a.written.items[i], a.written.items[i], TOWARDS_ORIGINS);
+    return a.result;
 }

@@ -308,20 +308,6 @@ static Value *share_root(Builder *b, Node *node, void *data)
     return NULL;
 }
 
-static void refuse_hazards(Program *program, const Function *function)
-{
-    HazardList hazards = find_alias_hazards(program, function);
-    if (!hazards.count)
-        return;
-    const Hazard *hazard = &hazards.items[0];
-    Context *context = program->context;
-    context->location = hazard->write->location;
-    fail(context,
-         "this writes in place to a tensor that may share memory with another, depending on %s. "
-         "Call .clone() on what that gives, or write the operation out of place",
-         control_flow_text(context, hazard->node));
-}
-
 static void commit(Builder *b, Function *function, const Alias *root)
 {
     Value *target = root->value;
@@ -343,12 +329,11 @@ static void functionalize_function(Program *program, Function *function)
     region_rewrite(program, function->body, share_root,
                    &(Sharing){function->body, table_new(context)});
     region_resolve(function->body);
+    write_to_aliases(program, function);
 
     Functionalizer f = {program, table_new(context)};
     AliasList roots = {0};
     find_written(&f, function->body, table_new(context), &roots);
-    if (roots.count)
-        refuse_hazards(program, function);
     rewrite_region(&f, function->body);
     context->location = NULL;
     Builder b = builder_at_end(program, function->body);

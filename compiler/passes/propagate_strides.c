@@ -159,11 +159,8 @@ void propagate_strides(Program *program)
         const Function *function = program->functions.items[i];
         if (observes_strides(function->body)) {
             region_rewrite(program, function->body, decide_if_certain, NULL);
-            HazardList hazards = find_alias_hazards(program, function);
-            Table *observed = table_new(program->context);
-            for (int k = 0; k < hazards.count; k++)
-                table_set_pointer(observed, hazards.items[k].node, hazards.items[k].write);
-            region_rewrite(program, function->body, decide_the_rest, observed);
+            region_rewrite(program, function->body, decide_the_rest,
+                           find_aliases(program, function).deciders);
         } else {
             region_rewrite(program, function->body, decide_as_alias, NULL);
         }

@@ -214,6 +214,40 @@ def generate(p, x):
     return p.loop(body, (3, 3), tokens=tokens, mask=empty(p, size(p, x) + 1), cache=cache)
 
 
+def ends_a_pass_later(p, x):
+    """The test is a carried flag, and the result is a parameter."""
+
+    def body(rows, goes_on):
+        def step():
+            longer = p("cat", [rows, p("cos", p("slice.Tensor", rows, 0, -1))])
+            return [longer, p("item", p("full", [], size(p, longer) < 300, dtype=torch.bool))]
+
+        return [goes_on, *p.cond(goes_on, step, lambda: [None, None]), rows]
+
+    return p.loop(body, (3, 3), rows=p("cat", [p("ones", [1, 4]), x]), goes_on=True)
+
+
+def sums_that_start_as_one_number(p, x):
+    def step(i, total):
+        return i + 1, p("add.Tensor", total, p("mul.Scalar", x, i))
+
+    _, total = while_loop(p, lambda i, _: i < 3, step, i=0, total=p("ones", [1, 1]))
+    mean = p("lerp.Scalar", p.load("mean", torch.zeros(1)), p("sum.dim_IntList", total, [0]), 0.5)
+    p.store("mean", mean)
+    return [total, mean]
+
+
+def swapped_buffers(p, x):
+    def step(i, old, new):
+        p("copy_", new, p("add.Tensor", p("roll", old, [1]), p("select.int", x, 0, i)))
+        return i + 1, new, old
+
+    first, second = p("ones", [4]), empty(p, 4)
+    _, last, _ = while_loop(p, lambda i, *_: i < size(p, x), step, i=0, old=first, new=second)
+    p("neg_", last)
+    return [first, second]
+
+
 def growing_state(p, x):
     context = p("cat", [p.load("context", torch.zeros(0, 4), (20, 20)), x])
     count = p.load("count", 1)
@@ -275,6 +309,9 @@ PROGRAMS = [
     set_by_the_first_pass,
     until_small,
     generate,
+    ends_a_pass_later,
+    sums_that_start_as_one_number,
+    swapped_buffers,
     growing_state,
     window_of_state,
     queue_of_state,
@@ -294,7 +331,7 @@ def test_counted_loops_give_exact_shapes(compiled):
     assert compiled.output_types() == ["i64[]", "f32[1, 4]", "f32[n, 4]"]
 
 
-@pytest.mark.parametrize("program", [running_sums, filter_with_break, generate, growing_state])
+@pytest.mark.parametrize("program", [running_sums, filter_with_break, generate, ends_a_pass_later, growing_state])
 def test_appends_are_in_place(program, compiled):
     compiled({program: ["f32[n, 4]"]})
     text = compiled.dump("insert-clones")
@@ -307,7 +344,8 @@ def test_appends_are_in_place(program, compiled):
     "program, symbol",
     [
         (last_rows, "window [0, 6]"),
-        (generate, "tokens_passes [0, 68]"),
+        (generate, "mask_passes [0, 68]"),
+        (ends_a_pass_later, "rows_passes [0, 299]"),
         (window_of_state, "window [2, 6]"),
         (queue_of_state, "queue [0, 3]"),
         (numbers_as_state, "place [0, 2]"),

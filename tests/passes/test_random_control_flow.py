@@ -55,7 +55,7 @@ def assignment(rng, aliases):
         (None, lambda p, e: p("add_.Scalar", e[u], k)),
     ]
     if aliases:
-        choices += [(g, lambda p, e: e[h]), (u, lambda p, e: e[v]), (s, lambda p, e: e[t])]
+        choices += [(g, lambda p, e: e[h]), (u, lambda p, e: e[v]), (s, lambda p, e: e[t])] * 2
     return rng.choice(choices)
 
 
@@ -136,7 +136,7 @@ class Block:
 
 def random_program(seed):
     rng = random.Random(seed)
-    block = Block(rng, 2, aliases=seed % 3 == 0)
+    block = Block(rng, 2, aliases=seed % 2 == 0)
     initial = dict.fromkeys(ROWS, torch.ones(rng.randrange(2), 4))
     initial |= dict.fromkeys(VECTORS, torch.arange(4.0)) | dict.fromkeys(TABLES, torch.eye(3, 4))
     initial |= dict.fromkeys(COUNTS, rng.randrange(3))
@@ -159,14 +159,10 @@ def random_program(seed):
 
 
 def check_seed(seed, folder, target):
-    """Gives how many calls were served. A refusal or a bound may stop it, but nothing is wrong."""
+    """Gives how many calls were served. A bound may stop it, but nothing is wrong."""
     forward, path = random_program(seed), folder / "program.ir"
     path.write_text(program_text({forward: ["f32[n, 4]"]}, "symbol n [0, 5] example 3"))
-    try:
-        library = ingot.compile(path, target=target, guarded=True)
-    except ingot.CompileError as error:
-        assert "may share memory" in str(error), error
-        return 0
+    library = ingot.compile(path, target=target, guarded=True)
     eager, generator = Eager(), torch.Generator().manual_seed(seed)
     for served, n in enumerate((3, 0, 5, 1, 2, 4)):
         x = torch.randint(9, (n, 4), generator=generator).float()
