@@ -1,10 +1,12 @@
-/* Finds arrays in a safetensors file, and checks each against the file's length. */
+/* Reads and writes safetensors files. Each array is checked against the file's length. */
 #include "formats/safetensors.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
 #include "formats/json_fields.h"
+#include "support/text.h"
 
 struct Safetensors {
     Context *context;
@@ -78,4 +80,49 @@ Array safetensors_get(const Safetensors *file, const char *key)
     bool is_aligned = (uintptr_t)data % (size_t)dtype_bytes(array.dtype) == 0;
     array.data = is_aligned ? data : duplicate(context, data, (size_t)bytes, 1);
     return array;
+}
+
+void safetensors_fill(const Safetensors *file, const char *key, Array *array)
+{
+    Array stored = safetensors_get(file, key);
+    if (stored.dtype != array->dtype || stored.rank != array->rank ||
+        memcmp(stored.dims, array->dims, (size_t)stored.rank * sizeof *stored.dims) != 0)
+        fail_damaged(file->context, "the weight \"%s\" differs in type or shape from the graph's",
+                     key);
+    array->data = stored.data;
+}
+
+static int append_text(const char *bytes, size_t length, void *text)
+{
+    text_append(text, bytes, length);
+    return 0;
+}
+
+void safetensors_write(Context *context, FILE *stream, int count, const NamedArray *arrays)
+{
+    json_t *header = keep_json(context, json_object());
+    json_int_t offset = 0;
+    for (int i = 0; i < count; i++) {
+        const Array *array = arrays[i].array;
+        char *type = format_string(context, "%s", dtype_name(array->dtype));
+        for (char *c = type; *c; c++)
+            *c = (char)toupper(*c);
+        json_t *shape = json_array();
+        for (int axis = 0; axis < array->rank; axis++)
+            json_array_append_new(shape, json_integer(array->dims[axis]));
+        json_int_t end = offset + (json_int_t)array_bytes(array);
+        json_object_set_new(
+            header, arrays[i].key,
+            json_pack("{ss so s[II]}", "dtype", type, "shape", shape, "data_offsets", offset, end));
+        offset = end;
+    }
+    Text text = text_new(context);
+    json_dump_callback(header, append_text, &text, JSON_COMPACT);
+    while (text.length % sizeof(uint64_t))
+        text_append(&text, " ", 1);
+    fwrite(&(uint64_t){text.length}, sizeof(uint64_t), 1, stream);
+    fwrite(text.data, 1, text.length, stream);
+    for (int i = 0; i < count; i++)
+        if (array_bytes(arrays[i].array))
+            fwrite(arrays[i].array->data, 1, array_bytes(arrays[i].array), stream);
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "import/dump.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "support/text.h"
@@ -111,6 +112,8 @@ static bool is_onnx(const Text *head)
 
 static Model import_by_content(Context *context, const char *path, ImportOptions options)
 {
+    if (is_dump(context, path))
+        return import_dump(context, path);
     Text head = read_start(context, path, HEAD_BYTES);
     if (!head.length)
         fail(context, "the file is empty");
@@ -128,6 +131,13 @@ static Model import_by_content(Context *context, const char *path, ImportOptions
     fail(context, "this is not a model. Ingot reads .pt2, .ingot and .onnx files");
 }
 
+static const char *stem_of(Context *context, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *dot = strrchr(name, '.');
+    return format_string(context, "%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
+}
+
 Model import_model(Context *context, const char *path, ImportOptions options)
 {
     const Location *outer = context->location;
@@ -139,6 +149,7 @@ Model import_model(Context *context, const char *path, ImportOptions options)
     const char *fault = program_verify(model.program);
     if (fault)
         fail(context, "the model is damaged: %s", fault);
+    model.name = model.name ? model.name : stem_of(context, path);
     context->location = outer;
     return model;
 }

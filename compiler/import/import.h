@@ -12,8 +12,12 @@ typedef struct Example {
 } Example;
 
 typedef struct Model {
-    Program *program;       /* verified; at STAGE_CALLS unless the file was IR text */
+    Program *program;       /* verified; at STAGE_CALLS unless it was IR text or a dump */
     LIST(Example) examples; /* in the order in which they ran */
+    const char *name;       /* the stem of its file, or of the one that a dump came from */
+    /* Only a dump has these. */
+    const char *after; /* the last pass that has run */
+    const char *loops; /* the text that it must lower to; may be NULL */
 } Model;
 
 /* What a file may leave unsaid. */

@@ -45,13 +45,11 @@ static json_t *read_manifest(const Reader *reader)
     return manifest;
 }
 
-static void load_weight(Context *context, const char *name, Array *array, void *weights)
+static void load_weight(Context *context, int64_t number, Constant *constant, void *weights)
 {
-    Array stored = safetensors_get(weights, name);
-    if (stored.dtype != array->dtype || stored.rank != array->rank ||
-        memcmp(stored.dims, array->dims, (size_t)stored.rank * sizeof *stored.dims) != 0)
-        fail_damaged(context, "the weight \"%s\" differs in type or shape from the graph's", name);
-    array->data = stored.data;
+    if (!constant->name)
+        fail_damaged(context, "the constant @%lld has no data", (long long)number);
+    safetensors_fill(weights, constant->name, &constant->array);
 }
 
 static int find_function(const Program *program, const char *name)

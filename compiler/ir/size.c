@@ -60,9 +60,35 @@ Size size_intern(Context *context, SizeKind kind, int64_t value, int count, cons
     for (int i = 0; i < count; i++) {
         node->has_index |= operands[i]->has_index;
         node->leaf_bits |= operands[i]->leaf_bits;
+        if (kind != SIZE_INDEX)
+            node->height = (int)max_int(node->height, operands[i]->height + 1);
     }
     table_set(context->sizes->nodes, key, key_bytes, node);
     return node;
+}
+
+static int compare(int64_t a, int64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+int size_order(Size a, Size b)
+{
+    if (a == b)
+        return 0;
+    if (a->height != b->height || a->kind != b->kind)
+        return a->height != b->height ? compare(a->height, b->height) : compare(a->kind, b->kind);
+    if (a->kind == SIZE_SYMBOL)
+        return compare(a->id, b->id);
+    if (a->kind == SIZE_INDEX && a->value != b->value)
+        return compare(a->value, b->value);
+    for (int i = 0; i < a->count && i < b->count; i++) {
+        if (a->operands[i] != b->operands[i])
+            return size_order(a->operands[i], b->operands[i]);
+        if (a->coefficients && a->coefficients[i] != b->coefficients[i])
+            return compare(a->coefficients[i], b->coefficients[i]);
+    }
+    return a->count != b->count ? compare(a->count, b->count) : compare(a->value, b->value);
 }
 
 Size size_constant(Context *context, int64_t value)
@@ -194,8 +220,9 @@ static Size add_scaled(Size a, int64_t scale, Size b)
     int64_t *coefficients = room_for(context, local_coefficients, a_count + b_count, 8);
 
     for (int i = 0, j = 0; i < a_count || j < b_count;) {
-        bool take_a = j == b_count || (i < a_count && size_term(a, i)->id <= size_term(b, j)->id);
-        bool take_b = i == a_count || (j < b_count && size_term(b, j)->id <= size_term(a, i)->id);
+        bool take_a =
+            j == b_count || (i < a_count && size_order(size_term(a, i), size_term(b, j)) <= 0);
+        bool take_b = !take_a || (j < b_count && size_term(b, j) == size_term(a, i));
         terms[count] = take_a ? size_term(a, i) : size_term(b, j);
         int64_t from_a = take_a ? size_term_coefficient(a, i++) : 0;
         int64_t from_b = take_b ? size_term_coefficient(b, j++) : 0;
@@ -224,7 +251,7 @@ static Size multiply_terms(Size a, Size b)
     Size *factors = room_for(a->context, (void *)local, a_count + b_count, sizeof(Size));
     for (int i = 0, j = 0; i < a_count || j < b_count;) {
         bool take_a =
-            j == b_count || (i < a_count && size_factor(a, i)->id <= size_factor(b, j)->id);
+            j == b_count || (i < a_count && size_order(size_factor(a, i), size_factor(b, j)) <= 0);
         Size next = take_a ? size_factor(a, i++) : size_factor(b, j++);
         bool repeats_condition =
             count && factors[count - 1] == next && next->kind == SIZE_NONNEGATIVE;

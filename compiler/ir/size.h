@@ -66,7 +66,8 @@ typedef struct Symbol {
 typedef struct SizeNode {
     Context *context;
     SizeKind kind;
-    int id; /* in order of creation; operands are sorted by it */
+    int id;     /* in order of creation */
+    int height; /* 0 for a leaf, and else above that of each operand */
     int64_t value;
     int count;
     const Size *operands;

@@ -103,7 +103,8 @@ static Size extreme(SizeKind kind, Size a, Size b)
         return wants_lesser ? a : b;
     if (size_is(size_less_equal(b, a), 1))
         return wants_lesser ? b : a;
-    Size sorted[] = {a->id < b->id ? a : b, a->id < b->id ? b : a};
+    bool is_sorted = size_order(a, b) < 0;
+    Size sorted[] = {is_sorted ? a : b, is_sorted ? b : a};
     return size_intern(a->context, kind, 0, 2, sorted, NULL);
 }
 

@@ -16,6 +16,10 @@ typedef struct SizeTable {
     bool overflowed;
 } SizeTable;
 
+/* Negative, 0 or positive: the order of operands, with parts before wholes. It depends on when
+ * symbols were made but on nothing else, so a program that is read back compiles as it did. */
+int size_order(Size a, Size b);
+
 Size size_intern(Context *context, SizeKind kind, int64_t value, int count, const Size *operands,
                  const int64_t *coefficients);
 

@@ -179,7 +179,7 @@ Size size_highest(Size size)
     return bound(size, true);
 }
 
-/* An atom is younger than its parts, so eliminating the youngest first loses the least. Indices go
+/* An atom comes after its parts, so eliminating the last first loses the least. Indices go
  * before symbols, because their extents bring symbols in. */
 static Size next_atom(Size size)
 {
@@ -188,7 +188,7 @@ static Size next_atom(Size size)
         for (int k = 0; k < size_factor_count(size_term(size, i)); k++) {
             Size atom = size_factor(size_term(size, i), k);
             if (!best || atom->has_index > best->has_index ||
-                (atom->has_index == best->has_index && atom->id > best->id))
+                (atom->has_index == best->has_index && size_order(atom, best) > 0))
                 best = atom;
         }
     }

@@ -28,8 +28,13 @@
 /* Small constants print inline. With `all_data`, every constant does. */
 const char *program_text(const Program *program, bool all_data);
 
-/* Gives the data of the constant `name`, whose type and dims are in `array`, or fails. */
-typedef void (*ConstantLoader)(Context *context, const char *name, Array *array, void *data);
+typedef LIST(const Constant *) ConstantList;
+
+/* The same without `all_data`. Item N of `constants` is @N. */
+const char *program_text_apart(const Program *program, ConstantList *constants);
+
+/* Gives the data of the constant @`number`, whose type and dims are filled in, or fails. */
+typedef void (*ConstantLoader)(Context *context, int64_t number, Constant *constant, void *data);
 
 /* Fails on any text that is not a valid program. `load` may be NULL. */
 Program *program_parse(Context *context, const char *text, size_t length, ConstantLoader load,

@@ -157,18 +157,21 @@ Library *library_build(Context *context, const Options *options)
 {
     Library *library = NEW(context, Library);
     *library = (Library){.context = context, .options = options, .tag = ""};
-    library->name = library_name(context, options);
     last_dumped_pass(context, options); /* a misspelt name fails before any work is done */
     TargetList targets = parse_targets(context, options);
     for (int i = 0; i < targets.count; i++) {
         Context *own = i == 0 ? context : context_beside(context);
-        const char *cpu = identifier(context, targets.items[i].name, "cpu");
-        Variant variant = {.compilation = compilation_new(own, options, &targets.items[i])};
-        variant.prefix = targets.count == 1 ? library->name
-                                            : format_string(context, "%s_%s", library->name, cpu);
-        PUSH(context, library->variants, variant);
+        PUSH(context, library->variants,
+             (Variant){.compilation = compilation_new(own, options, &targets.items[i])});
     }
     for_each_variant(library, schedule_variant);
+    library->name = library_name(context, options, &library_compilation(library)->model);
+    for (int i = 0; i < targets.count; i++) {
+        const char *cpu = identifier(context, targets.items[i].name, "cpu");
+        library->variants.items[i].prefix =
+            targets.count == 1 ? library->name
+                               : format_string(context, "%s_%s", library->name, cpu);
+    }
     check_ram(library);
 
     name_signatures(library);

@@ -65,7 +65,7 @@ static inline Compilation *library_compilation(const Library *library)
 
 /* The rest are the steps of library_build(), and what can be made of its result. */
 
-const char *library_name(Context *context, const Options *options);
+const char *library_name(Context *context, const Options *options, const Model *model);
 const char *upper_case(Context *context, const char *name);
 /* Letters, digits and single underscores between them. `fallback` starts one that has no letter. */
 char *identifier(Context *context, const char *name, const char *fallback);

@@ -53,20 +53,13 @@ const char *upper_case(Context *context, const char *name)
     return upper;
 }
 
-const char *library_name(Context *context, const Options *options)
+const char *library_name(Context *context, const Options *options, const Model *model)
 {
     const char *name = options->name;
     if (name && !isdigit(*name & 0x7f) && strlen(name) <= MAX_NAME_BYTES &&
         !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789")])
         return name;
-    if (!name) {
-        const char *slash = strrchr(options->model_path, '/');
-        name = slash ? slash + 1 : options->model_path;
-        const char *dot = strrchr(name, '.');
-        name =
-            format_string(context, "%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
-    }
-    return identifier(context, name, "model");
+    return identifier(context, name ? name : model->name, "model");
 }
 
 /* Names that differ only in case would give the same macros, so case does not tell them apart. */

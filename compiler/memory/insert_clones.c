@@ -306,6 +306,8 @@ static void place_region(const Cloning *c, Region *region)
     FOR_EACH_NODE (node, region) {
         if (!node_runs(node))
             continue;
+        for (int i = 0; i < node->result_count; i++)
+            node->results[i]->placement.shares = NULL; /* text may have been through this pass */
         if (node->op == OP_SCATTER) {
             place_scatter(c, node);
         } else if (node->op == OP_ELEMENTWISE) {

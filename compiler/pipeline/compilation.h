@@ -25,6 +25,7 @@ typedef struct Options {
     bool emits_c;              /* instead of an archive */
     int64_t flash_limit_bytes; /* 0 for none */
     StringList dump_after;     /* names of passes, or "all" */
+    const char *dump_folder;   /* NULL to print the dumps */
     bool shows_progress, shows_timing;
 } Options;
 

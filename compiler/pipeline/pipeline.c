@@ -1,4 +1,5 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
+#include "import/dump.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/bound.h"
@@ -7,6 +8,7 @@
 #include "quantize/calibration.h"
 #include "restructure/restructure.h"
 #include "schedule/schedule.h"
+#include "support/files.h"
 #include "support/text.h"
 
 #include <stdio.h>
@@ -52,6 +54,11 @@ static void plan(Compilation *c)
 static void lower_planned(Compilation *c)
 {
     c->lowered = lower(&c->schedule, c->plan);
+    if (c->model.loops && strcmp(c->model.loops, loop_module_text(c->lowered.module)) != 0)
+        fail(c->context,
+             "%s: graph.txt does not lower to loops.txt. To change a choice, edit the dump after "
+             "choose-tiles",
+             c->options->model_path);
 }
 
 static void list_operators(Compilation *c, const Region *region)
@@ -153,22 +160,46 @@ const char *last_dumped_pass(Context *context, const Options *options)
     return pipeline[last].pass.name;
 }
 
+static void dump(const Compilation *c, const char *pass, bool is_one_of_several)
+{
+    const char *folder = c->options->dump_folder;
+    Model model = c->model;
+    model.after = pass;
+    model.loops = strcmp(pass, LAST_PASS) ? NULL : loop_module_text(c->lowered.module);
+    if (folder) {
+        dump_write(&model, is_one_of_several ? path_join(c->context, folder, pass) : folder);
+        return;
+    }
+    show_progress(c->options, NULL);
+    if (is_one_of_several)
+        printf("# after %s\n", pass);
+    fputs(model.loops ? model.loops : program_text(model.program, false), stdout);
+    fflush(stdout);
+}
+
 static void dump_if_requested(const Compilation *c, const char *pass)
 {
     const StringList *wanted = &c->options->dump_after;
     for (int i = 0; i < wanted->count; i++) {
         bool is_all = !strcmp(wanted->items[i], "all");
-        if (!is_all && strcmp(wanted->items[i], pass) != 0)
-            continue;
-        show_progress(c->options, NULL);
-        if (is_all || wanted->count > 1)
-            printf("# after %s\n", pass);
-        fputs(strcmp(pass, LAST_PASS) ? program_text(c->model.program, false)
-                                      : loop_module_text(c->lowered.module),
-              stdout);
-        fflush(stdout);
-        return;
+        if (is_all || !strcmp(wanted->items[i], pass)) {
+            dump(c, pass, is_all || wanted->count > 1);
+            return;
+        }
     }
+}
+
+/* The passes that take a planned program keep what is written in it, and work out the rest again.
+ */
+static bool is_done(const Compilation *c, int pass)
+{
+    const Model *model = &c->model;
+    if (!model->program || pipeline[pass].takes == STAGE_PLANNED)
+        return false;
+    bool shows_in_stage =
+        pipeline[pass].takes < STAGE_PURE || pipeline[pass].pass.on_schedule == fuse;
+    return model->program->stage > pipeline[pass].takes ||
+           (!shows_in_stage && model->after && pass <= find_pass(c->context, model->after));
 }
 
 static void verify_or_abort(const Compilation *c, const char *pass)
@@ -183,7 +214,7 @@ void run_pipeline(Compilation *c, const char *last)
 {
     for (int end = find_pass(c->context, last); c->next_pass <= end; c->next_pass++) {
         const Pass *pass = &pipeline[c->next_pass].pass;
-        if (c->model.program && c->model.program->stage > pipeline[c->next_pass].takes)
+        if (is_done(c, c->next_pass))
             continue;
         show_progress(c->options, pass->name);
         double start = seconds_now();

@@ -118,6 +118,8 @@ static const Flag flags[] = {
      "of a pixel's bytes: rgb (the default), bgr, rgba, bgra, argb..."},
     {"--dump-after", "PASS", FLAGS_MODEL, TEXTS, AT(options.dump_after),
      "print the program after a pass, or after all"},
+    {"--dump-to", "DIR", FLAGS_MODEL, TEXT, AT(options.dump_folder),
+     "write it there instead, with its constants, as a model that compiles"},
     {"--time-passes", NULL, FLAGS_MODEL, SWITCH, AT(options.shows_timing),
      "print how long each pass takes"},
 };
@@ -322,6 +324,8 @@ static void finish_options(Request *request)
         (options->weights_section || options->flash_limit_bytes || strchr(options->targets, ',')))
         usage_error(request,
                     "--emit c takes one target, and no --weights-section or --flash-limit");
+    if (options->dump_folder && (!options->dump_after.count || strchr(options->targets, ',')))
+        usage_error(request, "--dump-to needs --dump-after, and takes one target");
     if (request->pic && request->no_pic)
         usage_error(request, "--pic and --no-pic contradict each other");
     options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;

@@ -440,6 +440,9 @@ static void parse_input(Parser *p, SymbolFinder *finder)
     port.kind = scan_choice(p->s, port_words, "tensor, complex, int, float or bool");
     parse_type(p, &d);
     port.is_written = scan_accept_word(p->s, "written");
+    port.position = scan_accept_word(p->s, "position") ? scan_integer_below(p->s, INT_MAX)
+                                                       : finder->function->inputs.count;
+    port.scale = scan_accept_word(p->s, "scale") ? (float)scan_real(p->s) : 0;
     for (int axis = 0; axis < d.shape.rank; axis++)
         size_visit_leaves(d.shape.dims[axis], add_function_symbol, finder);
     define_value(p, &d, function_add_input(p->program, finder->function, port, d.dtype, d.shape));
@@ -551,7 +554,8 @@ static void parse_constant(Parser *p)
     Scanner *s = p->s;
     Constant *constant = NEW(p->context, Constant);
     Array *array = &constant->array;
-    define(p, p->constants, '@', parse_number(p, '@'), constant);
+    int64_t number = parse_number(p, '@');
+    define(p, p->constants, '@', number, constant);
     if (scan_peek(s) == '"' || scan_peek(s) == 'n')
         constant->name = scan_string_or_none(s);
     array->dtype = parse_dtype(p);
@@ -565,12 +569,28 @@ static void parse_constant(Parser *p)
     }
     constant->is_state = scan_accept_word(s, "state");
     constant->is_packed = scan_accept_word(s, "packed");
+    constant->is_sparse = p->program->stage >= STAGE_PURE && scan_accept_word(s, "sparse");
+    if (constant->is_sparse && (array->rank != 2 || array->dtype != DTYPE_F32 || !count))
+        scan_fail(s, "only a matrix of f32 can be sparse");
     if (scan_accept(s, '='))
         parse_elements(p, array, count);
-    else if (constant->name && p->load)
-        p->load(p->context, constant->name, array, p->load_data);
+    else if (p->load)
+        p->load(p->context, number, constant, p->load_data);
     else
-        scan_fail(s, "a constant has no data");
+        scan_fail(s, "a constant has no data. --dump-to writes a program with all of it");
+}
+
+static void parse_state(Parser *p)
+{
+    scan_expect(p->s, '[');
+    for (int i = 0; scan_more(p->s, i, ']'); i++) {
+        Constant *constant = parse_reference(p, p->constants, '@');
+        if (!constant->is_state || constant->is_placed)
+            scan_fail(p->s, "the state lists only constants that are state, each once");
+        program_place_state(p->program, constant);
+    }
+    scan_expect_word(p->s, "stamp");
+    p->program->state_hash = (uint64_t)scan_integer(p->s);
 }
 
 Program *program_parse(Context *context, const char *text, size_t length, ConstantLoader load,
@@ -595,6 +615,8 @@ Program *program_parse(Context *context, const char *text, size_t length, Consta
             parse_location(&p);
         else if (scan_accept_word(s, "constant"))
             parse_constant(&p);
+        else if (p.program->stage >= STAGE_PURE && scan_accept_word(s, "state"))
+            parse_state(&p);
         else if (scan_accept_word(s, "function"))
             parse_function(&p);
         else

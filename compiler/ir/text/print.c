@@ -17,10 +17,12 @@ enum { INLINE_ELEMENTS = 32 };
 typedef struct {
     Context *context;
     bool all_data;
-    Text symbols, locations, constants, body;
+    Text locations, constants, body;
+    SizeList symbols;
+    ConstantList declared;
     Table *numbers; /* of what has been declared, by address */
     Table *location_numbers;
-    int location_count, constant_count, value_count;
+    int location_count, value_count;
     int *value_numbers; /* by id, plus one */
     int depth;
 } Printer;
@@ -52,7 +54,7 @@ static void print_string(Text *out, const char *string)
 static void print_real(Text *out, DType dtype, double real)
 {
     if (isnan(real)) {
-        text_print(out, "nan");
+        text_print(out, signbit(real) ? "-nan" : "nan");
         return;
     }
     char digits[32];
@@ -110,17 +112,28 @@ static const char *bound_text(Context *context, int64_t bound)
     return format_string(context, "%" PRId64, bound);
 }
 
+/* Keeps the symbols in order of creation, on which the order of a size's terms depends, except that
+ * each follows those in its limit. */
 static void declare_symbol(Size leaf, void *data)
 {
     Printer *p = data;
     if (leaf->kind != SIZE_SYMBOL || table_get_pointer(p->numbers, leaf))
         return;
-    const Symbol *symbol = leaf->symbol;
-    table_set_pointer(p->numbers, leaf, symbol->name);
-    if (symbol->limit)
-        size_visit_leaves(symbol->limit, declare_symbol, p);
+    table_set_pointer(p->numbers, leaf, leaf->symbol->name);
+    Size limit = leaf->symbol->limit;
+    if (limit)
+        size_visit_leaves(limit, declare_symbol, p);
+    PUSH(p->context, p->symbols, leaf);
+    Size *at = &p->symbols.items[p->symbols.count - 1];
+    for (;
+         at > p->symbols.items && at[-1]->id > leaf->id && !(limit && size_contains(limit, at[-1]));
+         at--)
+        at[0] = at[-1];
+    *at = leaf;
+}
 
-    Text *out = &p->symbols;
+static void print_symbol(Printer *p, Text *out, const Symbol *symbol)
+{
     text_print(out, "symbol %s [%s, %s]", symbol->name, bound_text(p->context, symbol->range.low),
                bound_text(p->context, symbol->range.high));
     if (symbol->has_example)
@@ -157,7 +170,8 @@ static const char *declare_constant(Printer *p, const Constant *constant)
     const char *number = table_get_pointer(p->numbers, constant);
     if (number)
         return number;
-    number = format_string(p->context, "@%d", p->constant_count++);
+    number = format_string(p->context, "@%d", p->declared.count);
+    PUSH(p->context, p->declared, constant);
     table_set_pointer(p->numbers, constant, number);
 
     Text *out = &p->constants;
@@ -174,6 +188,8 @@ static const char *declare_constant(Printer *p, const Constant *constant)
         text_print(out, " state");
     if (constant->is_packed)
         text_print(out, " packed");
+    if (constant->is_sparse)
+        text_print(out, " sparse");
     int64_t count = array_count(array);
     if (p->all_data || count <= INLINE_ELEMENTS) {
         text_print(out, " = [");
@@ -459,7 +475,14 @@ static void print_function(Printer *p, const Function *function)
         print_string(out, port->name);
         text_print(out, " %s ", port_words[port->kind]);
         print_type(p, function->body->parameters.items[i]);
-        text_print(out, "%s\n", port->is_written ? " written" : "");
+        text_print(out, "%s", port->is_written ? " written" : "");
+        if (port->position > i)
+            text_print(out, " position %d", port->position);
+        if (port->scale != 0) {
+            text_print(out, " scale ");
+            print_real(out, DTYPE_F32, port->scale);
+        }
+        text_print(out, "\n");
     }
     FOR_EACH_NODE (node, function->body)
         print_node(p, node);
@@ -475,13 +498,20 @@ static void print_function(Printer *p, const Function *function)
     text_print(out, "}\n");
 }
 
-const char *program_text(const Program *program, bool all_data)
+static void print_state(Printer *p, Text *out, const Program *program)
+{
+    for (int i = 0; i < program->state.count; i++)
+        text_print(out, "%s%s", i ? ", " : "state [", declare_constant(p, program->state.items[i]));
+    if (program->state.count)
+        text_print(out, "] stamp %" PRId64 "\n", (int64_t)program->state_hash);
+}
+
+static const char *print_program(const Program *program, bool all_data, ConstantList *constants)
 {
     Context *context = program->context;
     Printer p = {
         .context = context,
         .all_data = all_data,
-        .symbols = text_new(context),
         .locations = text_new(context),
         .constants = text_new(context),
         .body = text_new(context),
@@ -493,10 +523,26 @@ const char *program_text(const Program *program, bool all_data)
     for (int i = 0; i < program->functions.count; i++)
         print_function(&p, program->functions.items[i]);
 
+    Text symbols = text_new(context), state = text_new(context);
+    for (int i = 0; i < p.symbols.count; i++)
+        print_symbol(&p, &symbols, p.symbols.items[i]->symbol);
+    print_state(&p, &state, program);
+    *constants = p.declared;
+
     Text whole = text_new(context);
     text_print(&whole, "stage %s\n", stage_words[program->stage]);
-    const Text *parts[] = {&p.locations, &p.symbols, &p.constants, &p.body};
+    const Text *parts[] = {&p.locations, &symbols, &p.constants, &state, &p.body};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         text_append(&whole, parts[i]->data, parts[i]->length);
     return whole.data;
+}
+
+const char *program_text(const Program *program, bool all_data)
+{
+    return print_program(program, all_data, &(ConstantList){0});
+}
+
+const char *program_text_apart(const Program *program, ConstantList *constants)
+{
+    return print_program(program, false, constants);
 }
