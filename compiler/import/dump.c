@@ -4,6 +4,7 @@
 #include "formats/safetensors.h"
 #include "ir/text.h"
 #include "support/files.h"
+#include "support/table.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -23,6 +24,11 @@ static Bytes read_part(Context *context, const char *folder, const char *name)
     return file_read(context, path_join(context, folder, name));
 }
 
+int64_t dump_hash(const char *text)
+{
+    return text ? (int64_t)(hash_bytes(0, text, strlen(text)) >> 1) | 1 : 0;
+}
+
 bool is_dump(Context *context, const char *path)
 {
     return access(path_join(context, path, "dump.json"), F_OK) == 0;
@@ -39,7 +45,8 @@ Model import_dump(Context *context, const char *folder)
              INGOT_VERSION);
     Model model = {.name = field_string(context, manifest, "name"),
                    .after = field_string(context, manifest, "after")};
-    if (json_is_true(json_object_get(manifest, "has_loops")))
+    model.loops_hash = field_int(context, manifest, "loops_hash");
+    if (model.loops_hash)
         model.loops = (const char *)read_part(context, folder, "loops.txt").data;
 
     bytes = read_part(context, folder, "constants.safetensors");
@@ -58,9 +65,9 @@ void dump_write(const Model *model, const char *folder)
     char *ascii = format_string(context, "%s", model->name); /* a file's name need not be UTF-8 */
     for (char *c = ascii; *c; c++)
         *c = *c & 0x80 ? '_' : *c;
-    json_t *manifest =
-        keep_json(context, json_pack("{ss ss ss sb}", "release", INGOT_VERSION, "name", ascii,
-                                     "after", model->after, "has_loops", model->loops != NULL));
+    json_t *manifest = keep_json(
+        context, json_pack("{ss ss ss sI}", "release", INGOT_VERSION, "name", ascii, "after",
+                           model->after, "loops_hash", (json_int_t)dump_hash(model->loops)));
     json_dumpf(manifest, outputs_open(outputs, path_join(context, folder, "dump.json")),
                JSON_INDENT(2));
 

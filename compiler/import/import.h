@@ -16,8 +16,9 @@ typedef struct Model {
     LIST(Example) examples; /* in the order in which they ran */
     const char *name;       /* the stem of its file, or of the one that a dump came from */
     /* Only a dump has these. */
-    const char *after; /* the last pass that has run */
-    const char *loops; /* the text that it must lower to; may be NULL */
+    const char *after;  /* the last pass that has run */
+    const char *loops;  /* after the last pass, their text, perhaps edited; else NULL */
+    int64_t loops_hash; /* of that text as it was written */
 } Model;
 
 /* What a file may leave unsaid. */

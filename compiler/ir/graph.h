@@ -237,8 +237,15 @@ typedef struct TileChoice {
     const char *note; /* printed as a comment; may be NULL */
 } TileChoice;
 
+/* How a contraction is computed. */
+typedef struct Algorithm {
+    enum { ALGORITHM_UNDECIDED, ALGORITHM_DIRECT, ALGORITHM_WINOGRAD, ALGORITHM_SPLIT } kind;
+    int number; /* Winograd's results along each axis of a tile, or the parts of a split sum */
+} Algorithm;
+
 /* What the schedule decides about a value. */
 typedef struct Placement {
+    Algorithm algorithm; /* until restructure() has carried it out */
     bool has_order;
     int8_t order[MAX_RANK]; /* the axes in memory, outermost first */
     Storage storage;

@@ -1,9 +1,8 @@
-/* Builds the loop IR, and asserts that each instruction is well typed. */
+/* Builds the loop IR. verify.c checks it. */
 #include "loops/loop.h"
 
 LoopType loop_type(DType dtype, int lanes)
 {
-    ASSERT(lanes > 0);
     return (LoopType){LOOP_NUMBER, dtype, lanes};
 }
 
@@ -20,23 +19,6 @@ LoopType loop_void_type(void)
 LoopType loop_index_type(const LoopBuilder *b)
 {
     return loop_type(b->module->index_dtype, 1);
-}
-
-static bool same_type(LoopType a, LoopType b)
-{
-    return a.kind == b.kind &&
-           (a.kind != LOOP_NUMBER || (a.dtype == b.dtype && a.lanes == b.lanes));
-}
-
-static bool is_pointer(const Instruction *x)
-{
-    return x->type.kind == LOOP_POINTER;
-}
-
-static bool is_mask_for(const Instruction *mask, int lanes)
-{
-    return same_type(mask->type, loop_type(DTYPE_BOOL, 1)) ||
-           same_type(mask->type, loop_type(DTYPE_BOOL, lanes));
 }
 
 LoopModule *loop_module_new(Context *context, int pointer_bytes)
@@ -102,13 +84,11 @@ Instruction *loop_constant(LoopBuilder *b, LoopType type, Scalar value)
 
 Instruction *loop_integer(LoopBuilder *b, LoopType type, int64_t value)
 {
-    ASSERT(type.kind == LOOP_NUMBER || value == 0);
     return loop_constant(b, type, scalar_from_int(type.dtype, value));
 }
 
 Instruction *loop_size(LoopBuilder *b, DType dtype, Size size)
 {
-    ASSERT(!dtype_is_float(dtype));
     if (size_is_constant(size))
         return loop_integer(b, loop_type(dtype, 1), size->value);
     Instruction *x = append(b, LOOP_SIZE, loop_type(dtype, 1), 0, NULL);
@@ -125,7 +105,6 @@ Size loop_bind(LoopBuilder *b, Instruction *x, Range range)
 
 void loop_bind_symbol(LoopBuilder *b, Size symbol, Instruction *x)
 {
-    ASSERT(x->type.kind == LOOP_NUMBER && x->type.lanes == 1 && !dtype_is_float(x->type.dtype));
     if (!size_is_constant(symbol))
         append(b, LOOP_BIND, loop_void_type(), 1, &x)->symbol = symbol;
 }
@@ -134,9 +113,6 @@ Instruction *loop_element(LoopBuilder *b, ElementOp op, DType result, Instructio
 {
     const ElementInfo *info = element_info(op);
     LoopType type = operands[info->arity - 1]->type;
-    for (int i = op == ELEMENT_SELECT; i < info->arity; i++)
-        ASSERT(same_type(operands[i]->type, type));
-    ASSERT(op != ELEMENT_SELECT || is_mask_for(operands[0], type.lanes));
 
     if (info->gives_bool)
         type = loop_type(DTYPE_BOOL, type.lanes);
@@ -149,7 +125,6 @@ Instruction *loop_element(LoopBuilder *b, ElementOp op, DType result, Instructio
 
 Instruction *loop_binary(LoopBuilder *b, ElementOp op, Instruction *x, Instruction *y)
 {
-    ASSERT(element_info(op)->arity == 2);
     return loop_element(b, op, y->type.dtype, (Instruction *[]){x, y, NULL});
 }
 
@@ -160,7 +135,6 @@ Instruction *loop_select(LoopBuilder *b, Instruction *condition, Instruction *x,
 
 Instruction *loop_cast(LoopBuilder *b, Instruction *x, DType dtype)
 {
-    ASSERT(x->type.kind == LOOP_NUMBER);
     if (x->type.dtype == dtype)
         return x;
     return loop_element(b, ELEMENT_CAST, dtype, (Instruction *[]){x, NULL, NULL});
@@ -168,14 +142,12 @@ Instruction *loop_cast(LoopBuilder *b, Instruction *x, DType dtype)
 
 Instruction *loop_block_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y)
 {
-    ASSERT(sums->type.lanes == 4 && x->type.lanes == 16 && y->type.lanes == 16);
     return append(b, LOOP_BLOCK_DOT, sums->type, 3, (Instruction *[]){sums, x, y});
 }
 
 Instruction *loop_reinterpret(LoopBuilder *b, Instruction *x, DType dtype)
 {
     int bytes = dtype_bytes(x->type.dtype) * x->type.lanes;
-    ASSERT(bytes % dtype_bytes(dtype) == 0 && dtype != DTYPE_BOOL && x->type.dtype != DTYPE_BOOL);
     if (x->type.dtype == dtype)
         return x;
     return append(b, LOOP_REINTERPRET, loop_type(dtype, bytes / dtype_bytes(dtype)), 1, &x);
@@ -185,7 +157,6 @@ Instruction *loop_splat(LoopBuilder *b, Instruction *x, int lanes)
 {
     if (x->type.lanes == lanes)
         return x;
-    ASSERT(x->type.kind == LOOP_NUMBER && x->type.lanes == 1);
     LoopType type = loop_type(x->type.dtype, lanes);
     if (x->op == LOOP_CONSTANT)
         return loop_constant(b, type, x->scalar);
@@ -201,9 +172,6 @@ Instruction *loop_shuffle(LoopBuilder *b, Instruction *x, Instruction *y, int la
                           const int *picks)
 {
     y = y ? y : x;
-    ASSERT(same_type(x->type, y->type));
-    for (int i = 0; i < lanes; i++)
-        ASSERT(picks[i] >= 0 && picks[i] < 2 * x->type.lanes);
     Instruction *shuffle =
         append(b, LOOP_SHUFFLE, loop_type(x->type.dtype, lanes), 2, (Instruction *[]){x, y});
     shuffle->picks = duplicate(b->context, picks, (size_t)lanes, sizeof(int));
@@ -217,7 +185,6 @@ Instruction *loop_extract(LoopBuilder *b, Instruction *x, int lane)
 
 Instruction *loop_insert(LoopBuilder *b, Instruction *x, int lane, Instruction *scalar)
 {
-    ASSERT(same_type(scalar->type, loop_type(x->type.dtype, 1)) && lane < x->type.lanes);
     if (x->type.lanes == 1)
         return scalar;
     Instruction *insert = append(b, LOOP_INSERT, x->type, 2, (Instruction *[]){x, scalar});
@@ -236,10 +203,6 @@ Instruction *loop_reduce(LoopBuilder *b, ElementOp op, Instruction *x)
 
 Instruction *loop_dot(LoopBuilder *b, Instruction *sums, Instruction *x, Instruction *y)
 {
-    ASSERT(sums->type.dtype == DTYPE_I32 && x->type.lanes == y->type.lanes);
-    ASSERT(x->type.lanes % sums->type.lanes == 0);
-    ASSERT(dtype_is_integer(x->type.dtype) && dtype_bytes(x->type.dtype) <= 2);
-    ASSERT(dtype_is_integer(y->type.dtype) && dtype_bytes(y->type.dtype) <= 2);
     return append(b, LOOP_DOT, sums->type, 3, (Instruction *[]){sums, x, y});
 }
 
@@ -261,7 +224,6 @@ static Size unless_all(Size active, int lanes)
 Instruction *loop_load_masked(LoopBuilder *b, LoopType type, Instruction *pointer, Size index,
                               Size active, Instruction *mask)
 {
-    ASSERT(is_pointer(pointer) && (!mask || is_mask_for(mask, type.lanes)));
     Instruction *load = append(b, LOOP_LOAD, type, 2, (Instruction *[]){pointer, mask});
     load->size = index;
     load->active = unless_all(active, type.lanes);
@@ -271,7 +233,6 @@ Instruction *loop_load_masked(LoopBuilder *b, LoopType type, Instruction *pointe
 void loop_store_masked(LoopBuilder *b, Instruction *pointer, Size index, Instruction *x,
                        Size active, Instruction *mask)
 {
-    ASSERT(is_pointer(pointer) && (!mask || is_mask_for(mask, x->type.lanes)));
     Instruction *store =
         append(b, LOOP_STORE, loop_void_type(), 3, (Instruction *[]){pointer, x, mask});
     store->size = index;
@@ -282,8 +243,6 @@ Instruction *loop_gather(LoopBuilder *b, DType dtype, Instruction *pointer, Size
                          Instruction *offsets, Instruction *mask)
 {
     int lanes = offsets->type.lanes;
-    ASSERT(is_pointer(pointer) && dtype_is_integer(offsets->type.dtype));
-    ASSERT(!mask || is_mask_for(mask, lanes));
     Instruction *gather = append(b, LOOP_GATHER, loop_type(dtype, lanes), 3,
                                  (Instruction *[]){pointer, offsets, mask});
     gather->size = index;
@@ -292,13 +251,11 @@ Instruction *loop_gather(LoopBuilder *b, DType dtype, Instruction *pointer, Size
 
 void loop_prefetch(LoopBuilder *b, Instruction *pointer, Size bytes)
 {
-    ASSERT(is_pointer(pointer));
     append(b, LOOP_PREFETCH, loop_void_type(), 1, &pointer)->size = bytes;
 }
 
 Instruction *loop_offset(LoopBuilder *b, Instruction *pointer, Size bytes)
 {
-    ASSERT(is_pointer(pointer));
     if (size_is(bytes, 0))
         return pointer;
     Instruction *offset = append(b, LOOP_OFFSET, loop_pointer_type(), 1, &pointer);
@@ -341,22 +298,17 @@ Instruction *loop_variable(LoopBuilder *b, Instruction *first)
 
 Instruction *loop_get(LoopBuilder *b, Instruction *variable)
 {
-    ASSERT(variable->op == LOOP_VARIABLE);
     return append(b, LOOP_GET, variable->type, 1, &variable);
 }
 
 void loop_set(LoopBuilder *b, Instruction *variable, Instruction *x)
 {
-    ASSERT(variable->op == LOOP_VARIABLE && same_type(variable->type, x->type));
     append(b, LOOP_SET, loop_void_type(), 2, (Instruction *[]){variable, x});
 }
 
 Instruction *loop_call(LoopBuilder *b, LoopFunction *function, int count,
                        Instruction *const *arguments)
 {
-    ASSERT(count == function->parameters.count);
-    for (int i = 0; i < count; i++)
-        ASSERT(same_type(arguments[i]->type, function->parameters.items[i]->type));
     Instruction *call = append(b, LOOP_CALL, function->result, count, arguments);
     call->function = function;
     return call;
@@ -377,7 +329,6 @@ void loop_break(LoopBuilder *b)
 
 void loop_return(LoopBuilder *b, Instruction *x)
 {
-    ASSERT(same_type(x ? x->type : loop_void_type(), b->function->result));
     append(b, LOOP_RETURN, loop_void_type(), 1, &x);
 }
 
@@ -401,7 +352,6 @@ static Range counter_range(Size begin, Size end, int64_t step)
 
 LoopBuilder loop_for(LoopBuilder *b, Size begin, Size end, int64_t step, Size *counter)
 {
-    ASSERT(step > 0);
     Instruction *loop = append(b, LOOP_FOR, loop_void_type(), 0, NULL);
     loop->size = begin;
     loop->end = end;

@@ -71,6 +71,7 @@ typedef enum {
 #define X(id, name) LOOP_##id,
     LOOP_OPS(X)
 #undef X
+        LOOP_OP_COUNT
 } LoopOp;
 
 typedef LIST(Instruction *) Block;
@@ -193,5 +194,13 @@ LoopBuilder loop_if(LoopBuilder *b, Size condition, LoopBuilder *otherwise);
 /* Without its name, and with symbols numbered afresh: equal text means equal code. */
 const char *loop_function_text(Context *context, const LoopFunction *function);
 const char *loop_module_text(const LoopModule *module);
+/* Reads that text. Fails unless it is a valid module. */
+LoopModule *loop_module_parse(Context *context, const char *text, size_t length);
+
+/* NULL, or what is wrong with the types, the scopes or the control flow, and where. */
+const char *loop_module_verify(const LoopModule *module);
+void loop_module_verify_or_abort(const LoopModule *module);
+
+const char *loop_op_name(LoopOp op);
 
 #endif

@@ -16,11 +16,15 @@ typedef struct {
     int symbol_count;
 } Printer;
 
-static const char *const op_names[] = {
+const char *loop_op_name(LoopOp op)
+{
+    static const char *const names[] = {
 #define X(id, name) name,
-    LOOP_OPS(X)
+        LOOP_OPS(X)
 #undef X
-};
+    };
+    return names[op];
+}
 
 static int compare_strings(const void *a, const void *b)
 {
@@ -132,7 +136,7 @@ static void print_instruction(Printer *p, const Instruction *x, int depth)
         text_print(&p->text, " = ");
     }
     text_print(&p->text, "%s",
-               x->op == LOOP_ELEMENT ? element_info(x->element)->name : op_names[x->op]);
+               x->op == LOOP_ELEMENT ? element_info(x->element)->name : loop_op_name(x->op));
     if (x->op == LOOP_REDUCE)
         text_print(&p->text, " %s", element_info(x->element)->name);
     for (int i = 0; i < x->operand_count; i++)
@@ -172,15 +176,20 @@ const char *loop_function_text(Context *context, const LoopFunction *function)
 const char *loop_module_text(const LoopModule *module)
 {
     Text text = text_new(module->context);
+    text_print(&text, "index %s\n\n", dtype_name(module->index_dtype));
     for (int i = 0; i < module->data.count; i++) {
         const LoopData *data = module->data.items[i];
-        text_print(&text, "%sdata @%s: %zu bytes\n\n", data->is_exported ? "export " : "",
-                   data->name, data->bytes);
+        text_print(&text, "%sdata @%s aligned %d = [", data->is_exported ? "export " : "",
+                   data->name, data->alignment);
+        for (size_t k = 0; k < data->bytes; k++)
+            text_print(&text, "%s%d", k ? ", " : "", ((const uint8_t *)data->contents)[k]);
+        text_print(&text, "]\n\n");
     }
     for (int i = 0; i < module->functions.count; i++) {
         const LoopFunction *function = module->functions.items[i];
-        text_print(&text, "%sfunction @%s%s\n\n", function->is_exported ? "export " : "",
-                   function->name, loop_function_text(module->context, function));
+        text_print(&text, "%s%sfunction @%s%s\n\n", function->is_exported ? "export " : "",
+                   function->is_cold ? "cold " : "", function->name,
+                   loop_function_text(module->context, function));
     }
     return text.data;
 }

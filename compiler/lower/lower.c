@@ -3,6 +3,8 @@
 #include "lower/entry.h"
 #include "memory/lifetimes.h"
 
+#include <string.h>
+
 static Size constant(const EntryBuilder *e, int64_t value)
 {
     return size_constant(e->context, value);
@@ -286,4 +288,31 @@ Lowered lower(const Schedule *schedule, const Plan *plan)
     for (int i = 0; i < program->functions.count; i++)
         lower_entry(&l, program->functions.items[i], i);
     return lowered;
+}
+
+static LoopFunction *namesake(const LoopModule *module, const LoopFunction *old)
+{
+    const char *text = loop_function_text(module->context, old);
+    size_t head_bytes = strcspn(text, "{");
+    for (int i = 0; i < module->functions.count; i++) {
+        LoopFunction *function = module->functions.items[i];
+        if (!strcmp(function->name, old->name) &&
+            !strncmp(loop_function_text(module->context, function), text, head_bytes))
+            return function;
+    }
+    fail(module->context, "the loops need a function @%s%.*s", old->name, (int)head_bytes - 1,
+         text);
+}
+
+void replace_loops(Lowered *lowered, LoopModule *module)
+{
+    if (module->index_dtype != lowered->module->index_dtype)
+        fail(module->context, "the loops need an index of %s",
+             dtype_name(lowered->module->index_dtype));
+    for (int i = 0; i < lowered->entries.count; i++) {
+        Entry *entry = &lowered->entries.items[i];
+        entry->arena = namesake(module, entry->arena);
+        entry->body = namesake(module, entry->body);
+    }
+    lowered->module = module;
 }

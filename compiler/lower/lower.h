@@ -53,4 +53,7 @@ typedef struct Lowered {
 
 Lowered lower(const Schedule *schedule, const Plan *plan);
 
+/* Takes loops that were edited by hand. Fails unless the entry points are declared as they were. */
+void replace_loops(Lowered *lowered, LoopModule *module);
+
 #endif

@@ -54,11 +54,15 @@ static void plan(Compilation *c)
 static void lower_planned(Compilation *c)
 {
     c->lowered = lower(&c->schedule, c->plan);
-    if (c->model.loops && strcmp(c->model.loops, loop_module_text(c->lowered.module)) != 0)
+    const Model *model = &c->model;
+    if (model->loops && model->loops_hash != dump_hash(loop_module_text(c->lowered.module)))
         fail(c->context,
-             "%s: graph.txt does not lower to loops.txt. To change a choice, edit the dump after "
-             "choose-tiles",
+             "%s: graph.txt no longer lowers to the loops that were dumped with it. Give the same "
+             "flags, and change a choice in the dump after choose-tiles",
              c->options->model_path);
+    if (model->loops && model->loops_hash != dump_hash(model->loops))
+        replace_loops(&c->lowered,
+                      loop_module_parse(c->context, model->loops, strlen(model->loops)));
 }
 
 static void list_operators(Compilation *c, const Region *region)
@@ -130,6 +134,7 @@ static const struct {
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
+    {{"choose-algorithms", .on_schedule = choose_algorithms}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse}, STAGE_PURE},
@@ -204,7 +209,8 @@ static bool is_done(const Compilation *c, int pass)
 
 static void verify_or_abort(const Compilation *c, const char *pass)
 {
-    const char *problem = program_verify(c->model.program);
+    const char *problem = c->lowered.module ? loop_module_verify(c->lowered.module)
+                                            : program_verify(c->model.program);
     if (problem)
         assertion_failed(format_string(c->context, "after %s: %s", pass, problem), __FILE__,
                          __LINE__);

@@ -1,7 +1,6 @@
 /* Rewrites a pure program into the forms from which fast kernels come: contractions that read
  * without conditions, and elementwise tails that have the shape of the sum before them. */
 #include "restructure/restructure.h"
-#include "cost/estimate.h"
 #include "ir/value_facts.h"
 #include "passes/padding.h"
 #include "passes/passes.h"
@@ -9,7 +8,6 @@
 
 typedef struct {
     const Schedule *schedule;
-    const bool *is_stepped; /* of the values that the pass was given */
     const int *uses;
     int counted; /* values made since then have one use */
 } Restructuring;
@@ -114,11 +112,12 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
         node->operands[0] = as_sort_keys(b, node->operands[0]);
     if (node->op != OP_CONTRACT)
         return NULL;
-    Value *faster =
-        r->is_stepped[node->results[0]->id] ? NULL : rewrite_winograd(b, node, r->schedule);
-    faster = faster ? faster : rewrite_deep_sum(b, node, r->schedule);
-    if (faster)
-        return faster;
+    Algorithm algorithm = node->results[0]->placement.algorithm;
+    node->results[0]->placement.algorithm = (Algorithm){0};
+    if (algorithm.kind == ALGORITHM_WINOGRAD)
+        return rewrite_winograd(b, node, algorithm.number);
+    if (algorithm.kind == ALGORITHM_SPLIT)
+        return rewrite_split(b, node, algorithm.number);
     pad_operands(b, node);
     return rewrite_integer_sum(b, node, r->schedule->target);
 }
@@ -131,11 +130,10 @@ static Value *rewrite_tails(Builder *b, Node *node, void *data)
     return node->op == OP_ELEMENTWISE ? sink_map(b, node, data) : NULL;
 }
 
-static void rewrite_program(const Schedule *schedule, const bool *is_stepped,
-                            Value *(*rewrite)(Builder *, Node *, void *))
+static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
 {
     Program *program = schedule->program;
-    Restructuring r = {schedule, is_stepped, count_uses(program), program->value_count};
+    Restructuring r = {schedule, count_uses(program), program->value_count};
     for (int i = 0; i < program->functions.count; i++)
         region_rewrite(program, program->functions.items[i]->body, rewrite, &r);
     prune(program);
@@ -145,7 +143,6 @@ void restructure(const Schedule *schedule)
 {
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);
-    const bool *is_stepped = find_stepped_values(schedule->program);
-    rewrite_program(schedule, is_stepped, rewrite_tails);
-    rewrite_program(schedule, is_stepped, rewrite_sums);
+    rewrite_program(schedule, rewrite_tails);
+    rewrite_program(schedule, rewrite_sums);
 }

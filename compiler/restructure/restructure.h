@@ -6,7 +6,9 @@
 
 #define XNNPACK_FUNCTION "ingot_v1_xnnpack" /* in runtime/xnnpack.c */
 
-/* PURE to PURE: replaces contractions by cheaper equivalents, and moves maps out of the way. */
+/* Both are PURE to PURE. */
+void choose_algorithms(const Schedule *schedule);
+/* Carries out each algorithm, and moves maps out of the way. Fails on one that does not apply. */
 void restructure(const Schedule *schedule);
 
 #endif

@@ -1,12 +1,13 @@
-/* The rewrites of restructure(). Each gives a value to replace the node's result, or NULL. */
+/* The rewrites of restructure(). Each gives a value to replace the node's result. */
 #ifndef INGOT_RESTRUCTURE_REWRITES_H
 #define INGOT_RESTRUCTURE_REWRITES_H
 
 #include "ir/builder.h"
 #include "restructure/restructure.h"
 
-/* A dense convolution as Winograd's minimal filtering, where that is estimated to be faster. */
-Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule);
+/* A dense convolution as Winograd's minimal filtering. The choice is 0 where that would not pay. */
+int choose_winograd_tile(const Schedule *schedule, const Node *node);
+Value *rewrite_winograd(Builder *b, const Node *node, int tile);
 
 /* Whether eager's sums with these f32 weights, [out, ...], are exact in a way that models use. */
 bool filters_are_exact(const Array *weights);
@@ -14,8 +15,9 @@ bool filters_are_exact(const Array *weights);
  * between. */
 const bool *find_stepped_values(const Program *program);
 
-/* A deep matrix product as the sum of a few whose weights fit the cache. */
-Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule);
+/* A deep matrix product as the sum of a few whose weights fit the cache; likewise. */
+int choose_split_parts(const Schedule *schedule, const Node *node);
+Value *rewrite_split(Builder *b, const Node *node, int parts);
 
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);

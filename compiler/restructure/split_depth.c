@@ -3,7 +3,7 @@
 #include "cost/estimate.h"
 #include "restructure/rewrites.h"
 
-enum { DEEPEST = 1536, PART_DEPTH = 1024, MOST_PARTS = 8, FEWEST_ROWS = 96 };
+enum { MOST_PARTS = 8, PART_MULTIPLE = 16 }; /* a part is whole vectors on any target */
 
 static Value *part_of_sum(Builder *b, const Node *node, int64_t start, int64_t depth)
 {
@@ -18,22 +18,37 @@ static Value *part_of_sum(Builder *b, const Node *node, int64_t start, int64_t d
                        node->operands[1], &y);
 }
 
-Value *rewrite_deep_sum(Builder *b, const Node *node, const Schedule *schedule)
+/* Of a float32 sum over one axis of known length, and else 0. */
+static int64_t depth_of(const Node *node)
 {
     const Attributes *a = &node->attributes;
-    const Value *result = node->results[0];
+    bool is_plain =
+        node->results[0]->dtype == DTYPE_F32 && a->size_count == 1 && size_is_constant(a->sizes[0]);
+    return is_plain ? a->sizes[0]->value : 0;
+}
+
+int choose_split_parts(const Schedule *schedule, const Node *node)
+{
     const Array *weights = value_array(node->operands[1]);
-    if (!weights || result->dtype != DTYPE_F32 || a->size_count != 1 ||
-        !size_is_constant(a->sizes[0]) || a->sizes[0]->value <= DEEPEST ||
-        !schedule->target->l2_bytes || schedule->options.optimize_size ||
-        schedule->options.ram_limit_bytes)
-        return NULL;
-    int64_t depth = a->sizes[0]->value;
+    int64_t depth = depth_of(node);
+    if (!weights || (double)depth <= costs.deepest_sum || !schedule->target->l2_bytes ||
+        schedule->options.optimize_size || schedule->options.ram_limit_bytes)
+        return 0;
     double columns = (double)array_count(weights) / (double)depth;
-    if (shape_typical_count(&result->shape) < FEWEST_ROWS * columns)
-        return NULL;
-    int64_t parts = min_int(divide_up(depth, PART_DEPTH), MOST_PARTS);
-    int64_t step = round_up(divide_up(depth, parts), 16);
+    if (shape_typical_count(&node->results[0]->shape) < costs.split_rows * columns)
+        return 0;
+    return (int)min_int(divide_up(depth, (int64_t)costs.split_depth), MOST_PARTS);
+}
+
+Value *rewrite_split(Builder *b, const Node *node, int parts)
+{
+    int64_t depth = depth_of(node);
+    if (parts < 2 || parts > MOST_PARTS || depth < (int64_t)parts * PART_MULTIPLE)
+        fail(b->context,
+             "the algorithm split needs a float32 sum over one fixed axis, in 2 to %d parts of at "
+             "least %d terms",
+             MOST_PARTS, PART_MULTIPLE);
+    int64_t step = round_up(divide_up(depth, parts), PART_MULTIPLE);
     Value *total = part_of_sum(b, node, 0, step);
     for (int64_t start = step; start < depth; start += step)
         total = ir_add(b, total, part_of_sum(b, node, start, min_int(step, depth - start)));

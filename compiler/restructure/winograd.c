@@ -11,8 +11,11 @@
 #include "restructure/filtering.h"
 #include "restructure/rewrites.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
+
+enum { LARGEST_TILE = 6 };
 
 typedef double Matrix[MAX_PRODUCTS][MAX_PRODUCTS];
 
@@ -34,7 +37,6 @@ static Size tile_count(const Convolution *c, int k, int64_t tile)
  * bounds a layer with few tiles. */
 static double estimate(const Convolution *c, const Target *target, const Filtering *f)
 {
-    const double streamed_bytes_per_op = 3.5, ops_per_pass = 5;
     int64_t lanes = target_lanes(target, DTYPE_F32);
     double tiles = (double)size_typical(c->result.dims[0]), products = 1, in_ops = 0, out_ops = 0;
     for (int k = 0; k < c->rank; k++) {
@@ -42,40 +44,61 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
         products *= (double)(f ? f[k].products : c->weights->dims[2 + k]);
     }
     for (int k = 0; f && k < c->rank; k++) {
-        in_ops += products * (ops_per_pass + (double)count_entries(f[k].input) / f[k].products);
-        out_ops += products * (ops_per_pass + (double)count_entries(f[k].output) / f[k].products);
+        in_ops += products *
+                  (costs.transform_operations + (double)count_entries(f[k].input) / f[k].products);
+        out_ops += products * (costs.transform_operations +
+                               (double)count_entries(f[k].output) / f[k].products);
     }
     double in = (double)c->weights->dims[1], out = (double)c->weights->dims[0];
     double in_vectors = ceil(in / (double)lanes), out_vectors = ceil(out / (double)lanes);
-    double summing = tiles * products * (in + 3) * out_vectors;
-    double streaming = products * in * out * sizeof(float) / streamed_bytes_per_op;
+    double summing = tiles * products * (in + costs.sum_start_operations) * out_vectors;
+    double streaming = products * in * out * sizeof(float) / costs.streamed_bytes_per_operation;
     return tiles * (in_ops * in_vectors + out_ops * out_vectors) + fmax(summing, streaming) +
-           0.2 * fmin(summing, streaming);
+           costs.unhidden_streaming * fmin(summing, streaming);
 }
 
 /* The limits on points keep the error within a few times that of the direct sum. */
-static bool choose_filtering(const Convolution *c, const Target *target, Filtering *best)
+static bool make_filterings(const Convolution *c, int tile, Filtering *f)
 {
     int most_points = c->rank == 1 ? 8 : 6;
-    double best_cost = 0.87 * estimate(c, target, NULL); /* larger weights must pay their way */
-    bool found = false;
-    for (int tile = 2; tile <= 6; tile += 2) {
-        Filtering f[MAX_SPATIAL];
-        bool exists = true;
-        for (int k = 0; k < c->rank && exists; k++)
-            exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
-                     filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
-                     f[k].points <= most_points;
-        if (exists && estimate(c, target, f) < best_cost) {
-            memcpy(best, f, (size_t)c->rank * sizeof *f);
-            best_cost = 0.95 * estimate(c, target, f);
-            found = true;
-        }
-    }
-    return found;
+    bool exists = tile >= 2 && tile <= LARGEST_TILE && tile % 2 == 0;
+    for (int k = 0; k < c->rank && exists; k++)
+        exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
+                 filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
+                 f[k].points <= most_points;
+    return exists;
 }
 
-/* [products..., in, out], or NULL if a weight is not finite. One axis counts as two. */
+/* Whether they stay finite when transformed, which makes none a million times as large. */
+static bool are_moderate(const Array *weights)
+{
+    for (int64_t i = 0, count = array_count(weights); i < count; i++)
+        if (!(fabsf(((const float *)weights->data)[i]) < FLT_MAX / 1e6))
+            return false;
+    return true;
+}
+
+int choose_winograd_tile(const Schedule *schedule, const Node *node)
+{
+    const ScheduleOptions *options = &schedule->options;
+    Convolution c;
+    if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
+        schedule->target->has_scarce_ram ||
+        !convolution_match(schedule->program->context, node, &c))
+        return 0;
+    double best_cost = costs.winograd_gain * estimate(&c, schedule->target, NULL);
+    int best = 0;
+    for (int tile = 2; tile <= LARGEST_TILE; tile += 2) {
+        Filtering f[MAX_SPATIAL];
+        if (make_filterings(&c, tile, f) && estimate(&c, schedule->target, f) < best_cost) {
+            best_cost = costs.larger_winograd_gain * estimate(&c, schedule->target, f);
+            best = tile;
+        }
+    }
+    return best && are_moderate(c.weights) && !filters_are_exact(c.weights) ? best : 0;
+}
+
+/* [products..., in, out]. One axis counts as two. */
 static Value *transform_weights(Builder *b, const Convolution *c, const Filtering *filterings)
 {
     static const Filtering trivial = {.taps = 1, .products = 1, .filter = {{1}}};
@@ -100,8 +123,6 @@ static Value *transform_weights(Builder *b, const Convolution *c, const Filterin
                 for (int t = 0; t < across->taps; t++)
                     sum += across->filter[j][t] * row[t];
                 *next = (float)sum;
-                if (!isfinite(*next))
-                    return NULL;
             }
         }
     }
@@ -223,18 +244,19 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
     return t;
 }
 
-Value *rewrite_winograd(Builder *b, const Node *node, const Schedule *schedule)
+Value *rewrite_winograd(Builder *b, const Node *node, int tile)
 {
-    const ScheduleOptions *options = &schedule->options;
     Convolution c;
     Filtering f[MAX_SPATIAL];
-    if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
-        schedule->target->has_scarce_ram || !convolution_match(b->context, node, &c) ||
-        !choose_filtering(&c, schedule->target, f) || filters_are_exact(c.weights))
-        return NULL;
+    if (!convolution_match(b->context, node, &c) || !are_moderate(c.weights))
+        fail(b->context, "the algorithm winograd needs a dense float32 convolution with constant, "
+                         "finite weights");
+    if (!make_filterings(&c, tile, f))
+        fail(b->context,
+             "the algorithm winograd %d does not suit this filter: the number is 2, 4 or 6, and a "
+             "larger filter needs a smaller one",
+             tile);
     Value *weights = transform_weights(b, &c, f);
-    if (!weights)
-        return NULL;
 
     Tiled t = padded_input(b, &c, f);
     for (int k = 0; k < c.rank; k++)

@@ -95,6 +95,7 @@ static void print_function(CPrinter *p, const LoopModule *module, const LoopFunc
 
 const char *codegen_c(const LoopModule *module, const char *prefix)
 {
+    loop_module_verify_or_abort(module);
     Context *context = module->context;
     CPrinter p = {
         .context = context,

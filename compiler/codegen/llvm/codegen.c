@@ -200,5 +200,6 @@ static void emit_with_routines(Emitter *e, const void *module)
 
 Object codegen_object(const LoopModule *module, const Target *target, CodegenOptions options)
 {
+    loop_module_verify_or_abort(module);
     return emit_object(module->context, target, options, emit_with_routines, module);
 }

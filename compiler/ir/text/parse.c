@@ -58,22 +58,6 @@ static const Location *parse_location_use(Parser *p)
     return scan_peek(p->s) == '!' ? parse_reference(p, p->locations, '!') : NULL;
 }
 
-static DType parse_dtype(Parser *p)
-{
-    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
-        if (scan_accept_word(p->s, dtype_name(dtype)))
-            return dtype;
-    scan_fail(p->s, "expected an element type");
-}
-
-static ElementOp accept_element(Parser *p)
-{
-    ElementOp op = 0;
-    while (op < ELEMENT_COUNT && !scan_accept_word(p->s, element_info(op)->name))
-        op++;
-    return op;
-}
-
 static Shape parse_shape(Parser *p)
 {
     SizeList dims = scan_sizes(p->s);
@@ -110,10 +94,14 @@ static void parse_type(Parser *p, Definition *definition)
 {
     Scanner *s = p->s;
     Placement *placement = &definition->placement;
-    definition->dtype = parse_dtype(p);
+    definition->dtype = scan_dtype(p->s);
     definition->shape = parse_shape(p);
     if (p->program->stage < STAGE_PURE)
         return;
+    if (scan_accept_word(s, "algorithm"))
+        placement->algorithm.kind = scan_choice(s, algorithm_words, "direct, winograd or split");
+    if (placement->algorithm.kind > ALGORITHM_DIRECT)
+        placement->algorithm.number = scan_integer_below(s, INT_MAX);
     if (scan_accept_word(s, "order")) {
         placement->has_order = true;
         scan_expect(s, '[');
@@ -258,7 +246,7 @@ static void parse_own_attributes(Parser *p, Node *node)
     Scanner *s = p->s;
     Attributes *a = &node->attributes;
     if (scan_accept_word(s, "by")) {
-        a->element = accept_element(p);
+        a->element = scan_accept_element(p->s);
         a->combines = node->op == OP_SCATTER;
         if (a->element == ELEMENT_COUNT)
             scan_fail(s, "expected an elementwise operation");
@@ -347,7 +335,7 @@ static Node *parse_op(Parser *p)
     Op op = 0;
     while (op < OP_COUNT && !scan_accept_word(p->s, op_info(op)->name))
         op++;
-    ElementOp element = op == OP_COUNT ? accept_element(p) : 0;
+    ElementOp element = op == OP_COUNT ? scan_accept_element(p->s) : 0;
     if (element == ELEMENT_COUNT)
         scan_fail(p->s, "expected an operation");
     Node *node = node_new(p->program, op == OP_COUNT ? OP_ELEMENTWISE : op, 0, NULL);
@@ -558,7 +546,7 @@ static void parse_constant(Parser *p)
     define(p, p->constants, '@', number, constant);
     if (scan_peek(s) == '"' || scan_peek(s) == 'n')
         constant->name = scan_string_or_none(s);
-    array->dtype = parse_dtype(p);
+    array->dtype = scan_dtype(p->s);
     array->rank = parse_naturals(p, array->dims);
     int64_t count = checked_count(p, array);
     if (scan_accept_word(s, "strides")) {

@@ -215,6 +215,10 @@ static void print_type(Printer *p, const Value *value)
     Text *out = &p->body;
     print_sizes(p, dtype_name(value->dtype), value->shape.rank, value->shape.dims);
     const Placement *placement = &value->placement;
+    if (placement->algorithm.kind != ALGORITHM_UNDECIDED)
+        text_print(out, " algorithm %s", algorithm_words[placement->algorithm.kind]);
+    if (placement->algorithm.kind > ALGORITHM_DIRECT)
+        text_print(out, " %d", placement->algorithm.number);
     if (placement->has_order) {
         text_print(out, " order [");
         for (int i = 0; i < value->shape.rank; i++)

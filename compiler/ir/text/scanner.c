@@ -21,6 +21,7 @@ Scanner scanner_new(Context *context, const char *text, size_t length)
 {
     const char *copy = copy_text(context, text, length);
     return (Scanner){.context = context,
+                     .what = "graph",
                      .start = copy,
                      .at = copy,
                      .end = copy + length,
@@ -36,7 +37,7 @@ void scan_fail(const Scanner *s, const char *format, ...)
     size_t line = 1;
     for (const char *c = s->start; c < s->at; c++)
         line += *c == '\n';
-    fail(s->context, "line %zu of the graph: %s", line, message);
+    fail(s->context, "line %zu of the %s: %s", line, s->what, message);
 }
 
 void scan_enter(Scanner *s)
@@ -145,6 +146,13 @@ const char *scan_word(Scanner *s)
     return copy_text(s->context, start, (size_t)(s->at - start));
 }
 
+const char *scan_symbol_name(Scanner *s)
+{
+    if (scan_accept(s, '$'))
+        return format_string(s->context, "$%lld", (long long)scan_integer(s));
+    return scan_word(s);
+}
+
 const char *scan_string(Scanner *s)
 {
     scan_expect(s, '"');
@@ -180,7 +188,8 @@ bool scan_sees_integer(Scanner *s)
     bool is_negative = scan_peek(s) == '-';
     const char *digits = s->at + is_negative;
     size_t length = strspn(digits, "0123456789");
-    return length && digits[length] != '.' && digits[length] != 'e' && digits[length] != 'E';
+    return length && (digits[length] != '.' || digits[length + 1] == '.') &&
+           digits[length] != 'e' && digits[length] != 'E';
 }
 
 int64_t scan_integer(Scanner *s)
@@ -214,6 +223,22 @@ double scan_real(Scanner *s)
         scan_fail(s, "expected a number");
     s->at = end;
     return value;
+}
+
+DType scan_dtype(Scanner *s)
+{
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (scan_accept_word(s, dtype_name(dtype)))
+            return dtype;
+    scan_fail(s, "expected an element type");
+}
+
+ElementOp scan_accept_element(Scanner *s)
+{
+    ElementOp op = 0;
+    while (op < ELEMENT_COUNT && !scan_accept_word(s, element_info(op)->name))
+        op++;
+    return op;
 }
 
 static Size scan_sum(Scanner *s);
@@ -252,7 +277,7 @@ static Size scan_factor(Scanner *s)
             scan_fail(s, "there is no index #%lld here", (long long)slot);
         return size_index((int)slot, s->slots[slot]);
     }
-    const char *name = scan_word(s);
+    const char *name = scan_symbol_name(s);
     if (scan_accept(s, '('))
         return scan_function(s, name);
     Size symbol = table_get_string(s->symbols, name);

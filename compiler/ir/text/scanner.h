@@ -12,6 +12,7 @@ enum { MAX_NESTING = 200 };
 
 typedef struct Scanner {
     Context *context;
+    const char *what;             /* the text is, for messages */
     const char *start, *at, *end; /* `end` points at a NUL */
     int depth;
     Table *symbols;
@@ -41,12 +42,15 @@ bool scan_more(Scanner *s, int64_t index, char closing);
 int scan_accept_choice(Scanner *s, const char *const *words);
 int scan_choice(Scanner *s, const char *const *words, const char *what);
 const char *scan_word(Scanner *s);
+const char *scan_symbol_name(Scanner *s); /* a word, or as in the loop IR $ and a number */
 const char *scan_string(Scanner *s);
 const char *scan_string_or_none(Scanner *s);
 bool scan_sees_integer(Scanner *s);
 int64_t scan_integer(Scanner *s);
 int scan_integer_below(Scanner *s, int limit); /* and not negative */
 double scan_real(Scanner *s);
+DType scan_dtype(Scanner *s);
+ElementOp scan_accept_element(Scanner *s); /* or ELEMENT_COUNT */
 Size scan_size(Scanner *s);
 SizeList scan_sizes(Scanner *s); /* in brackets */
 

@@ -9,6 +9,7 @@ extern const char *const check_words[];
 extern const char *const format_words[];
 extern const char *const fft_words[];
 extern const char *const factor_words[];
+extern const char *const algorithm_words[];
 extern const char *const storage_words[];
 extern const char *const space_words[];
 
