@@ -20,6 +20,7 @@ static SizeNode *new_node(Context *context, SizeKind kind)
 {
     SizeNode *node = NEW(context, SizeNode);
     *node = (SizeNode){.context = context, .kind = kind, .id = table_of(context)->count++};
+    node->latest = kind == SIZE_SYMBOL ? node->id : -1;
     if (kind == SIZE_SYMBOL || kind == SIZE_INDEX)
         node->leaf_bits = (uint64_t)1 << (node->id % 64);
     return node;
@@ -60,8 +61,10 @@ Size size_intern(Context *context, SizeKind kind, int64_t value, int count, cons
     for (int i = 0; i < count; i++) {
         node->has_index |= operands[i]->has_index;
         node->leaf_bits |= operands[i]->leaf_bits;
-        if (kind != SIZE_INDEX)
-            node->height = (int)max_int(node->height, operands[i]->height + 1);
+        if (kind == SIZE_INDEX)
+            continue;
+        node->height = (int)max_int(node->height, operands[i]->height + 1);
+        node->latest = (int)max_int(node->latest, operands[i]->latest);
     }
     table_set(context->sizes->nodes, key, key_bytes, node);
     return node;

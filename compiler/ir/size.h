@@ -68,6 +68,7 @@ typedef struct SizeNode {
     SizeKind kind;
     int id;     /* in order of creation */
     int height; /* 0 for a leaf, and else above that of each operand */
+    int latest; /* the highest id of a symbol in it, outside extents; or -1 */
     int64_t value;
     int count;
     const Size *operands;

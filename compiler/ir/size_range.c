@@ -179,16 +179,22 @@ Size size_highest(Size size)
     return bound(size, true);
 }
 
-/* An atom comes after its parts, so eliminating the last first loses the least. Indices go
- * before symbols, because their extents bring symbols in. */
+/* Eliminating an atom brings in its parts, an index's extent or a symbol's limit, and a limit is in
+ * terms of older symbols. So what could bring in another goes before it. */
+static bool goes_before(Size a, Size b)
+{
+    if (a->has_index != b->has_index)
+        return a->has_index;
+    return a->latest != b->latest ? a->latest > b->latest : size_order(a, b) > 0;
+}
+
 static Size next_atom(Size size)
 {
     Size best = NULL;
     for (int i = 0; i < size_term_count(size); i++) {
         for (int k = 0; k < size_factor_count(size_term(size, i)); k++) {
             Size atom = size_factor(size_term(size, i), k);
-            if (!best || atom->has_index > best->has_index ||
-                (atom->has_index == best->has_index && size_order(atom, best) > 0))
+            if (!best || goes_before(atom, best))
                 best = atom;
         }
     }
