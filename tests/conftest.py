@@ -5,6 +5,7 @@ The compiler is $INGOT, or else the one in build/bin.
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -37,6 +38,25 @@ def pytest_collection_modifyitems(config, items):
         long = [item for item in items if item.get_closest_marker("full")]
         items[:] = [item for item in items if not item.get_closest_marker("full")]
         config.hook.pytest_deselected(items=long)
+
+
+def fail_if_something_is_missing(report):
+    """In CI everything is installed, so only the machine's own CPU excuses a test."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if not re.search(r"\b(CPU|host)\b", reason):
+            report.outcome, report.longrepr = "failed", f"{reason}, and CI may not skip it"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_something_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_something_is_missing((yield))
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,11 @@ build=${INGOT_BUILD:-$root/build}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ingot
 python=${INGOT_PYTHON:-$cache/python/bin/python}
 
-# Builds the given CMake targets, or everything.
+cmake_options=()
+
+# Builds the given CMake targets, or everything. A caller may set cmake_options.
 build_ingot() {
-    local options=()
+    local options=("${cmake_options[@]}")
     if [ ! -f "$build/CMakeCache.txt" ]; then
         command -v ninja >/dev/null && options+=(-G Ninja)
         command -v ccache >/dev/null && options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)

@@ -234,7 +234,8 @@ typedef struct TileChoice {
 #define X(name, otherwise) int name;
     TILE_FIELDS(X)
 #undef X
-    const char *note; /* printed as a comment; may be NULL */
+    const char *note;  /* printed as a comment; may be NULL */
+    const char *label; /* of its value, if it was read from text; else NULL */
 } TileChoice;
 
 /* How a contraction is computed. */

@@ -148,11 +148,11 @@ static void require(const Nest *nest, bool holds, const char *rule, int number)
 {
     if (holds)
         return;
-    const Value *root = nest->formula->root;
-    nest->context->location = root->node->location;
-    fail(nest->context, "a tile of the %s%s does not suit it on %s: %s%s", dtype_name(root->dtype),
-         shape_text(nest->context, &root->shape), nest->target->label, rule,
-         number < 0 ? "" : format_string(nest->context, " %d", number));
+    const char *label = tile_choice_of(nest)->label;
+    ASSERT(label); /* choose_tiles() chooses no such tile */
+    nest->context->location = nest->formula->root->node->location;
+    fail(nest->context, "the tile of %s does not suit it on %s: %s%s", label, nest->target->label,
+         rule, number < 0 ? "" : format_string(nest->context, " %d", number));
 }
 
 static void check_shape(const Nest *nest)

@@ -27,7 +27,7 @@ def saved_trace(case, folder):
     return torch.jit.load(str(folder / "model.pt"))
 
 
-@pytest.mark.parametrize("name", selection(MODELS, light={"keyword_spotter", "fastspeech2"}))
+@pytest.mark.parametrize("name", MODELS)
 def test_captured(name, target):
     case = MODELS[name]()
     examples = case.inputs[: case.examples]

@@ -1,5 +1,6 @@
 """Libraries for each target: what they link against, where they run, and the portable C."""
 
+import json
 import platform
 import re
 
@@ -7,17 +8,16 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+import ingot
 from c_programs import build_raw_files, run_raw_files
 from reference_models import MODELS
-from support import ROOT, assert_same, export, require, run, run_ingot
+from support import ROOT, assert_same, check, compile_model, export, require, run, run_ingot
 
-NAMED = [
-    *["x86-64", "x86-64-v3", "x86-64-v4"],
-    *[f"cortex-{core}" for core in ["a53", "a55", "a72", "a76", "a7", "a9"]],
-    *[f"cortex-{core}" for core in ["m3", "m4", "m7", "m33", "m55"]],
-]
+NAMED = [row["name"] for row in json.loads(run_ingot("targets", "--json").stdout)][1:]
 BUILT_ONLY = [
     "--target cortex-a76 --triple aarch64-linux-android",
+    "--triple aarch64-none-linux-android24",
+    "--triple x86_64-unknown-darwin",
     "--triple armv7a-linux-androideabi",
     "--triple arm64-apple-macos --cpu apple-m1",
     "--target x86-64-v3 --triple x86_64-apple-macos",
@@ -75,11 +75,46 @@ def test_library_needs_no_other_and_has_no_writable_data(case, tmp_path, flags):
     symbols = [line.split()[:2] for line in listing.splitlines() if len(line.split()) > 2]
     defined = {name for name, kind in symbols if kind != "U"}
     allowed = r"_?mem(cpy|move|set)|__aeabi_(?!mem)\w+"
-    allowed += r"|_+bzero|__aeabi_mem\w+" if "apple" in flags or "android" in flags else ""
+    allowed += r"|_+bzero|__aeabi_mem\w+" if re.search("apple|darwin|android", flags) else ""
     assert any("model_run" in name for name in defined)
     missing = {name for name, _ in symbols} - defined
     assert [name for name in missing if not re.fullmatch(allowed, name)] == []
     assert [name for name, kind in symbols if kind in "bBdD"] == []
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_every_named_target_runs(case, name):
+    path, inputs, outputs = case
+    try:
+        library = ingot.compile(path, target=name)
+    except ingot.CompileError as error:
+        if "no emulator is known" not in str(error):
+            raise
+        pytest.skip(f"neither this CPU nor QEMU runs {name}")
+    assert_same(library(*inputs), outputs)
+
+
+@pytest.mark.parametrize("name", ["cortex-m7", "cortex-m33"])
+def test_a_ram_limit_is_met(name):
+    layers = [torch.nn.Conv2d(c, 16, 3, padding=1) for c in (2, 16)]
+    model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.MaxPool2d(4))
+    x = torch.randn(1, 2, 48, 16)
+    unlimited = compile_model(model, [(x,)], target=name).report["memory"]["arena_bytes"]
+    library = check(model, (x,), target=name, flags=[f"--ram-limit={unlimited - 1}"])
+    assert library.report["memory"]["arena_bytes"] < unlimited
+
+
+def test_the_summary_names_what_flags_made_of_the_target(case, tmp_path):
+    flags = ["--target=cortex-a76", "--cpu=neoverse-v2"]
+    summary = run_ingot("compile", case[0], "-o", tmp_path, *flags).stdout
+    assert "for neoverse-v2 (aarch64-unknown-linux-gnu):" in summary
+
+
+@pytest.mark.parametrize("triple", ["xtensa-esp32-elf", "nvptx64-nvidia-cuda", "bpfel"])
+def test_a_failure_in_llvm_is_an_error(case, tmp_path, triple):
+    done = run_ingot("compile", case[0], "-o", tmp_path / "out", "--triple", triple, status=1)
+    assert re.match("error: LLVM (cannot|has no)", done.stderr)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("abi", ["soft", "softfp", "hard"])
@@ -167,8 +202,6 @@ def test_emitted_c_is_for_one_pointer_width(case, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("name", MODELS)
 def test_emitted_c_runs_the_reference_models(tmp_path, name):
-    import ingot
-
     require("gcc", "clang-19")
     model = MODELS[name]()
     path, inputs = tmp_path / "model.ingot", model.inputs[0]

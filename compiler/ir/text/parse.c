@@ -356,7 +356,10 @@ static void parse_tile(Parser *p)
 #define X(name, otherwise) &tile.name,
     int *fields[] = {&tile.border, TILE_FIELDS(X)};
 #undef X
+    scan_peek(p->s);
+    const char *start = p->s->at;
     Placement *placement = &parse_value(p)->placement;
+    tile.label = format_string(p->context, "%.*s", (int)(p->s->at - start), start);
     while (!scan_accept(p->s, '\n')) {
         int field = scan_choice(p->s, words, "a field of a tile, such as lanes, vectors or rows");
         *fields[field] = scan_integer_below(p->s, LARGEST);
