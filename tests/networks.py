@@ -337,7 +337,5 @@ if __name__ == "__main__":
     ):
         refused, failed = refused + is_fair, failed + (not is_fair)
         print("refused" if is_fair else "FAILED", line, flush=True)
-    print(
-        f"{given.count - failed - refused} match eager, {failed} fail, {refused} are refused"
-    )
+    print(f"{given.count - failed - refused} match eager, {failed} fail, {refused} are refused")
     sys.exit(failed > 0)

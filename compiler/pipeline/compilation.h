@@ -50,6 +50,9 @@ Compilation *compilation_new(Context *context, const Options *options, const Tar
 /* The options' own, with the samples read and the target taken into account. */
 QuantizeOptions quantize_options(const Compilation *c);
 
+/* Adds the region's to c->operators. */
+void list_operators(Compilation *c, const Region *region);
+
 #define LAST_FLOAT_PASS "simplify"
 #define LAST_PURE_PASS "quantize"
 #define LAST_PASS "lower"

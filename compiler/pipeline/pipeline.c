@@ -5,16 +5,13 @@
 #include "passes/bound.h"
 #include "passes/passes.h"
 #include "pipeline/compilation.h"
-#include "quantize/calibration.h"
 #include "restructure/restructure.h"
 #include "schedule/schedule.h"
 #include "support/files.h"
 #include "support/text.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* A pass has one of the three functions, by how much it needs to see. */
 typedef struct {
@@ -65,47 +62,12 @@ static void lower_planned(Compilation *c)
                       loop_module_parse(c->context, model->loops, strlen(model->loops)));
 }
 
-static void list_operators(Compilation *c, const Region *region)
-{
-    FOR_EACH_NODE (node, region) {
-        if (node->op != OP_CONSTANT)
-            PUSH(c->context, c->operators,
-                 node->op == OP_CALL ? node->attributes.name : op_info(node->op)->name);
-        for (int i = 0; i < node->region_count; i++)
-            list_operators(c, node->regions[i]);
-        for (int i = 0; i < node->attributes.argument_count; i++)
-            if (node->attributes.arguments[i].kind == ARGUMENT_REGION)
-                list_operators(c, node->attributes.arguments[i].region);
-    }
-}
-
 static void prune_and_count(Compilation *c)
 {
     Program *program = c->model.program;
     prune(program);
     for (int i = 0; i < program->functions.count; i++)
         list_operators(c, program->functions.items[i]->body);
-}
-
-static bool rescales_in_integers(Target target)
-{
-    return !target.has_fpu || target.has_slow_floats;
-}
-
-QuantizeOptions quantize_options(const Compilation *c)
-{
-    const Options *given = c->options;
-    QuantizeOptions options = given->quantize;
-    if (options.mode != QUANTIZE_INT8)
-        return options;
-    options.samples = calibration_read(c->context, c->model.program->functions.items[0],
-                                       given->calibration_folder);
-    if (c->target.name)
-        options.is_integer_only |= rescales_in_integers(c->target);
-    else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
-        options.is_integer_only |=
-            rescales_in_integers(target_configure(c->context, given->targets, given->overrides));
-    return options;
 }
 
 static void quantize_and_simplify(Compilation *c)
@@ -237,49 +199,4 @@ void run_pipeline(Compilation *c, const char *last)
         verify_or_abort(c, pass->name);
     }
     show_progress(c->options, NULL);
-}
-
-static void destroy_context(void *context)
-{
-    context_destroy(context);
-}
-
-Context *context_beside(Context *owner)
-{
-    Context *context = context_create();
-    context_defer(owner, destroy_context, context);
-    return context;
-}
-
-Compilation *compilation_new(Context *context, const Options *options, const Target *target)
-{
-    Compilation *c = NEW(context, Compilation);
-    c->context = context;
-    c->options = options;
-    if (target)
-        c->target = *target;
-    c->schedule.target = &c->target;
-    c->schedule.options = options->schedule;
-    return c;
-}
-
-void show_progress(const Options *options, const char *activity)
-{
-    if (options->shows_progress)
-        fprintf(stderr, "\r\033[K%s%s", activity ? activity : "", activity ? "..." : "");
-}
-
-void show_timing(const Options *options, const char *activity, double start)
-{
-    if (!options->shows_timing)
-        return;
-    show_progress(options, NULL);
-    fprintf(stderr, "%9.1f ms  %s\n", (seconds_now() - start) * 1e3, activity);
-}
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

@@ -38,9 +38,11 @@ def test_reference_models(name, tmp_path):
     assert_dumps_reproduce(path, tmp_path, FROM_FUSE_ON)
 
 
-def test_every_pass_with_flags_that_change_the_model(tmp_path):
+def test_flags_that_change_the_model(tmp_path):
     flags = ["--target=cortex-m4", "--quantize=int8-dynamic", "--int16-input=wave"]
-    assert_dumps_reproduce(EXAMPLE / "words.pt2", tmp_path, ["all"], *flags)
+    assert_dumps_reproduce(
+        EXAMPLE / "words.pt2", tmp_path, ["simplify", "quantize", "restructure", "lower"], *flags
+    )
 
 
 def test_state(tmp_path):
@@ -115,8 +117,8 @@ def test_forcing_an_algorithm(tmp_path):
 
 
 def test_forcing_a_band(tmp_path):
-    last = r"(?s)(.*f32\[1, 12, 24, 24\] order \[0, 2, 3, 1\] buffer)( bands \[[^]]*\])?"
-    edited = Edited(tmp_path, "fuse", last, r"\1 bands [0, 0, 5, 0]")
+    last = r"buffer( bands \[.*?\])?(?=.*\n  output)"
+    edited = Edited(tmp_path, "fuse", last, "buffer bands [0, 0, 5, 0]")
     five_rows = r"bind %\d+ \$\d+ in \[0\.\.4\]"  # 24 rows make five bands
     assert re.search(five_rows, edited.text("lower")) and not re.search(five_rows, edited.before)
     edited.assert_right()

@@ -17,7 +17,9 @@ def test_the_matmul(tmp_path):
         function = re.search(r"^function .*?^}\n", text, re.M | re.S)[0]
         return f"{match[1]}{function}```"
 
-    fresh, count = re.subn(r"^(After `([\w-]+)`[^`]*(?:`[^`]+`[^`]+)*```text\n).*?```", block, page, flags=re.M | re.S)
+    fresh, count = re.subn(
+        r"^(After `([\w-]+)`[^`]*(?:`[^`]+`[^`]+)*```text\n).*?```", block, page, flags=re.M | re.S
+    )
     if os.environ.get("INGOT_UPDATE_EXPECTED"):
         PAGE.write_text(fresh)
     assert count == 3 and fresh == PAGE.read_text()
@@ -25,7 +27,9 @@ def test_the_matmul(tmp_path):
 
 def names_in_table(heading):
     rows = re.search(rf"^\| {heading} \|.*?\n\n", PAGE.read_text(), re.M | re.S)[0]
-    return [name for row in rows.splitlines() for name in re.findall("`(.*?)`", row.partition(" | ")[0])]
+    return [
+        name for row in rows.splitlines() for name in re.findall("`(.*?)`", row.partition(" | ")[0])
+    ]
 
 
 def test_the_layers_are_those_that_lint_checks():
@@ -34,5 +38,7 @@ def test_the_layers_are_those_that_lint_checks():
 
 
 def test_every_pass_is_listed():
-    dumps = run_ingot("inspect", ROOT / "tests" / "compatibility" / "stream.ir", "--dump-after=all").stdout
+    dumps = run_ingot(
+        "inspect", ROOT / "tests" / "compatibility" / "stream.ir", "--dump-after=all"
+    ).stdout
     assert sorted(names_in_table("Pass")) == sorted(re.findall("^# after (.*)", dumps, re.M))

@@ -497,6 +497,9 @@ static void parse_symbol(Parser *p)
         }
         symbol->is_capped = scan_accept_word(s, "enforced");
     }
+    symbol->is_implied = p->program->stage > STAGE_CALLS && scan_accept_word(s, "implied");
+    if (p->program->stage > STAGE_CALLS && scan_accept_word(s, "label"))
+        symbol->label = scan_word(s);
     if (p->program->stage > STAGE_CALLS && scan_accept_word(s, "limit"))
         symbol->limit = scan_size(s);
     symbol->location = parse_location_use(p);

@@ -145,6 +145,10 @@ static void print_symbol(Printer *p, Text *out, const Symbol *symbol)
         text_print(out, "%s%s", symbol->cap_origin == CAP_GUESSED ? " guessed" : "",
                    symbol->is_capped ? " enforced" : "");
     }
+    if (symbol->is_implied)
+        text_print(out, " implied");
+    if (strcmp(symbol->label, symbol->name) != 0)
+        text_print(out, " label %s", symbol->label);
     if (symbol->limit)
         text_print(out, " limit %s", size_text(symbol->limit));
     print_location(p, out, symbol->location);

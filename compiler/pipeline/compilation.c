@@ -1,0 +1,88 @@
+/* A compilation's state, and what it shows of its progress. */
+#include "pipeline/compilation.h"
+
+#include "quantize/calibration.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+void list_operators(Compilation *c, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        if (node->op != OP_CONSTANT)
+            PUSH(c->context, c->operators,
+                 node->op == OP_CALL ? node->attributes.name : op_info(node->op)->name);
+        for (int i = 0; i < node->region_count; i++)
+            list_operators(c, node->regions[i]);
+        for (int i = 0; i < node->attributes.argument_count; i++)
+            if (node->attributes.arguments[i].kind == ARGUMENT_REGION)
+                list_operators(c, node->attributes.arguments[i].region);
+    }
+}
+
+static bool rescales_in_integers(Target target)
+{
+    return !target.has_fpu || target.has_slow_floats;
+}
+
+QuantizeOptions quantize_options(const Compilation *c)
+{
+    const Options *given = c->options;
+    QuantizeOptions options = given->quantize;
+    if (options.mode != QUANTIZE_INT8)
+        return options;
+    options.samples = calibration_read(c->context, c->model.program->functions.items[0],
+                                       given->calibration_folder);
+    if (c->target.name)
+        options.is_integer_only |= rescales_in_integers(c->target);
+    else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
+        options.is_integer_only |=
+            rescales_in_integers(target_configure(c->context, given->targets, given->overrides));
+    return options;
+}
+
+static void destroy_context(void *context)
+{
+    context_destroy(context);
+}
+
+Context *context_beside(Context *owner)
+{
+    Context *context = context_create();
+    context_defer(owner, destroy_context, context);
+    return context;
+}
+
+Compilation *compilation_new(Context *context, const Options *options, const Target *target)
+{
+    Compilation *c = NEW(context, Compilation);
+    c->context = context;
+    c->options = options;
+    if (target)
+        c->target = *target;
+    c->schedule.target = &c->target;
+    c->schedule.options = options->schedule;
+    return c;
+}
+
+void show_progress(const Options *options, const char *activity)
+{
+    if (options->shows_progress)
+        fprintf(stderr, "\r\033[K%s%s", activity ? activity : "", activity ? "..." : "");
+}
+
+void show_timing(const Options *options, const char *activity, double start)
+{
+    if (!options->shows_timing)
+        return;
+    show_progress(options, NULL);
+    fprintf(stderr, "%9.1f ms  %s\n", (seconds_now() - start) * 1e3, activity);
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
