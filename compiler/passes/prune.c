@@ -124,16 +124,21 @@ static void mark_arguments(Liveness *live, int count, const Argument *arguments)
     }
 }
 
-static void mark_tried(Liveness *live, const Node *call)
+static void mark_call(Liveness *live, const Node *call)
 {
     Form form;
-    const Operator *row = operator_find(call->attributes.name, &form);
-    for (int k = 0; row && row->tries && k < call->attributes.argument_count; k++) {
-        const Region *region = call->attributes.arguments[k].region;
-        for (const Node *node = region ? region->first : NULL; node; node = node->next)
-            for (int i = 0; i < node->result_count; i++)
-                live->is_live[node->results[i]->id] = true;
+    const Attributes *a = &call->attributes;
+    const Operator *row = a->argument_count == 1 && a->arguments->kind == ARGUMENT_REGION
+                              ? operator_find(a->name, &form)
+                              : NULL;
+    if (!row || !row->tries) {
+        mark_arguments(live, a->argument_count, a->arguments);
+        return;
     }
+    FOR_EACH_NODE_BACKWARDS (node, a->arguments->region)
+        mark_call(live, node);
+    for (int i = 0; i < a->arguments->region->yields.count; i++)
+        live->is_live[a->arguments->region->yields.items[i]->id] = true;
 }
 
 /* A carried value is needed if its result is, or if a step reads it for something that is. */
@@ -198,9 +203,7 @@ static void prune_region(Liveness *live, Region *region)
                 live->is_live[node->operands[i]->id] = true;
         for (int i = 0; i < node->region_count && !(node->op == OP_LOOP && live->only_marks); i++)
             prune_region(live, node->regions[i]);
-        if (node->op == OP_CALL)
-            mark_tried(live, node);
-        mark_arguments(live, node->attributes.argument_count, node->attributes.arguments);
+        mark_call(live, node);
     }
 }
 

@@ -6,6 +6,7 @@ A program is a function that takes a `p` and its inputs. With `Eager` it runs in
 
 import json
 import operator
+import re
 
 import torch
 
@@ -155,7 +156,9 @@ class Writer:
         self.call("ingot.store", {"name": name, "value": value}, 0)
 
     def succeeds(self, body):
-        return self.call("ingot.succeeds", {"body": self.region(lambda: [body()][:0])})[0]
+        region = self.region(lambda: [body()][:0])
+        unnamed = Region(re.sub(r"^%.*? = call", "call", region, flags=re.MULTILINE))
+        return self.call("ingot.succeeds", {"body": unnamed})[0]
 
 
 def program_text(functions, symbols=""):
