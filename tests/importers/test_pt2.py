@@ -275,6 +275,20 @@ def test_an_integer_range_with_fractions_follows_the_release(release, tmp_path, 
         assert_same(got, [torch.arange(*limits, dtype=torch.int32).long() for limits in RANGES])
 
 
+@pytest.mark.parametrize(("release", "length"), [(None, 3), ("2.13.0", 3), ("2.16.0", 4)])
+def test_a_captured_file_records_the_release_too(release, length, tmp_path, target):
+    def set_release(manifest):
+        assert manifest.pop("torch") == torch.__version__
+        manifest.update({"torch": release} if release else {})
+
+    graph = ingot.capture(lambda x: x + torch.arange(0, 3.5, dtype=torch.int64), [(T(0),)])
+    graph.save(path := tmp_path / "m.ingot")
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    edit_member(members, "ingot.json", set_release)
+    assert_same(ingot.compile(rewrite(path, members), target)(T(0)), torch.arange(length))
+
+
 @pytest.mark.parametrize("via", ["export", "capture"])
 def test_an_integer_range_with_fractions_is_the_installed_one(via, target):
     def ranges(x):

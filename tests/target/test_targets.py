@@ -166,6 +166,7 @@ def test_emitted_c_is_clean_and_right(case, tmp_path, compiler):
 @pytest.fixture(scope="module")
 def factors(tmp_path_factory):
     def model(x):
+        x = torch.fft.fft(x.sort().values.sin()).abs() + x
         return (
             x.pinverse() @ torch.arange(7.0).cos(),
             *torch.linalg.qr(x),
@@ -179,8 +180,9 @@ def factors(tmp_path_factory):
 
 
 def test_factorizations_in_emitted_c(factors, tmp_path):
-    require("gcc")
+    require("gcc", "clang-19")
     run_ingot("compile", factors[0], "-o", tmp_path, "--emit", "c")
+    run("clang-19", *STRICT, "-fsyntax-only", tmp_path / "model.c")
     build_and_run(factors, tmp_path, ["gcc", *STRICT, *SANITIZED])
 
 
