@@ -305,6 +305,8 @@ static ValueList deciders(Context *context, const Value *value)
     case OP_RESHAPE:
     case OP_CONTIGUOUS:
     case OP_AS_STRIDED:
+    case OP_CORNER:
+    case OP_PLACE:
         return (ValueList){node->operands, 1, 0};
     case OP_IF:
         PUSH(context, pair, node->regions[0]->yields.items[value_result_index(value)]);
@@ -331,6 +333,9 @@ static Strides derive(Context *context, const Value *value, const Value *x)
         return plain;
     Strides result;
     switch (node->op) {
+    case OP_CORNER:
+    case OP_PLACE:
+        return plain;
     case OP_FRESH:
         return fresh_strides(context, node);
     case OP_VIEW:
@@ -363,6 +368,9 @@ static const Node *source_of_doubt(Context *context, const Value *value, ValueLi
         if (source->strides->varies_with)
             return source->strides->varies_with;
         if (node->region_count && !is_dense_in(context, source, own_order(sources.items[0])))
+            return node;
+        if (node->op == OP_PLACE &&
+            !is_dense_in(context, source, contiguous_order(source->shape.rank)))
             return node;
     }
     return NULL;

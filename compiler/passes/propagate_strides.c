@@ -100,19 +100,53 @@ static void decide_as_strided(Builder *b, Node *node)
     make_view(b, node, root, &map);
 }
 
-/* A loop's first step sees the strides of what it is given. */
+static void forget_strides(const Node *node)
+{
+    for (int i = 0; i < node->result_count; i++)
+        node->results[i]->strides = NULL;
+    for (int r = 0; r < node->region_count; r++)
+        FOR_EACH_NODE (inner, node->regions[r])
+            forget_strides(inner);
+}
+
+static void enter_loops(Program *program, const Region *region);
+
+/* Every step sees the strides that the loop was given, unless one is found to change them. */
 static void enter_loop(Program *program, const Node *loop)
 {
+    Value *const *parameters = loop->regions[0]->parameters.items;
     for (int i = 0; i < loop->result_count; i++)
-        loop->regions[0]->parameters.items[i]->strides =
-            value_strides(program, loop->operands[i + 1]);
+        parameters[i]->strides = value_strides(program, loop->operands[i + 1]);
+    for (bool has_changed = true; has_changed;) {
+        has_changed = false;
+        forget_strides(loop);
+        enter_loops(program, loop->regions[0]);
+        for (int i = 0; i < loop->result_count; i++) {
+            if (!value_strides(program, loop->results[i])->varies_with ||
+                parameters[i]->strides->varies_with)
+                continue;
+            Strides *doubtful =
+                duplicate(program->context, parameters[i]->strides, 1, sizeof(Strides));
+            doubtful->varies_with = loop;
+            parameters[i]->strides = doubtful;
+            has_changed = true;
+        }
+    }
+}
+
+static void enter_loops(Program *program, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        if (node->op == OP_LOOP)
+            enter_loop(program, node);
+        for (int r = 0; node->op == OP_IF && r < 2; r++)
+            enter_loops(program, node->regions[r]);
+    }
 }
 
 static Value *decide_if_certain(Builder *b, Node *node, void *data)
 {
     (void)data;
-    if (!node->previous && b->region->owner && b->region->owner->op == OP_LOOP)
-        enter_loop(b->program, b->region->owner);
     if (!is_undecided(node) && node->op != OP_AS_STRIDED)
         return NULL;
     value_strides(b->program, node->results[0]);
@@ -158,6 +192,7 @@ void propagate_strides(Program *program)
     for (int i = 0; i < program->functions.count; i++) {
         const Function *function = program->functions.items[i];
         if (observes_strides(function->body)) {
+            enter_loops(program, function->body);
             region_rewrite(program, function->body, decide_if_certain, NULL);
             region_rewrite(program, function->body, decide_the_rest,
                            find_aliases(program, function).deciders);

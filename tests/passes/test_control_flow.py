@@ -424,6 +424,18 @@ def test_a_carried_type_may_not_change(compiled):
         compiled({forward: ["f32[n, 4]"]})
 
 
+def test_an_alias_that_differs_between_passes_is_refused(compiled):
+    def forward(p, x):
+        def step(i, y):
+            p("add_.Scalar", p("contiguous", y), 1)
+            return i + 1, p("t", y)
+
+        return while_loop(p, lambda i, _: i < 3, step, i=0, y=p("clone", x))
+
+    with pytest.raises(ingot.CompileError, match="strides, which differ"):
+        compiled({forward: ["f32[4, 4]"]})
+
+
 def first_number(p, x):
     return p("item", p("to.dtype", p("sum", p("slice.Tensor", x, 0, 0, 1)), torch.int64))
 
