@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import dataclasses
 import math
 import warnings
 
@@ -139,9 +138,9 @@ def test_derived_size(target):
     check_captured(lambda a, b: a + b[1::2], *sets, dynamic=dynamic, target=target)
 
 
-@dataclasses.dataclass
 class Unregistered:
-    x: torch.Tensor
+    def __init__(self, x):
+        self.x = x
 
 
 @pytest.mark.parametrize(
@@ -163,11 +162,11 @@ def test_bad_examples(examples, dynamic, message):
         ingot.capture(lambda x: x + 1, examples, dynamic)
 
 
-def test_an_outcome_never_seen_is_reported_and_refused(target):
+def test_an_outcome_that_cannot_be_traced_is_reported_and_refused(target):
     def model(x):
         if x.shape[0] % 2 == 0 and (x + 1).shape[1] == 3:
             return x + 1
-        return x - 1
+        return torch.from_numpy(x.numpy())
 
     with pytest.warns(ingot.GuardWarning, match=r"test_capture.py:\d+: `n % 2 == 0` was True"):
         graph = ingot.capture(model, [(randn(4, 3),)], LENGTH)
@@ -234,21 +233,18 @@ def test_a_combination_that_raises_is_refused(target):
         library(*only_first)
 
 
-def test_a_python_loop_on_data_serves_nearby_trip_counts(target):
+def test_a_python_loop_on_data_serves_any_trip_count(target):
     def model(x, steps):
         while steps != 0:
             x, steps = x * 2, steps - 1
         return x
 
-    sets = [(randn(2), tensor(steps)) for steps in (3, 1, 2)]
-    library = check_captured(model, *sets, target=target)
-    with pytest.raises(ingot.RunError, match="no example took this path"):
-        library(randn(2), tensor(500))
+    check_captured(model, *[(randn(2), tensor(steps)) for steps in (3, 0, 1, 100)], target=target)
 
 
-def test_each_trip_count_seen_is_served(target):
+def test_each_value_seen_is_served(target):
     def model(x):
-        return sum(row * k for k, row in enumerate(x))
+        return x * math.factorial(len(x))
 
     library = check_captured(model, *vectors(2, 4, 3, 4), examples=3, dynamic=LENGTH, target=target)
     with pytest.raises(ingot.RunError, match="no example took this path"):

@@ -7,6 +7,8 @@ Each row says which, so that a refusal cannot stand in for something that should
 import copy
 import ctypes
 import functools
+import itertools
+import logging
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +24,7 @@ from support import assert_matches_eager
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 
-LENGTH = ({0: Dim("n", min=1, max=16)},)
+LENGTH = ({0: Dim("n", min=1, max=40)},)
 EXAMPLE = torch.tensor([1.5, -2.0, 3.25, 0.5])
 NEW_VALUES = torch.tensor([-7.5, 2.0, 0.25, 9.0])
 NEW_LENGTH = torch.tensor([1.5, -2.0, 3.25, 0.5, 4.0, -1.0, 2.5])
@@ -99,6 +101,18 @@ def alias_only_at_the_examples_size(x):
     return grid
 
 
+def logs_its_size(x):
+    message = f"length {x.shape[0]}"
+    logging.getLogger(__name__).debug(message)
+    print("length", len(x), x.shape)
+    return x + 1
+
+
+def log_of_text(m, x):
+    m.kept.append("called")
+    return x * len(m.kept)
+
+
 def in_another_thread(x):
     with ThreadPoolExecutor() as pool:
         return pool.submit(torch.sin, x).result() + 1
@@ -118,7 +132,20 @@ FOLLOWED = {
     "autograd function": Cube.apply,
     "autograd function that returns its input": lambda x: Identity.apply(x + 1) * 2,
     "scripted helper": scripted_helper,
-    "logged size": lambda x: x + bool(f"length {x.shape[0]}"),
+    "logged size": logs_its_size,
+    "range(size)": lambda x: sum(x[k] * k for k in range(x.shape[0])),
+    "iteration": lambda x: sum(x),
+    "numpy of a size": lambda x: x / np.sqrt(x.shape[0]),
+    "numpy of a shape": lambda x: x.view(np.prod(x.shape), 1) * 2,
+    "size as a key": lambda x: x + cached_ramp(x.shape[0])[-1],
+    "if": lambda x: x + 1 if x[0] > 0 else x,
+    "equal": lambda x: x + torch.equal(x[:4], EXAMPLE),
+    "in": lambda x: x + (1.5 in x),
+    "list index": lambda x: x * [3, 4, 5, 6][x[:4].argmin()],
+    "counter": WithAttribute(counter, 99),
+    "history": WithAttribute(history),
+    "history in a list": WithAttribute(list_history, []),
+    "global cache": WithAttribute(global_cache),
     "size of a selection": lambda x: x[x > 0] / x[x > 0].shape[0],
     "size of where": lambda x: x * torch.where(x > 0)[0].numel(),
     "copy": lambda x: copy.copy(x.shape[0]) * x,
@@ -138,19 +165,10 @@ def test_gives_eagers_answer(name, target):
 # The model, an input that it serves, and one that it refuses.
 GUARDED = {
     "tolist": (lambda x: x * sum(x.tolist()), NEW_VALUES, NEW_LENGTH),
-    "range(size)": (lambda x: sum(x[k] * k for k in range(x.shape[0])), NEW_VALUES, NEW_LENGTH),
-    "iteration": (lambda x: sum(x), NEW_VALUES, NEW_LENGTH),
     "split": (lambda x: x.split(2)[-1] * 1, NEW_VALUES, NEW_LENGTH),
     "squeeze": (lambda x: x.squeeze() * x.squeeze().dim(), NEW_LENGTH, torch.ones(1)),
-    "numpy of a size": (lambda x: x / np.sqrt(x.shape[0]), NEW_VALUES, NEW_LENGTH),
-    "numpy of a shape": (lambda x: x.view(np.prod(x.shape), 1) * 2, NEW_VALUES, NEW_LENGTH),
-    "size as a key": (lambda x: x + cached_ramp(x.shape[0])[-1], NEW_VALUES, NEW_LENGTH),
     "size as text": (lambda x: x * int(str(x.shape[0])), NEW_VALUES, NEW_LENGTH),
     "Size.numel": (lambda x: x * x.shape.numel(), NEW_VALUES, NEW_LENGTH),
-    "if": (lambda x: x + 1 if x[0] > 0 else x, NEW_LENGTH, NEW_VALUES),
-    "equal": (lambda x: x + torch.equal(x[:4], EXAMPLE), NEW_LENGTH, NEW_VALUES),
-    "in": (lambda x: x + (1.5 in x), NEW_LENGTH, NEW_VALUES),
-    "list index": (lambda x: x * [3, 4, 5, 6][x[:4].argmin()], NEW_LENGTH, NEW_VALUES),
     "legacy constructor": (lambda x: torch.Tensor([x[0], 1]), NEW_LENGTH, NEW_VALUES),
     "math.erf": (lambda x: x * math.erf(x[0]), NEW_LENGTH, NEW_VALUES),
     "alias": (alias_only_at_the_examples_size, NEW_LENGTH, torch.ones(1)),
@@ -175,11 +193,12 @@ REFUSED = {
     "thread": (in_another_thread, "with other values"),
     "apply_": (lambda x: x.clone().apply_(abs), "out of PyTorch"),
     "Python's random": (lambda x: x * random.random(), "does not match the model"),
+    "list of text": (WithAttribute(log_of_text, []), "kept changes from call to call"),
+    "iterator": (
+        WithAttribute(lambda m, x: x * next(m.kept), itertools.count()),
+        "kept is a count",
+    ),
     "knows it is traced": (lambda x: x + torch.compiler.is_compiling(), "does not match the model"),
-    "counter": (WithAttribute(counter, 0), "kept changes with every call"),
-    "history": (WithAttribute(history), "kept between calls, but its shape"),
-    "history in a list": (WithAttribute(list_history, []), "more after every call, such as kept.1"),
-    "global cache": (WithAttribute(global_cache), "input of an earlier call"),
 }
 
 

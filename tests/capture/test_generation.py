@@ -7,13 +7,12 @@ where eager stops.
 import pytest
 import torch
 import transformers as hf
-from awaited import awaits_capture
 from torch import nn
 from torch.export import Dim
 
 from support import assert_same, compile_model
 
-pytestmark = [awaits_capture, pytest.mark.filterwarnings("ignore::ingot.GuardWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 
 SHORT, LONG, PROMPTS = 6, 48, 12
 TOKENS = {"vocab_size": 24, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}

@@ -7,7 +7,6 @@ import sys
 import program_fuzzer as fuzzer
 import pytest
 import random_programs
-from awaited import awaits_capture
 
 import ingot
 from support import run
@@ -25,11 +24,10 @@ class Model(nn.Module):
 """
 
 
-@awaits_capture
 def test_random_programs_are_right_or_refused(full):
     seeds = range(5000 if full else 12)
     results = list(fuzzer.fuzz(seeds, jobs=os.cpu_count() if full else 1))
-    assert not "\n".join(report for _, report in results)
+    assert not "".join(report for _, report in results)
     outcomes = {seed: outcome for seed, (outcome, _) in zip(seeds, results)}
     served = sum(outcome.verdict == "right" for outcome in outcomes.values())
     assert served >= int(0.9 * len(seeds)), fuzzer.tally(outcomes)

@@ -13,14 +13,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from awaited import awaits_capture
 from torch import nn
 from torch.export import Dim
 from torch.utils._pytree import tree_map
 
 from support import assert_same, compile_model
 
-pytestmark = [awaits_capture, pytest.mark.filterwarnings("ignore::ingot.GuardWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 
 T, R = torch.tensor, torch.randn
 CASES = []

@@ -52,6 +52,7 @@ class Entry:
             family.write_back(values[k], inputs[k])
         for k in signature.numbers:
             outputs[k] = outputs[k].item()
+        self._structure.update(args, kwargs, values, outputs)
         return self._structure.result.build(outputs)
 
 

@@ -5,10 +5,11 @@ PyTorch, which is asked only about types that a library such as transformers has
 """
 
 import collections
+import dataclasses
 import functools
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from ingot.errors import RunError
@@ -26,6 +27,8 @@ class Tree:
         self.children = [Tree(child, leaves, tuples) for child in spec["children_spec"]]
         leaf = {} if self.type else next(leaves)
         self.port: int | None = leaf.get("port")
+        self.input: int | None = leaf.get("input")  # in an argument that the model stores into
+        self.sequence: str | None = leaf.get("sequence")  # a list that came as one tensor
         self.constant = leaf.get("constant")
         if "constant_float" in leaf:
             self.constant = float(leaf["constant_float"])
@@ -57,6 +60,12 @@ class Tree:
         return own + [port for child in self.children for port in child.ports()]
 
     def items_of(self, value: Any, name: str) -> Sequence[Any]:
+        if (
+            self.type in MAPPINGS
+            and dataclasses.is_dataclass(value)
+            and not isinstance(value, Mapping)
+        ):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping) and self.keys is not None:
             if set(value) != set(self.keys):
                 raise RunError(f"'{name}' must have the keys {self.keys}, not {list(value)}")
@@ -82,10 +91,16 @@ class Tree:
                 f"the model was traced with {self.constant!r} in '{name}', not {value!r}"
             )
 
-    def build(self, outputs: Sequence[Any]) -> Any:
+    def build(self, outputs: Sequence[Any], inputs: Mapping[int, Any] | None = None) -> Any:
+        if self.sequence and self.port is not None:
+            rows = outputs[self.port]
+            items = rows.tolist() if self.sequence.endswith("numbers") else list(rows)
+            return tuple(items) if self.sequence.startswith("tuple") else items
+        if self.input is not None:
+            return (inputs or {}).get(self.input)
         if not self.type:
             return self.constant if self.port is None else outputs[self.port]
-        items = [child.build(outputs) for child in self.children]
+        items = [child.build(outputs, inputs) for child in self.children]
         if self.type in SEQUENCES:
             return SEQUENCES[self.type](items)
         if self.type == "collections.namedtuple":
@@ -114,6 +129,25 @@ class Tree:
 @functools.cache
 def result_type(fields: tuple[str, ...]) -> Any:
     return collections.namedtuple("Result", fields, rename=True)
+
+
+def stored_into(old: Any, new: Any) -> Any:
+    """`old` with the contents of `new`, if it is a container of the same kind. Otherwise `new`."""
+    if isinstance(new, dict) and isinstance(old, MutableMapping):
+        items = {key: stored_into(old.get(key), item) for key, item in new.items()}
+        old.clear()
+        old.update(items)
+    elif isinstance(new, dict) and dataclasses.is_dataclass(old):
+        for key, item in new.items():
+            object.__setattr__(old, key, stored_into(getattr(old, key, None), item))
+    elif isinstance(new, list | tuple) and isinstance(old, type(new)):
+        parts = [*map(stored_into, old, new), *new[len(old) :]]
+        if isinstance(old, tuple):
+            return old if len(old) == len(new) and all(a is b for a, b in zip(old, parts)) else new
+        old[:] = parts
+    else:
+        return new
+    return old
 
 
 def is_same_constant(value: Any, constant: Any) -> bool:
@@ -150,6 +184,11 @@ class Structure:
         recorded = json.loads(entry["structure"]) if entry["structure"] else flat_structure(entry)
         tuples = recorded.get("namedtuples", {})
         self.result = Tree(json.loads(recorded["out_spec"])[1], iter(recorded["outputs"]), tuples)
+        self.updates: Tree | None = None
+        if "updates" in recorded:
+            self.updates = Tree(
+                json.loads(recorded["update_spec"])[1], iter(recorded["updates"]), tuples
+            )
         arguments = Tree(json.loads(recorded["in_spec"])[1], iter(recorded["inputs"]), tuples)
         positional, keywords = arguments.children
         names = list(recorded.get("arg_names") or ())[: len(positional.children)]
@@ -165,6 +204,21 @@ class Structure:
         free = set(self.positions)
         pairs = zip(names, parent.children)
         return [(name, tree) for name, tree in pairs if not tree.ports() or free & {*tree.ports()}]
+
+    def update(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        """Shows the caller what the model stored into its arguments."""
+        if self.updates:
+            given = dict(zip((name for name, _ in self.parameters), args)) | kwargs
+            for name, item in self.updates.build(
+                outputs, dict(zip(self.positions, inputs))
+            ).items():
+                stored_into(given.get(name), item)
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """One value for each input port."""

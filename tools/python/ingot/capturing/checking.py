@@ -1,161 +1,195 @@
-"""Compares the recorded functions with the model itself, on the examples in turn."""
+"""Compares the recorded functions with the model itself.
+
+First come the examples, and then the net: inputs that the user did not give, with other values and
+sizes, in a longer run of calls. It catches mistakes and proves nothing.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from . import results, stack
+from .comparing import as_array, difference
+from .exploring import Call
 from .graph import Example
-from .ir import Block, Constant, Value
-from .knowledge import Knowledge, dense_copy
+from .guards import GuardFailure
+from .ir import LOAD, Constant, walk
+from .knowledge import Knowledge
+from .program import Recorded
 from .replay import Replay
-from .text import as_real
-from .tracing import Trace, Tracer, explained
+from .signature import copied
+from .stand_ins import as_if_compiling
+from .tracing import Tracer, explained
+from .variations import variations
+from .watcher import noting_globals
 
-# Libraries choose other kernels while they are traced, which round differently.
-_TOLERANCE = 1e-4
-_HALF_TOLERANCE = 2e-2
-
-
-@dataclass
-class Recorded:
-    """A function after merging. Its block yields every leaf of the result."""
-
-    name: str
-    tracer: Tracer
-    block: Block
-    first: Trace
+_MOST_VARIATIONS = 12
+# The net gets as many variations as fit these budgets, and at least one.
+_NET_STEPS = 2000
+_NET_ELEMENTS = 20_000_000
+_LONGEST_DETOUR = 4  # How many times longer than any example a variation's run may be.
 
 
-def check_against_eager(
-    functions: list[Recorded], constants: list[Constant], knowledge: Knowledge, remembers: bool
-) -> list[Example]:
-    """Gives the examples with eager's results, unless those are random.
+class Untraced(Exception):
+    """The last of these calls takes a path that the graph lacks."""
 
-    A model that `remembers` anything between calls gets each example a second time.
-    """
-    calls = [(f, k) for f in functions for k in range(len(f.tracer.signature.examples))]
-    replay, examples, is_random = Replay(constants), [], False
+    def __init__(self, calls: list[Call], error: CaptureError | None) -> None:
+        self.calls, self.error = calls, error
+
+
+class Checker:
+    def __init__(
+        self, functions: list[Recorded], constants: list[Constant], knowledge: Knowledge
+    ) -> None:
+        self.functions = {function.tracer: function for function in functions}
+        self.constants, self.knowledge = constants, knowledge
+        self.untraced: Untraced | None = None  # a variation that would add a path
+        self._reset()
+
+    def _reset(self) -> None:
+        self.knowledge.baseline.restore()
+        self.replay, self._calls = Replay(self.constants, self.knowledge.memo), list[Call]()
+
+    def check(self) -> list[Example]:
+        """Gives the examples with eager's results, unless those are random."""
+        calls = [
+            (tracer, k) for tracer in self.functions for k in range(len(tracer.signature.examples))
+        ]
+        nodes = (node for function in self.functions.values() for node in walk(function.block))
+        remembers = bool(self.knowledge.baseline.volatile or self.knowledge.recipes) or any(
+            node.name == LOAD for node in nodes
+        )
+        seed = torch.get_rng_state()
+        with _without_fast_path():
+            try:
+                examples = [self._example(*call) for call in calls * (2 if remembers else 1)]
+                is_random = not seed.equal(torch.get_rng_state())
+                self._net(len(examples))
+            finally:
+                self._reset()
+        if is_random and not self._repeats(calls, examples):
+            return []
+        return examples[: len(calls)]
+
+    def _replayed(self, tracer: Tracer, flat: list[Any]) -> list[Any]:
+        return self.replay.run(
+            self.functions[tracer].block, [flat[p.leaf] for p in tracer.signature.inputs]
+        )
+
+    def _eager(self, tracer: Tracer, flat: list[Any]) -> list[Any]:
+        args, kwargs = tracer.arguments(flat)
+        with noting_globals(self.knowledge):
+            result = stack.call_model(tracer.function, args, kwargs)
+        return results.flattened(
+            self.functions[tracer].outcome, tracer.outcome(result, args, kwargs)
+        )
+
+    def _fault(
+        self, tracer: Tracer, got: list[Any], want: list[Any], ours: list[Any], theirs: list[Any]
+    ) -> str | None:
+        ports = tracer.signature.inputs
+        return difference(got, want, self.functions[tracer].names()) or difference(
+            [ours[port.leaf] for port in ports],
+            [theirs[port.leaf] for port in ports],
+            [f"the argument {port.name}" for port in ports],
+        )
+
+    def _example(self, tracer: Tracer, number: int) -> Example:
+        call = tracer.signature.examples[number]
+        ours, theirs = copied(call), copied(call)
+        self._calls.append((tracer, call))
+        for port in (port for port in tracer.signature.inputs if torch.is_tensor(port.example)):
+            self.knowledge.memo.stamp(ours[port.leaf], (id(call), port.leaf))
+        with torch.random.fork_rng(devices=[]):
+            try:
+                want = self._eager(tracer, theirs)
+            except Exception as error:
+                raise explained(error, number) from error
+        try:
+            fault = self._fault(tracer, self._replayed(tracer, ours), want, ours, theirs)
+        except GuardFailure as error:
+            raise Untraced(self._calls, _mismatch(f"example {number}", str(error))) from None
+        except Exception as error:
+            fault = f"it raised {error!r}"
+        if fault:
+            raise _mismatch(f"example {number}", fault)
+        inputs = [as_array(call[port.leaf]) for port in tracer.signature.inputs]
+        return Example(
+            tracer.name, inputs, [as_array(want[k]) for k in self.functions[tracer].ports]
+        )
+
+    def _net(self, calls: int) -> None:
+        replay, longest = self.replay, self.replay.longest
+        count = min(
+            _NET_STEPS * calls // (replay.steps + 1), _NET_ELEMENTS * calls // (replay.elements + 1)
+        )
+        count = min(max(count, 1), _MOST_VARIATIONS)
+        streams = [
+            [(tracer, call) for call in variations(tracer.signature, count)]
+            for tracer in self.functions
+        ]
+        for tracer, call in (pair for pairs in zip(*streams, strict=True) for pair in pairs):
+            self._calls.append((tracer, call))
+            self.replay.limit = _LONGEST_DETOUR * longest + _NET_STEPS
+            if (fault := self._variation(tracer, call)) and self._persists():
+                raise _mismatch("an example with other values or sizes", fault)
+
+    def _variation(self, tracer: Tracer, call: list[Any], is_compiling: bool = False) -> str | None:
+        """If either side refuses the input, both start afresh."""
+        ours, theirs = copied(call), copied(call)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                got = self._replayed(tracer, ours)
+            with as_if_compiling() if is_compiling else contextlib.nullcontext():
+                want = self._eager(tracer, theirs)
+        except Exception as error:
+            if isinstance(error, GuardFailure) and error.is_worth_tracing:
+                self.untraced = self.untraced or Untraced(self._calls, None)
+            self._reset()
+            return None
+        return self._fault(tracer, got, want, ours, theirs)
+
+    def _persists(self) -> bool:
+        """Libraries take shortcuts in eager that round differently, or that differ where results
+        mean nothing, as under a mask."""
+        calls = self._calls
+        self._reset()
+        faults = [self._variation(tracer, call, is_compiling=True) for tracer, call in calls]
+        self._reset()
+        return any(faults)
+
+    def _repeats(self, calls: list[tuple[Tracer, int]], examples: list[Example]) -> bool:
+        """Whether other random numbers give the same results, as they do if none is used."""
+        for (tracer, number), example in zip(calls, examples, strict=False):
+            try:
+                got = self._replayed(tracer, copied(tracer.signature.examples[number]))
+            except CaptureError:
+                return False
+            ports = [as_array(got[k]) for k in self.functions[tracer].ports]
+            if difference(ports, example.outputs, [""] * len(ports)):
+                return False
+        return True
+
+
+@contextlib.contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """It is off while tracing too."""
     has_fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)  # It is off while tracing too.
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
-        for function, number in calls * (2 if remembers else 1):
-            seed = torch.get_rng_state()
-            examples.append(_check_call(function, number, replay))
-            is_random |= not seed.equal(torch.get_rng_state())
-        if knowledge.has_unnamed_constants():
-            for function in functions:
-                if not _check_other_values(function, replay):
-                    break
+        yield
     finally:
         torch.backends.mha.set_fastpath_enabled(has_fast_path)
-        knowledge.snapshot.restore()
-    if is_random and not _repeats(calls, examples, Replay(constants)):
-        return []
-    return examples[: len(calls)]
-
-
-def _replay_call(function: Recorded, flat: list[Any], replay: Replay) -> list[Any]:
-    return replay.run(function.block, [flat[p.leaf] for p in function.tracer.signature.inputs])
-
-
-def _ports(function: Recorded, results: list[Any]) -> list[torch.Tensor]:
-    pairs = zip(results, function.block.yields, strict=True)
-    return [_array(result) for result, item in pairs if isinstance(item, Value)]
-
-
-def _array(item: Any) -> torch.Tensor:
-    return as_real(dense_copy(item) if isinstance(item, torch.Tensor) else item)
-
-
-def _check_call(function: Recorded, number: int, replay: Replay) -> Example:
-    signature = function.tracer.signature
-    ours, theirs = signature.copy_of(number), signature.copy_of(number)
-    with torch.random.fork_rng(devices=[]):
-        try:
-            want = pytree.tree_leaves(function.tracer.call(theirs))
-        except Exception as error:
-            raise explained(error, number) from error
-    try:
-        got = _replay_call(function, ours, replay)
-        fault = _difference(got, want, function.first.output_names) or _difference(
-            [ours[port.leaf] for port in signature.inputs],
-            [theirs[port.leaf] for port in signature.inputs],
-            [f"the argument {port.name}" for port in signature.inputs],
-        )
-    except Exception as error:
-        fault = f"it raised {error!r}"
-    if fault:
-        raise _mismatch(f"example {number}", fault)
-    inputs = [_array(signature.examples[number][port.leaf]) for port in signature.inputs]
-    return Example(function.name, inputs, _ports(function, want))
-
-
-def _check_other_values(function: Recorded, replay: Replay) -> bool:
-    """Finds data that was baked in. False if either side refuses the new input."""
-
-    def nudged(item: Any) -> Any:
-        if not isinstance(item, torch.Tensor) or not item.is_floating_point():
-            return item
-        return item.mul_(torch.linspace(0.8, 0.9, item.numel()).view(item.shape))
-
-    ours, theirs = (list(map(nudged, function.tracer.signature.copy_of(0))) for _ in range(2))
-    try:
-        with torch.random.fork_rng(devices=[]):
-            got = _replay_call(function, ours, replay)
-        want = pytree.tree_leaves(function.tracer.call(theirs))
-    except Exception:
-        return False
-    if fault := _difference(got, want, function.first.output_names):
-        raise _mismatch("example 0 with other values", fault)
-    return True
 
 
 def _mismatch(case: str, fault: str) -> CaptureError:
     return CaptureError(
         f"the recorded graph does not match the model on {case}: {fault}. The model may depend on "
-        "something that capture cannot see, such as a global variable, another thread, Python's "
+        "something that capture cannot see, such as a C extension, another thread, Python's "
         "random numbers, or whether it is being traced"
     )
-
-
-def _repeats(calls: list[tuple[Recorded, int]], examples: list[Example], replay: Replay) -> bool:
-    """Whether other random numbers give the same results, as they do if none is used."""
-    for (function, number), example in zip(calls, examples, strict=False):
-        try:
-            got = _ports(
-                function, _replay_call(function, function.tracer.signature.copy_of(number), replay)
-            )
-        except CaptureError:
-            return False
-        if _difference(got, example.outputs, [""] * len(got)):
-            return False
-    return True
-
-
-def _difference(got: list[Any], want: list[Any], names: list[str]) -> str | None:
-    if len(got) != len(want):
-        return f"it gives {len(got)} results, not {len(want)}"
-    for name, ours, theirs in zip(names, got, want, strict=True):
-        if not isinstance(theirs, (torch.Tensor, int, float)):
-            if ours != theirs:
-                return f"{name} is {ours!r}, not {theirs!r}"
-            continue
-        a, b = _array(ours), _array(theirs)
-        if a.shape != b.shape or a.dtype != b.dtype:
-            return f"{name} is {a.dtype} {list(a.shape)}, not {b.dtype} {list(b.shape)}"
-        if not _is_close(a, b):
-            return f"{name} is off by {(a.double() - b.double()).abs().max():.3g}"
-    return None
-
-
-def _is_close(got: torch.Tensor, want: torch.Tensor) -> bool:
-    if not want.is_floating_point() or want.numel() == 0:
-        return got.equal(want)
-    tolerance = _HALF_TOLERANCE if want.element_size() == 2 else _TOLERANCE
-    scale = float(want.nan_to_num(0, 0, 0).abs().max())
-    return got.allclose(want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)

@@ -14,9 +14,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
-from .ir import COND, Block, Dependence, Value, leaves
+from .baseline import Journal
+from .ir import COND, Block, Dependence, Value, kind_of, leaves
 from .recorder import Recorder, unobserved
-from .snapshot import Journal
 from .symbolic import Origin, as_bool, real, wrap
 
 if TYPE_CHECKING:
@@ -27,6 +27,14 @@ Body = Callable[..., Any]
 
 def run_cond(pred: Any, true_fn: Body, false_fn: Body, operands: Sequence[Any]) -> Any:
     return (true_fn if pred else false_fn)(*operands)
+
+
+def run_loop(carried: Sequence[Any], _: Any, body: Body) -> Any:
+    while True:
+        go, *items = body(*carried)
+        if not go:
+            return items[len(carried) :]
+        carried = items[: len(carried)]
 
 
 def run_while_loop(more: Body, step: Body, carried: Sequence[Any], extra: Sequence[Any]) -> Any:
@@ -65,7 +73,7 @@ def cond(mode: FunctionMode, pred: Any, true_fn: Body, false_fn: Body, operands:
     blocks, shapes = zip(
         *(_trace(mode, lambda f=f: f(*operands), []) for f in (true_fn, false_fn)), strict=True
     )
-    if [_kind(item) for item in blocks[0].yields] != [_kind(item) for item in blocks[1].yields]:
+    if [*map(kind_of, blocks[0].yields)] != [*map(kind_of, blocks[1].yields)]:
         raise recorder.refuse("the branches of cond differ in their results' types or ranks")
     arguments = {"pred": recorder.argument(pred), "true_fn": blocks[0], "false_fn": blocks[1]}
     with _paused(recorder):
@@ -107,10 +115,6 @@ def _map(mode: FunctionMode, body: Body, xs: Any, extra: Any) -> Any:
     return _scan(mode, body, [], xs, extra)
 
 
-def _kind(item: Any) -> tuple[Any, ...]:
-    return item.kind if isinstance(item, Value) else (type(item),)
-
-
 @contextlib.contextmanager
 def _paused(recorder: Recorder) -> Iterator[None]:
     recorder.is_recording = False
@@ -123,7 +127,8 @@ def _paused(recorder: Recorder) -> Iterator[None]:
 def _fresh(recorder: Recorder, item: Any, shape: Dependence) -> tuple[Any, Value]:
     """A new object that equals `item` and stands for a new value."""
     if not isinstance(item, torch.Tensor):
-        value = Value((type(real(item)),), Dependence.DATA)
+        value = recorder.new_value((type(real(item)),), Dependence.DATA)
+        value.is_read = True
         return wrap(Origin(real(item), value, recorder)), value
     with unobserved():
         copy = item.clone()
@@ -155,6 +160,7 @@ def _trace(mode: FunctionMode, body: Body, examples: Sequence[Any]) -> tuple[Blo
     finally:
         recorder.block = outer
         with unobserved():
+            recorder.knowledge.memo.forget(recorder.journals[-1])
             recorder.journals.pop().undo()
 
 

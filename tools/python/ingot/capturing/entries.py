@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-import collections
-import json
-import math
+import contextlib
+import re
+import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
 from . import report
-from .checking import Recorded, check_against_eager
+from .baseline import Baseline
+from .bytecode import forget_bytecode
+from .checking import Checker, Untraced
+from .exploring import Explorer
+from .flow import Fork, Question, Segment
 from .graph import Graph
-from .ir import Block, Constant, Value, prune
+from .ir import GUARD, LOOP, Node, walk
 from .knowledge import Knowledge
-from .merge import merge
-from .paths import Paths, explore
+from .memo import Memo
+from .program import Options, Recorded, assemble, function_of
+from .progress import Progress
 from .signature import Signature, Symbol
-from .snapshot import Snapshot
+from .stack import location_at
 from .stand_ins import without_dynamo
-from .text import Function, as_real, program_text
-from .tracing import Trace, Tracer
+from .text import as_real, program_text, sketch
+from .tracing import Tracer
 
+_MOST_CHECKS = 8
+_MOST_ADDITIONS = 2  # of paths that the net finds
+_DEEPEST_RECURSION = 20_000  # Blocks are built recursively, a few frames for each branch in a row.
 _ONE_AT_A_TIME = threading.RLock()  # Tracing changes globals of PyTorch and of the model's code.
 
 
@@ -45,7 +52,7 @@ def capture(
     """Records an nn.Module, a function or a ScriptModule, and leaves it as it was.
 
     examples: a list of calls. Each is a tuple of arguments, a dict of keyword arguments, or a pair
-        of both. Between them they must take each branch that the library should have.
+        of both. One is usually enough: capture traces the paths that none of them takes.
     dynamic_shapes: the sizes that may vary, spelled as in torch.export.
 
     Warns of each guard that remains, and raises CaptureError if the model cannot be recorded.
@@ -70,104 +77,144 @@ def _capture(entries: Mapping[str, Entry]) -> Graph:
             )
         signatures[name] = Signature(entry.function, entry.examples, entry.dynamic_shapes, symbols)
     with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]), torch.no_grad(), without_dynamo():
-        snapshot = Snapshot(entry.function for entry in entries.values())
-        knowledge = Knowledge(snapshot, operators=report.supported_operators())
-        tracers = {k: Tracer(entries[k].function, signatures[k], knowledge) for k in entries}
-        try:
-            graph, blocks = _record(tracers, knowledge, symbols)
-        except CaptureError as first:
-            if not knowledge.used_stand_ins:
-                raise
-            knowledge.is_literal = True
+        with _deep_recursion(), Progress() as progress:
+            baseline = Baseline(entry.function for entry in entries.values())
+            given = (item for signature in signatures.values() for item in signature.examples[0])
+            memo = Memo([*baseline.tensors(), *filter(torch.is_tensor, given)])
+            knowledge = Knowledge(baseline, report.supported_operators(), memo)
+            tracers = [Tracer(k, entries[k].function, signatures[k]) for k in entries]
             try:
-                graph, blocks = _record(tracers, knowledge, symbols)
-            except CaptureError:
-                raise first from first.__cause__
-    graph.guards = report.remaining_guards(graph, blocks)
+                graph = _Capture(tracers, knowledge, list(symbols.values()), progress).graph()
+            finally:
+                baseline.restore()
+                forget_bytecode()
+                location_at.cache_clear()
     report.warn_of(graph.guards)
     return graph
 
 
-def _trace_all(tracers: dict[str, Tracer], knowledge: Knowledge) -> dict[str, Paths]:
-    """Starts over if a trace finds state that an earlier one may have taken for a constant."""
-    while True:
-        facts, paths = None, {}
-        for name, tracer in tracers.items():
-            traces = []
-            for trace in tracer.example_traces():
-                facts = knowledge.facts if facts is None else facts
-                traces.append(trace)
-            paths[name] = explore(tracer, traces)
-        if knowledge.facts == facts:
-            return paths
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _DEEPEST_RECURSION))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
-def _record(
-    tracers: dict[str, Tracer], knowledge: Knowledge, symbols: dict[str, Symbol]
-) -> tuple[Graph, list[Block]]:
-    paths = _trace_all(tracers, knowledge)
-    recorded = [Recorded(k, tracers[k], merge(paths[k]), paths[k].examples[0]) for k in tracers]
-    used: list[set[Value]] = [set() for _ in recorded]
-    for item, values in zip(recorded, used, strict=True):
-        prune(item.block, values)
-    constants = [[c for c in knowledge.constants.values() if c.value in values] for values in used]
-    shared = list(dict.fromkeys(constant for group in constants for constant in group))
-    remembers = any(trace.changes for group in paths.values() for trace in group.examples)
-    examples = check_against_eager(recorded, shared, knowledge, remembers)
-    functions = [_function(*pair) for pair in zip(recorded, constants, strict=True)]
-    text = program_text(functions, list(symbols.values()), knowledge.largest)
-    weights = {constant.name: as_real(constant.data) for constant in shared}
-    return Graph(text, weights, examples), [item.block for item in recorded]
+@dataclass
+class _Capture:
+    tracers: list[Tracer]
+    knowledge: Knowledge
+    symbols: list[Symbol]
+    progress: Progress
+    verdicts: dict[str, report.Verdict] = field(default_factory=dict)
+
+    def graph(self) -> Graph:
+        """If the model or the compiler cannot take loops or stand-ins, it does without them."""
+        knowledge = self.knowledge
+        try:
+            graph, is_accepted, has_loops = self._record()
+        except CaptureError as first:
+            if not knowledge.used_stand_ins and not knowledge.loops:
+                raise
+            knowledge.is_literal, knowledge.rolls_loops, knowledge.loops = True, False, {}
+            try:
+                return self._record()[0]
+            except CaptureError:
+                raise first from first.__cause__
+        if not is_accepted and has_loops:
+            knowledge.rolls_loops, knowledge.loops = False, {}
+            with contextlib.suppress(CaptureError):
+                unrolled, is_accepted, _ = self._record()
+                return unrolled if is_accepted else graph
+        return graph
+
+    def _record(self) -> tuple[Graph, bool, bool]:
+        explorer = Explorer(self.tracers, self.knowledge, self.progress, self._unproved)
+        explorer.explore()
+        for attempt in range(_MOST_CHECKS):
+            recorded, guards, verdict = self._accepted(explorer, Options())
+            functions = [function_of(item, explorer) for item in recorded]
+            constants = list(dict.fromkeys(c for function in functions for c in function.constants))
+            self.progress.show("comparing with the model")
+            checker = Checker(recorded, constants, self.knowledge)
+            try:
+                examples = checker.check()
+            except Untraced as untraced:
+                if attempt == _MOST_CHECKS - 1:
+                    raise untraced.error or untraced from None
+                explorer.follow(untraced.calls)
+                continue
+            if not checker.untraced or attempt >= _MOST_ADDITIONS:
+                break
+            explorer.follow(checker.untraced.calls)
+        text = program_text(functions, self.symbols, self.knowledge.largest)
+        weights = {constant.name: as_real(constant.data) for constant in constants}
+        graph = Graph(text, weights, examples, report.described(guards))
+        has_loops = any(node.name == LOOP for item in recorded for node in walk(item.block))
+        return graph, not verdict.error, has_loops
+
+    def _judged(
+        self, explorer: Explorer, options: Options
+    ) -> tuple[list[Recorded], list[Node], report.Verdict]:
+        """The functions, the guards that remain in them, and what the compiler says of them."""
+        recorded = assemble(explorer, options)
+        nodes = [node for item in recorded for node in walk(item.block)]
+        guards = [node for node in nodes if node.name == GUARD]
+        if not guards and not any(
+            node.name.startswith(("ingot.", "higher_order.")) for node in nodes
+        ):
+            return recorded, [], report.Verdict()
+        self.progress.show("asking the compiler about sizes")
+        functions = [function_of(item, explorer) for item in recorded]
+        text, weights = sketch(functions, self.symbols, self.knowledge.largest, guards)
+        if text not in self.verdicts:
+            self.verdicts[text] = report.verdict_on(Graph(text, weights, []))
+        verdict = self.verdicts[text]
+        if verdict.unproved is not None:
+            guards = [guards[number] for number in sorted(verdict.unproved)]
+        return recorded, guards, verdict
+
+    def _accepted(
+        self, explorer: Explorer, options: Options
+    ) -> tuple[list[Recorded], list[Node], report.Verdict]:
+        """A forced path that the compiler refuses stays a guard."""
+        first = found = self._judged(explorer, options)
+        if found[2].error and not options.is_draft:
+            options.factors = False
+            found = self._judged(explorer, options)
+        if found[2].error and not options.is_draft:
+            explorer.mark_examples()
+        while (
+            found[2].error
+            and not options.is_draft
+            and (blamed := _forced_sides(explorer, found[2].error, options.dropped))
+        ):
+            options.dropped |= blamed
+            found = self._judged(explorer, options)
+        return found if not found[2].error else first
+
+    def _unproved(self, explorer: Explorer) -> set[Question]:
+        _, guards, verdict = self._accepted(explorer, Options(is_draft=True))
+        return set() if verdict.unproved is None else {node.question[0] for node in guards}
 
 
-def _function(recorded: Recorded, constants: list[Constant]) -> Function:
-    signature, block = recorded.tracer.signature, recorded.block
-    ports = [k for k, item in enumerate(block.yields) if isinstance(item, Value)]
-    body = Block(block.parameters, block.nodes, [block.yields[k] for k in ports])
-    names = [recorded.first.output_names[k] for k in ports]
-    structure = _structure(signature, recorded.first, block.yields, ports)
-    return Function(recorded.name, signature.inputs, body, names, structure, constants)
-
-
-def _structure(signature: Signature, first: Trace, results: list[Any], ports: list[int]) -> str:
-    """Tells Python how the library's inputs and outputs nest."""
-    tuples: dict[str, list[str]] = {}
-    description = {
-        "in_spec": json.dumps([1, _spec(signature.structure, tuples)]),
-        "out_spec": json.dumps([1, _spec(first.structure, tuples)]),
-        "inputs": _leaves(signature.examples[0], [port.leaf for port in signature.inputs]),
-        "outputs": _leaves(results, ports),
-        "arg_names": signature.argument_names,
-        "namedtuples": tuples,
+def _forced_sides(explorer: Explorer, error: str, dropped: set[Segment]) -> set[Segment]:
+    """Those that hold a line which the error names, or else all."""
+    forks = (
+        s.exit
+        for _, flow in explorer.flows()
+        for s in flow.shape().order
+        if isinstance(s.exit, Fork)
+    )
+    forced = {
+        side
+        for fork in forks
+        for side in fork.sides.values()
+        if side.exit and not side.is_natural and side not in dropped
+        if any(other.is_natural for other in fork.sides.values())
     }
-    return json.dumps(description)
-
-
-def _leaves(items: list[Any], ports: list[int]) -> list[dict[str, Any]]:
-    def constant(item: Any) -> dict[str, Any]:
-        is_special = isinstance(item, float) and not math.isfinite(item)
-        return {"constant_float": json.dumps(item)} if is_special else {"constant": item}
-
-    numbers = {leaf: port for port, leaf in enumerate(ports)}
-    return [{"port": numbers[k]} if k in numbers else constant(x) for k, x in enumerate(items)]
-
-
-def _spec(spec: Any, tuples: dict[str, list[str]]) -> dict[str, Any]:
-    """As treespec_dumps, which refuses every type that was not registered with a name."""
-    children = [_spec(spec.child(k), tuples) for k in range(spec.num_children)]
-    if spec.is_leaf():
-        return {"type": None, "context": None, "children_spec": []}
-    known = pytree.SUPPORTED_SERIALIZED_TYPES.get(spec.type)
-    fields = spec.context if spec.type is collections.namedtuple else spec.type
-    if names := getattr(fields, "_fields", None) or getattr(fields, "__match_args__", None):
-        if issubclass(fields, tuple):
-            name = f"{fields.__module__}.{fields.__qualname__}"
-            tuples[name] = list(names)
-            return {"type": "collections.namedtuple", "context": name, "children_spec": children}
-    if known is None or known.serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
-        raise CaptureError(
-            f"register {spec.type.__name__} with pytree under a serialized_type_name"
-        )
-    dump = known.to_dumpable_context or json.dumps
-    context = dump(spec.context)
-    return {"type": known.serialized_type_name, "context": context, "children_spec": children}
+    places = set(re.findall(r"[^\s:]+:\d+", error))
+    return {s for s in forced if any(str(node.location) in places for node in s.nodes)} or forced

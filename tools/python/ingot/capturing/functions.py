@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import control, custom, indexing
+from . import control, custom, indexing, stack
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
 from .recorder import unobserved
+from .sequences import FEWEST_TO_ROLL, Growing, Pieces, joined
 from .stand_ins import original_type, promoting_extreme
-from .symbolic import TracedBool, as_float, as_int, compute, forced, is_traced, real
+from .symbolic import TracedBool, as_float, as_int, compute, forced, is_traced, pinned, real
 
 # Ways for a tensor's data to leave PyTorch.
 _EXITS = frozenset(
@@ -31,6 +32,7 @@ _EXITS = frozenset(
     )
 )
 _VARYING_INTS = ("total_length", "kernel_size", "steps", "diagonal", "window_length", "length")
+_SHORT_LIST = 4
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -80,6 +82,10 @@ class FunctionMode(TorchFunctionMode):
         name = name_of(func)
         if not self.recorder.is_recording:
             return func(*args, **kwargs)
+        if (
+            growing := next((x for x in (*args, *kwargs.values()) if isinstance(x, Growing)), None)
+        ) is not None:
+            return self._call_on_list(growing, name, func, args, kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
             return control.record(self, name, args, kwargs)
         if operator := custom.custom_operator(func):
@@ -87,17 +93,20 @@ class FunctionMode(TorchFunctionMode):
         if isinstance(func, torch._ops.OpOverloadPacket):
             name = ""
         if name in _REWRITES:
-            with self:
+            with self, stack.Unwatched():
                 return _REWRITES[name](*args, **kwargs)
         if reader := getattr(self, f"_read_{name}", None):
-            return reader(*args, **kwargs)
+            with stack.Unwatched():
+                return reader(*args, **kwargs)
+        if name in ("unbind", "split") and args and (pieces := self._in_pieces(name, args, kwargs)):
+            return pieces
         if name in _EXITS and self.recorder.dependence(args[0]):
             raise self.recorder.refuse(
                 f"{name}() takes data that depends on the input out of PyTorch, where capture "
                 "cannot follow it; use tensor operations, item() or tolist()"
             )
         if name == "data=":
-            raise self.recorder.refuse("cannot follow an assignment to .data; use copy_()")
+            return self._assign_data(*args)
         if name in _FROM_DATA and (built := self._from_data(name, func, args, kwargs)) is not None:
             return built
         if func is vars(torch.Tensor).get(name):  # A Python method has called the C++ one.
@@ -105,7 +114,8 @@ class FunctionMode(TorchFunctionMode):
         if isinstance(func, types.FunctionType):  # Its body runs with this mode off.
             pin_sizes(self.recorder, [args, list(kwargs.values())])
             args = tuple(map(forced, args))
-        return self._pass_on(func, args, kwargs)
+        with stack.Unwatched(not isinstance(func, types.FunctionType)):
+            return self._pass_on(func, args, kwargs)
 
     def _pass_on(self, function: Any, args: Any, kwargs: Any) -> Any:
         operators = self.operators
@@ -121,17 +131,17 @@ class FunctionMode(TorchFunctionMode):
             # PyTorch's parser takes no traced number for some parameters, such as a bool.
             if self.recorder.refusal or not any(map(is_traced, leaves([args, [*kwargs.values()]]))):
                 raise
-            return function(*map(_pinned, args), **{k: _pinned(v) for k, v in kwargs.items()})
+            return function(*map(_forced, args), **{k: _forced(v) for k, v in kwargs.items()})
         finally:
             operators.is_expected = expected
-            _pinned(list(operators.withheld.values()))  # No operator took them.
-            operators.withheld = {}
+            withheld, operators.withheld = operators.withheld, {}
+            map_leaves(pinned, list(withheld.values()))  # No operator took them.
 
     def _call_custom(self, operator: Any, args: Any, kwargs: Any) -> Any:
         with self:
             shapes = custom.promised_shapes(operator, args, kwargs)
         result = self._pass_on(operator, args, kwargs)
-        node = self.recorder.block.nodes[-1] if self.recorder.block.nodes else None
+        node = self.recorder.last
         if node and node.target is operator and node.results:
             shapes = shapes or custom.pinned_shapes(
                 self.recorder, [args, [*kwargs.values()]], result
@@ -183,7 +193,65 @@ class FunctionMode(TorchFunctionMode):
             with torch._C._DisableTorchDispatch():
                 return tensor.tolist()
         with self:
-            return [row.tolist() for row in tensor.unbind(0)] if tensor.dim() else tensor.item()
+            if not tensor.dim():
+                return tensor.item()
+            size: Any = tensor.size(0)
+            count = real(size)
+            if is_traced(size):  # The end of a sequence is shorter if the sequence is.
+                count = size.node.force(others=tuple(range(count)) if count <= _SHORT_LIST else ())
+            return [tensor.select(0, k).tolist() for k in range(count)]
+
+    def _in_pieces(self, name: str, args: Any, kwargs: Any) -> Pieces | None:
+        """For a loop over unbind() or split(), if it is long or its length varies."""
+        tensor, rest = args[0], [*args[1:], *kwargs.values()]
+        size = rest.pop(0) if name == "split" and rest else None
+        if "dim" in kwargs and len(kwargs) > 1 or not stack.is_starting_a_loop():
+            return None
+        if name == "split" and (type(size) is not int or size < 1):
+            return None
+        length = size_of(self.recorder, tensor, axis := int(rest[0]) if rest else 0)
+        is_long = is_traced(length) or length >= FEWEST_TO_ROLL * (size or 1)
+        return Pieces(tensor, axis, size) if is_long else None
+
+    def _call_on_list(
+        self, items: Growing, name: str, function: Any, args: Any, kwargs: Any
+    ) -> Any:
+        with self:
+            if (
+                name in _FROM_DATA
+                and len(items.form[1]) == len(items.form[1][0]) == 1
+                and not items.form[0]
+            ):
+                sample = [items.form[1][0][0]()]
+                with unobserved():
+                    dtype = function(*(sample if x is items else x for x in args), **kwargs).dtype
+                return items.stacked()[0].to(dtype, copy=True)
+            if not args or args[0] is not items or "out" in kwargs:
+                items.give_up()
+            return joined(name, items, *args[1:], *kwargs.values())
+
+    def _assign_data(self, tensor: torch.Tensor, new: torch.Tensor) -> None:
+        """The tensor keeps its place in the model, so this is a write."""
+        if (tensor.dtype, tensor.shape) != (new.dtype, new.shape):
+            raise self.recorder.refuse(
+                "an assignment to .data changes the tensor's shape or type; assign the attribute"
+            )
+        recorder, memory = self.recorder, self.recorder.memory_of(tensor)
+        views = [
+            x
+            for x, _ in recorder.values.items()
+            if x is not tensor and recorder.memory_of(x) is memory
+        ]
+        with self:
+            for ours, theirs in zip(tensor.shape, new.shape, strict=True):
+                torch._check(ours == theirs)
+            copies = [view.clone() for view in views]
+            tensor.copy_(new)
+        for view, copy in zip(views, copies, strict=True):  # They keep the old data.
+            with unobserved():
+                view.data = copy
+            recorder.values[view] = recorder.value_of(copy)
+        recorder.memory_of(new).is_given_away = True
 
     def _from_data(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         """torch.tensor() and its kin, if their data holds traced numbers or tensors."""
@@ -208,9 +276,9 @@ class FunctionMode(TorchFunctionMode):
             return build(data)
 
 
-def _pinned(item: Any) -> Any:
+def _forced(item: Any) -> Any:
     if isinstance(item, (list, tuple)):
-        return tuple(map(_pinned, item))
+        return tuple(map(_forced, item))
     return forced(item)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +12,13 @@ import torch
 
 GUARD = "ingot.guard"
 COND = "higher_order.cond"
+LOOP = "ingot.loop"
+LOAD = "ingot.load"
+STORE = "ingot.store"
+SUCCEEDS = "ingot.succeeds"
+
+# A leaf of Python's state at a place where paths meet: the place, and the leaf's path (moments.py).
+Slot = tuple[Any, int]
 
 
 class Dependence(enum.IntEnum):
@@ -38,8 +46,12 @@ class Memory:
     """What a trace knows about one storage."""
 
     written: Dependence = Dependence.NOTHING
-    last_write: int = -1  # the position of the last call that wrote it
-    number: tuple[Block, Any] | None = None  # the integer that it holds, and where that was found
+    last_write: Any = None  # stands for the last thing that changed it
+    number: tuple[Block | None, Any] | None = None  # the integer that it holds, and where found
+    origins: frozenset[Any] = frozenset()  # the constants, state and inputs that it may be
+    fragile: frozenset[Slot] = frozenset()  # variables that are right only if it is not written
+    is_given_away: bool = False  # to another tensor's .data, which got a copy
+    merged_into: Memory | None = None
     constants: list[Constant] = field(default_factory=list)
     views: dict[tuple[Any, ...], list[Value]] = field(default_factory=dict)  # by geometry
 
@@ -51,10 +63,14 @@ class Value:
     kind: tuple[Any, ...]  # (int,), (float,), (bool,) or (dtype, rank)
     dependence: Dependence = Dependence.NOTHING
     shape_dependence: Dependence = Dependence.NOTHING
-    axis_order: tuple[int, ...] = ()
-    memory: Memory | None = None
+    shape: tuple[int, ...] | None = None  # in the run that made it
+    memory: Memory | None = None  # in the latest run
     text: str = "..."  # of a number, in the user's terms
     formula: int | None = None  # numbers with the same formula are equal
+    # If it follows from the inputs' sizes: a function and its operands, or a Dim, scale and offset.
+    expression: tuple[Any, ...] = ()
+    is_read: bool = False  # a number that does not follow from sizes alone
+    sources: frozenset[Slot] | None = None  # if it follows from plain numbers alone: their slots
 
     @property
     def is_tensor(self) -> bool:
@@ -81,12 +97,9 @@ class Node:
     results: list[Value]
     location: Location | None = None
     site: int = 0  # identifies the Python stack that made the call
-    is_pure_number: bool = False  # may be dropped if unused
-    observed: int | None = None  # a size that it read from data
-    outcome: bool | int | float | None = None  # of a guard in a trace
-    has_both_ways: bool = False  # of a guard: the other outcome is traced without an example
-    repeats: Node | None = None  # of a guard: the earlier one that asked the same
-    surroundings: int = 0  # of a guard: a hash of the plain Python variables in scope
+    has_effect: bool = False  # stays even if its results are unused
+    observed: int | None = None  # a size that it read from data, or the passes that it made
+    question: Any = None  # of a guard: the question, and the text of its condition
 
 
 @dataclass(eq=False)
@@ -100,11 +113,11 @@ class Block:
 
 def leaves(argument: Any) -> Iterator[Any]:
     """The items of nested lists and tuples."""
-    if isinstance(argument, (list, tuple)):
-        for item in argument:
+    for item in argument if isinstance(argument, (list, tuple)) else (argument,):
+        if isinstance(item, (list, tuple)):
             yield from leaves(item)
-    else:
-        yield argument
+        else:
+            yield item
 
 
 def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -123,22 +136,45 @@ def walk(block: Block) -> Iterator[Node]:
                 yield from walk(argument)
 
 
-def prune(block: Block, used: set[Value]) -> None:
-    """Drops unused arithmetic and unused results of branches, and adds what is read to `used`."""
-    used.update(item for item in block.yields if isinstance(item, Value))
-    kept = []
-    for node in reversed(block.nodes):
-        if node.is_pure_number and used.isdisjoint(node.results):
-            continue
-        live = [k for k, result in enumerate(node.results) if result in used]
-        if node.name == COND:
-            node.results = [node.results[k] for k in live]
-        for argument in leaves(list(node.arguments.values())):
-            if isinstance(argument, Value):
-                used.add(argument)
-            elif isinstance(argument, Block):
-                if node.name == COND:
-                    argument.yields = [argument.yields[k] for k in live]
-                prune(argument, used)
-        kept.append(node)
-    block.nodes = kept[::-1]
+def reads(items: Any) -> Iterator[Value]:
+    """The values in some arguments, and all that their blocks use."""
+    for item in leaves(items):
+        if isinstance(item, Value):
+            yield item
+        elif isinstance(item, Block):
+            yield from reads([item.yields, [list(node.arguments.values()) for node in item.nodes]])
+
+
+def defined_in(block: Block) -> set[Value]:
+    """The parameters and results of a block and of those nested in it."""
+    found = set(block.parameters)
+    for node in walk(block):
+        found.update(node.results)
+        for argument in node.arguments.values():
+            found.update(argument.parameters if isinstance(argument, Block) else ())
+    return found
+
+
+def substituted(item: Any, meanings: Mapping[Value, Any]) -> Any:
+    """A copy of a node, a block or an argument that uses other values."""
+    if isinstance(item, Value):
+        return meanings.get(item, item)
+    if isinstance(item, list):
+        return [substituted(part, meanings) for part in item]
+    if isinstance(item, Block):
+        return Block(
+            item.parameters, *(substituted(x, meanings) for x in (item.nodes, item.yields))
+        )
+    if isinstance(item, Node):
+        arguments = {key: substituted(part, meanings) for key, part in item.arguments.items()}
+        return dataclasses.replace(item, arguments=arguments)
+    return item
+
+
+def kind_of(item: Any) -> tuple[Any, ...]:
+    return item.kind if isinstance(item, Value) else (type(item),)
+
+
+def identity(item: Any) -> Any:
+    """Equal for two arguments only if they are the same value, or the same literal."""
+    return item if isinstance(item, Value) else repr(item)

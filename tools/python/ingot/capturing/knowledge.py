@@ -1,4 +1,4 @@
-"""What the traces of one capture share: constants, and what earlier traces found out."""
+"""What the runs of one capture share: constants, and what earlier runs found out."""
 
 from __future__ import annotations
 
@@ -9,8 +9,12 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .ir import Constant, Dependence, Location, Value
-from .snapshot import Snapshot
+from .baseline import Baseline
+from .flow import Number, Question
+from .ir import Constant, Dependence, Location, Slot, Value
+from .memo import Memo
+from .paths import Paths
+from .schemas import schema_of
 
 
 def dense_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -27,34 +31,48 @@ def tensor_bytes(tensor: torch.Tensor) -> memoryview:
 
 @dataclass
 class Knowledge:
-    """A trace that adds to `facts` was made on a wrong assumption, and is made again."""
+    """A run that adds to `facts` shows that earlier ones were made on a wrong assumption."""
 
-    snapshot: Snapshot
+    baseline: Baseline
+    operators: frozenset[str] | None = None  # those that the compiler has, if known
+    memo: Memo = field(default_factory=Memo)
+    facts: int = 0
     constants: dict[Any, Constant] = field(default_factory=dict)
-    # Attributes that the model rebinds and later reads, by path.
-    rebound: dict[str, torch.Tensor] = field(default_factory=dict)
-    assigned: dict[str, None] = field(default_factory=dict)  # paths given a tensor like their own
-    read: set[Constant] = field(default_factory=set)
-    longest_trace: int = 0
-    # If the first call leaves the module different from how it found it: whether it has been made.
-    started: torch.Tensor | None = None
-    # Globals of the Python modules whose int(), len() and so on should keep numbers traced.
-    namespaces: dict[int, dict[str, Any]] = field(default_factory=dict)
+    written: set[Any] = field(default_factory=set)  # the origins of memory that is written in place
+    paths: Paths = field(default_factory=Paths)
+    formulas: dict[Any, int] = field(default_factory=dict)
+    codes: dict[int, tuple[bool, Any]] = field(default_factory=dict)  # seen, and whether watched
+
+    forks: set[int] = field(default_factory=set)  # the sites of questions with several answers
+    answers: dict[int, dict[Number, None]] = field(
+        default_factory=dict
+    )  # that inputs gave, by site
+    loops: dict[int, set[int]] = field(default_factory=dict)  # the heads to roll, by code
+    demoted: set[Slot] = field(default_factory=set)  # leaves that cannot be variables
+    pinned_keys: set[int] = field(default_factory=set)  # sites that hash a size, and are no cache
+    fallible: set[Any] = field(default_factory=set)  # operators whose failure was caught
+    recipes: dict[Any, Any] = field(default_factory=dict)  # how each cache's entries are computed
+    # The globals of Python modules, and the names in them that get stand-ins.
+    namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
+    rolls_loops: bool = True
     is_literal: bool = False  # gives the model no stand-ins, at the price of more guards
     used_stand_ins: bool = False
-    facts: int = 0
+
+    longest_run: int = 0  # of those that inputs take, in calls
+    most_visits: int = 0  # of one fork in such a run
+    passes: dict[Any, int] = field(default_factory=dict)  # the most in such a run, by loop
     largest: dict[tuple[str, int], int] = field(default_factory=dict)  # size from data, by line
     leftovers: Any = field(default_factory=WeakIdKeyDictionary)  # made from an earlier input
-    operators: frozenset[str] | None = None  # those that the compiler has, if known
     _names: set[str] = field(default_factory=set)
-    _alive: list[torch.Tensor] = field(default_factory=list)
 
-    def constant(self, tensor: torch.Tensor, name: str | None = None) -> Constant:
+    def constant(self, tensor: torch.Tensor) -> Constant:
         """The constant for a tensor of the model's."""
         if id(tensor) not in self.constants:
-            name = name or self.snapshot.names.get(id(tensor))
-            self._alive.append(tensor)
-            self.constants[id(tensor)] = self._new(name or "tensor", tensor)
+            self.baseline.keep(tensor)
+            name = self.baseline.names.get(id(tensor)) or "tensor"
+            constant = self.constants[id(tensor)] = self.new_constant(name, tensor)
+            if id(tensor) in self.written:
+                constant.value.dependence = Dependence.DATA
         return self.constants[id(tensor)]
 
     def literal(self, tensor: torch.Tensor) -> Constant:
@@ -62,36 +80,36 @@ class Knowledge:
         digest = hashlib.sha256(tensor_bytes(dense_copy(tensor))).digest()
         key = (tensor.dtype, tuple(tensor.shape), tensor.stride(), digest)
         if key not in self.constants:
-            self.constants[key] = self._new("literal", tensor)
+            self.constants[key] = self.new_constant("literal", tensor)
         return self.constants[key]
 
-    def has_unnamed_constants(self) -> bool:
-        """Such a tensor may have been computed from an input where capture could not see it."""
-        return any(key not in self.snapshot.names for key in self.constants)
+    def note_write(self, origins: frozenset[Any]) -> bool:
+        """Whether that makes state of a tensor that passed for a constant."""
+        self.written |= origins
+        values = [self.constants[origin].value for origin in origins if origin in self.constants]
+        was_constant = any(not value.dependence for value in values)
+        for value in values:
+            value.dependence = Dependence.DATA
+        return was_constant
 
-    def make_state(self, constant: Constant) -> None:
-        if constant.value.dependence != Dependence.DATA:
-            constant.value.dependence = Dependence.DATA
-            self.facts += 1
+    def note_answer(self, question: Question, visits: int) -> None:
+        self.most_visits = max(self.most_visits, visits)
+        if question.value.is_read or visits == 1:  # Each layer of a model has sizes of its own.
+            self.answers.setdefault(question.site, {})[question.answer] = None
 
     def compiler_has(self, operator: Any) -> bool:
         """Whether a row of the operator table serves it. True if the table is not known."""
-        name = str(operator.overloadpacket)
-        forms = {str(operator), name, name.rstrip("_"), name.removesuffix("_copy")}
+        full_name = schema_of(operator).full_name
+        name = full_name.rpartition(".")[0]
+        forms = {full_name, name, name.rstrip("_"), name.removesuffix("_copy")}
         return self.operators is None or not self.operators.isdisjoint(forms)
 
     def observe(self, location: Location | None, size: int) -> None:
         line = location[:2] if location else ("", 0)
         self.largest[line] = max(self.largest.get(line, 0), abs(size))
 
-    def _new(self, stem: str, tensor: torch.Tensor) -> Constant:
+    def new_constant(self, stem: str, tensor: torch.Tensor) -> Constant:
         name = stem if stem not in self._names else f"{stem}#{len(self._names)}"
         self._names.add(name)
-        value = Value((tensor.dtype, tensor.dim()), axis_order=axis_order(tensor), text=name)
+        value = Value((tensor.dtype, tensor.dim()), text=name)
         return Constant(name, dense_copy(tensor), tensor.stride(), value)
-
-
-def axis_order(tensor: torch.Tensor) -> tuple[int, ...]:
-    """The axes from the largest stride to the smallest."""
-    strides = tensor.stride()
-    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import size_tensors
+from . import failures, size_tensors, stack
 from .ir import Dependence, Value, leaves, map_leaves
+from .memo import Memo
 from .recorder import Recorder, unobserved
-from .symbolic import as_bool, forced, is_traced, origin_of, real, wrap
+from .schemas import schema_of
+from .symbolic import as_bool, forced, is_traced, origin_of, pinned, real, wrap
 
 aten: Any = torch.ops.aten
 
@@ -63,7 +65,7 @@ def _sized_by_data(operator: Any, args: Any) -> bool:
     if operator is aten.index.Tensor:
         return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
     tags = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-    return operator.namespace != "aten" or any(tag in operator.tags for tag in tags)
+    return operator.namespace != "aten" or any(tag in schema_of(operator).tags for tag in tags)
 
 
 class _Watcher(_Mode):
@@ -83,20 +85,21 @@ def pin_sizes(recorder: Recorder, items: Any) -> None:
     for tensor in leaves(items):
         if isinstance(tensor, torch.Tensor):
             for axis in range(tensor.dim()):
-                forced(size_of(recorder, tensor, axis))
+                pinned(size_of(recorder, tensor, axis))
 
 
 def size_of(recorder: Recorder, tensor: torch.Tensor, axis: int) -> Any:
     """tensor.size(axis), traced if it can vary."""
     size, axis = tensor.size(axis), axis % max(tensor.dim(), 1)
     value = recorder.value_of(tensor)
-    if value in recorder.input_sizes:
-        name = recorder.input_sizes[value][axis]
-        if name is None:
-            return size
-    else:
-        name = f"size({axis})"
-    return query(recorder, aten.sym_size.int, tensor, size, name, dim=axis)
+    port = recorder.inputs.get(value)
+    if port is None:
+        return query(recorder, aten.sym_size.int, tensor, size, f"size({axis})", dim=axis)
+    if (name := port.sizes[axis]) is None:
+        return size
+    traced = query(recorder, aten.sym_size.int, tensor, size, name, dim=axis)
+    traced.node.value.expression = port.formulas[axis]
+    return traced
 
 
 def query(
@@ -138,8 +141,10 @@ class OperatorMode(_Mode):
         self.withheld: dict[str, Any] = {}  # traced arguments, whose real values the parser got
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            names = [parameter.name for parameter in func._schema.arguments]
+        if stop := self.recorder.route.stop:  # The model has swallowed it.
+            raise stop
+        with torch._C.DisableTorchFunction(), stack.Unwatched():
+            names = schema_of(func).parameters
             named = dict(zip(names, args, strict=False)) | (kwargs or {})
             if self.recorder.is_recording and func.namespace not in _NOT_OPERATORS:
                 withheld = {
@@ -148,10 +153,11 @@ class OperatorMode(_Mode):
                 return self._record(func, named | withheld)
             for tensor in _written(func, named):
                 self.recorder.before_unrecorded_write(tensor)
+                self.recorder.knowledge.memo.stamp(tensor)
             return call(func, {key: map_leaves(real, item) for key, item in named.items()})
 
     def _record(self, operator: Any, named: dict[str, Any]) -> Any:
-        recorder, name = self.recorder, operator.overloadpacket.__name__
+        recorder, name = self.recorder, schema_of(operator).name
         if name in ("lift_fresh", "lift_fresh_copy"):
             return self._literal(named["self"])
         if name == "detach_":
@@ -186,11 +192,11 @@ class OperatorMode(_Mode):
         return result
 
     def _run(self, operator: Any, named: dict[str, Any]) -> Any:
-        recorder, name = self.recorder, operator.overloadpacket.__name__
+        recorder, name = self.recorder, schema_of(operator).name
         arguments = {key: recorder.argument(item) for key, item in named.items()}
         operands = list(leaves(list(named.values())))
         contents = recorder.dependence(operands)
-        if _is_random(operator, named):
+        if is_random := _is_random(operator, named):
             contents = Dependence.DATA
         shape = self._shape_dependence(operator, named)
         written = _written(operator, named)
@@ -198,7 +204,11 @@ class OperatorMode(_Mode):
             recorder.before_write(tensor, contents)
 
         reals = {key: map_leaves(real, item) for key, item in named.items()}
-        result, from_data = _call_and_watch(operator, reals, contents)
+        if name == "select" and recorder.route.is_forced and (shape or is_traced(named["index"])):
+            _keep_in_range(recorder, reals)
+        run = functools.partial(_call_and_watch, operator, reals, contents)
+        run = functools.partial(remembered, recorder.knowledge.memo, operator, reals, run)
+        result, from_data = failures.attempt(recorder, operator, arguments, run)
         if from_data:
             shape = max(shape, contents)
         if result is not None and not any(isinstance(r, torch.Tensor) for r in leaves(result)):
@@ -208,7 +218,7 @@ class OperatorMode(_Mode):
             if not shape or (name in _SAME_UNLESS_CONVERTED and not named.get("memory_format")):
                 return result
             result = aten.alias(result)  # At other sizes it may be a copy.
-        reshapes = torch.Tag.inplace_view in operator.tags or "out" in named
+        reshapes = torch.Tag.inplace_view in schema_of(operator).tags or "out" in named
         values = []
         for tensor in leaves([] if result is None else result):
             if not isinstance(tensor, torch.Tensor):
@@ -217,7 +227,13 @@ class OperatorMode(_Mode):
             values.append(recorder.bind(tensor, contents, shape))
             if old and not reshapes:  # Written in place, so the old value still names it.
                 recorder.rebind(tensor, old)
-        node = recorder.add(str(operator), operator, arguments, values)
+        node = recorder.add(
+            schema_of(operator).full_name,
+            operator,
+            arguments,
+            values,
+            bool(written) or is_random or not values,
+        )
         if from_data and values:
             recorder.observe(node, _size_from_data(name, reals, next(leaves(result))))
         elif name == "arange" and any(_is_traced_float(item) for item in arguments.values()):
@@ -227,17 +243,16 @@ class OperatorMode(_Mode):
     def _shape_dependence(self, operator: Any, named: dict[str, Any]) -> Dependence:
         """Numbers that an operator only computes with do not change its result's shape."""
         levels = [Dependence.NOTHING]
-        for parameter in operator._schema.arguments:
-            is_size = "int" in str(parameter.type) or "range" in operator.__name__
-            for item in leaves(named.get(parameter.name)):
+        for name, argument in named.items():
+            for item in leaves(argument):
                 if isinstance(item, torch.Tensor):
                     levels.append(self.recorder.value_of(item).shape_dependence)
-                elif is_size and parameter.name != "index":
+                elif name in schema_of(operator).sizes and is_traced(item):
                     levels.append(self.recorder.dependence(item))
         return max(levels)
 
     def _number(self, operator: Any, arguments: Any, result: Any, contents: Dependence) -> Any:
-        name = operator.overloadpacket.__name__
+        name = schema_of(operator).name
         is_query = name in _SIZE_QUERIES
         if contents and (is_query or name in _NUMBERS_FROM_DATA or operator.namespace != "aten"):
             if not isinstance(result, (int, float)):
@@ -245,14 +260,16 @@ class OperatorMode(_Mode):
             traced = self.recorder.add_number(
                 str(operator), operator, arguments, result, f"{name}()", True
             )
+            traced.node.value.is_read = not is_query
             return traced if is_query else forced(traced)
         return result
 
     def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """torch.tensor(data) gives new memory in each call, which the model may write."""
         recorder = self.recorder
-        if tensor not in recorder.values:
+        if not recorder.values.get(tensor):
             source = recorder.knowledge.literal(tensor).value
+            recorder.knowledge.memo.stamp(tensor, source)
             result = recorder.bind(tensor, Dependence.NOTHING, Dependence.NOTHING)
             recorder.add("aten.clone.default", aten.clone.default, {"self": source}, [result])
         return tensor
@@ -295,22 +312,45 @@ class OperatorMode(_Mode):
         elif origin := origin_of(piece):
             piece = wrap(origin)
         if not isinstance(piece, (list, tuple)) and real(piece) > 0:
-            forced(size if name == "unbind" else (size + (piece - 1)) // piece)
+            pinned(size if name == "unbind" else (size + (piece - 1)) // piece)
+
+
+def _keep_in_range(recorder: Recorder, reals: dict[str, Any]) -> None:
+    """A forced loop may make more passes than there are rows. Any row will do to trace it."""
+    tensor, axis = reals["self"], reals["dim"]
+    if tensor.dim() and not stack.catches(stack.caught(stack.frames()), IndexError):
+        if not tensor.size(axis):
+            shape = [1 if k == axis % tensor.dim() else size for k, size in enumerate(tensor.shape)]
+            reals["self"] = tensor.new_zeros(shape)
+            recorder.unite([tensor, reals["self"]])
+        reals["index"] = min(
+            max(reals["index"], -reals["self"].size(axis)), reals["self"].size(axis) - 1
+        )
 
 
 def _split(operator: Any, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Positional and keyword arguments. The leading ones may have names that Python reserves."""
     args, kwargs = [], dict(named)
-    for parameter in operator._schema.arguments:
-        if parameter.kwarg_only or parameter.name not in kwargs:
+    for name in schema_of(operator).positional:
+        if name not in kwargs:
             break
-        args.append(kwargs.pop(parameter.name))
+        args.append(kwargs.pop(name))
     return args, kwargs
 
 
 def call(operator: Any, named: dict[str, Any]) -> Any:
     args, kwargs = _split(operator, named)
     return operator(*args, **kwargs)
+
+
+def remembered(memo: Memo, operator: Any, named: dict[str, Any], run: Callable[[], Any]) -> Any:
+    if not memo.is_used:
+        return run()
+    written = _written(operator, named)
+    if operator.namespace == "aten" and not _is_random(operator, named):
+        return memo.call(operator, named, written, run)
+    map_leaves(memo.stamp, written)
+    return run()
 
 
 def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) -> tuple[Any, bool]:
@@ -333,15 +373,17 @@ def _is_traced_float(item: Any) -> bool:
 
 
 def _written(operator: Any, named: dict[str, Any]) -> list[torch.Tensor]:
-    names = [p.name for p in operator._schema.arguments if p.alias_info and p.alias_info.is_write]
+    names = list(schema_of(operator).written)
     learns = named.get("training") or named.get("use_input_stats")
-    if learns and operator.overloadpacket.__name__ in _UPDATE_STATISTICS:
+    if learns and schema_of(operator).name in _UPDATE_STATISTICS:
         names += ["running_mean", "running_var"]  # Their schemas do not say so.
+    if not names:
+        return []
     return [t for t in leaves([named.get(name) for name in names]) if isinstance(t, torch.Tensor)]
 
 
 def _is_random(operator: Any, named: dict[str, Any]) -> bool:
-    if torch.Tag.nondeterministic_seeded not in operator.tags:
+    if torch.Tag.nondeterministic_seeded not in schema_of(operator).tags:
         return False
     return bool(named.get("train", True)) and "attention" not in operator.__name__
 

@@ -1,24 +1,49 @@
-"""One trace in the making: which value each real tensor stands for, and the calls so far."""
+"""One run in the making: which value each real tensor stands for, and the calls that it makes."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..errors import CaptureError
 from . import stack
-from .ir import GUARD, Block, Constant, Dependence, Location, Memory, Node, Value, leaves
-from .knowledge import Knowledge, axis_order
-from .snapshot import Journal
+from .answers import Answers, key_of
+from .baseline import Journal
+from .flow import Question
+from .guards import guard_nodes
+from .identities import ByIdentity
+from .ir import Block, Dependence, Location, Memory, Node, Slot, Value, leaves
+from .knowledge import Knowledge
+from .route import Route
+from .signature import Input
 from .symbolic import Number, Origin, origin_of, wrap
 
-_LONGEST_DETOUR = 20  # How many times longer than any example a forced path may get.
+_LONG_LOOP = 24  # calls from one place, after which the loops around it are rolled
 _LITERALS = (bool, int, float, complex, str, type(None))
 _NAMED = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+CONVERSIONS = (
+    "int",
+    "float",
+    "len",
+    "max",
+    "min",
+    "range",
+    "sum",
+    "any",
+    "all",
+    "math",
+    "np",
+    "numpy",
+    "sqrt",
+    "log",
+    "log2",
+)
+INPUT = 0  # among a memory's origins, beside the ids of the model's tensors and the names of state
 
 
 @contextlib.contextmanager
@@ -31,26 +56,41 @@ def unobserved() -> Iterator[None]:
 class Recorder:
     """Methods that take tensors must be called where the function mode is off."""
 
-    def __init__(self, knowledge: Knowledge, plan: Sequence[Number] = ()) -> None:
-        self.knowledge = knowledge
-        self.body = self.block = Block()
+    def __init__(self, knowledge: Knowledge, route: Route) -> None:
+        self.knowledge, self.route = knowledge, route
+        self.block: Block | None = None  # the body of a torch.cond or the like, inside one
+        self.last: Node | None = None
         self.is_recording = False
-        self.plan = plan  # outcomes to give the first guards, whatever their real values
-        self.decisions: list[Node] = []  # the guards whose outcome was not settled before
-        self.read: set[Constant] = set()
-        self.values: Any = WeakIdKeyDictionary()
-        self.input_sizes: dict[Value, list[str | None]] = {}  # the name of each dynamic one
+        self.values: ByIdentity[Value] = ByIdentity()
+        self.inputs: dict[Value, Input] = {}  # those that are tensors
         self.journals: list[Journal] = []  # of the bodies that are being traced
         self.script: list[tuple[int, Location | None]] = []  # the TorchScript nodes being run
+        self.walkers: list[Any] = []  # the variables of the TorchScript functions being run
+        self.arguments: dict[str, Any] = {}  # those that are containers, by name
+        self.activations: dict[int, Any] = {}  # where each frame began, by its id
+        self.keys: list[tuple[int, Origin]] = []  # traced numbers that were hashed, with the sites
+        self.on_repeat: Callable[[list[FrameType]], None] = lambda _: None
         self.refusal: CaptureError | None = None  # kept, in case the model catches it
-        self._memories: Any = WeakIdKeyDictionary()
-        self._formulas: dict[Any, int] = {}
-        self._asked: dict[Any, Node] = {}
+        self.fault: Exception | None = None  # of capture's own
+        self._memories: ByIdentity[Memory] = ByIdentity()
+        self._numbered: list[Memory] = []
+        self._answers = Answers()
+        self._calls: Counter[Any] = Counter()
 
     def refuse(self, message: str) -> CaptureError:
         """An error at the model's current line."""
-        self.refusal = CaptureError(stack.message_at(self._place()[1], message))
+        self.refusal = CaptureError(stack.message_at(self.place(stack.frames())[1], message))
         return self.refusal
+
+    def entered(self, frame: FrameType) -> Any:
+        return self.activations.get(id(frame)) or (self.route.flow.root, 0, 0)
+
+    def new_value(
+        self, kind: tuple[Any, ...], *dependences: Dependence, text: str = "..."
+    ) -> Value:
+        value = Value(kind, text=text)
+        value.dependence, value.shape_dependence = (*dependences, Dependence.NOTHING)[:2]
+        return self.route.adopt(value)
 
     def add(
         self,
@@ -58,11 +98,20 @@ class Recorder:
         target: Callable[..., Any] | None,
         arguments: dict[str, Any],
         results: list[Value],
+        has_effect: bool = False,
     ) -> Node:
-        site, location = self._place()
-        node = Node(name, target, arguments, results, location, site)
-        self.block.nodes.append(node)
-        return node
+        frames = stack.frames()
+        site, location = self.place(frames)
+        self.last = Node(name, target, arguments, results, location, site, has_effect)
+        if self.block:
+            self.block.nodes.append(self.last)
+            return self.last
+        self.route.add(self.last)
+        if has_effect or (results and results[0].is_tensor and results[0].dependence):
+            self._calls[site, name] += 1
+            if self._calls[site, name] == _LONG_LOOP:
+                self.on_repeat(frames)
+        return self.last
 
     def add_number(
         self,
@@ -74,16 +123,27 @@ class Recorder:
         from_data: bool = False,
     ) -> Any:
         """Records a call that gives a number, which depends on no tensor's data unless told so."""
-        value = Value((type(real),), Dependence.DATA, text=text)
+        value = self.new_value((type(real),), Dependence.DATA, text=text)
         node = self.add(name, target, arguments, [value])
-        node.is_pure_number = True
+        value.is_read = from_data
         if not from_data:
             operands = [item for item in arguments.values() if isinstance(item, Value)]
             value.dependence = max(
                 v.shape_dependence if v.is_tensor else v.dependence for v in operands
             )
-            formula = (name, *map(_identity, arguments.values()))
-            value.formula = self._formulas.setdefault(formula, len(self._formulas))
+            value.is_read = any(operand.is_read for operand in operands)
+            sources = [v.sources for v in operands if v.sources is not None]
+            if len(sources) == len(operands) and name not in ("_operator.mod", "_operator.and_"):
+                value.sources = frozenset[Slot]().union(*sources)
+            if all(operand.expression for operand in operands):
+                value.expression = (target, *arguments.values())
+            formulas = self.knowledge.formulas
+            formula = (
+                name,
+                *(key_of(x) if isinstance(x, Value) else repr(x) for x in arguments.values()),
+            )
+            value.formula = formulas.setdefault(formula, len(formulas))
+            self._answers.note_call(value, name, list(arguments.values()))
         from_float = any(isinstance(x, Value) and x.kind == (float,) for x in arguments.values())
         if type(real) is int and (from_data or from_float):
             self.observe(node, real)
@@ -93,22 +153,49 @@ class Recorder:
         node.observed = size
         self.knowledge.observe(node.location, size)
 
-    def guard(self, value: Value, real: Number) -> Number:
+    def guard(
+        self, value: Value, real: Number, can_force: bool = True, others: tuple[Number, ...] = ()
+    ) -> Number:
         """Notes that Python went on with this value, and gives the value to go on with."""
-        node = self.add(GUARD, None, {"value": value}, [])
-        node.surroundings = stack.surroundings()
-        stack.learn_namespace(self.knowledge)
-        if self.plan and len(self.body.nodes) > _LONGEST_DETOUR * self.knowledge.longest_trace:
-            raise self.refuse("a loop that was forced to go on does not end")
-        node.repeats = self._asked.get(_identity(value))
-        node.outcome = node.repeats.outcome if node.repeats else real
-        if self.block is self.body and not node.repeats:
-            if len(self.decisions) < len(self.plan):
-                node.outcome = self.plan[len(self.decisions)]
-            self._asked[_identity(value)] = node
-            self.decisions.append(node)
-        assert node.outcome is not None
-        return node.outcome
+        if (known := self._answers.known(value)) is not None and (can_force or known == real):
+            return known
+        if known is not None or self._answers.contradicts(value, real):
+            self.route.fail()
+        frames, is_test = stack.frames(), type(real) is bool
+        question = Question(value, real, *self.place(frames), can_force, others)
+        if frames and not self.script:
+            stack.learn_namespace(self, *CONVERSIONS)
+        if value.sources and not is_test and not self.route.is_dry:
+            self.route.demote(value.sources)
+        if self.block:
+            self.block.nodes += guard_nodes(question, real)
+            return real
+        if can_force and is_test and (self.script or not frames or not stack.is_assertion(frames)):
+            question.others = (not real,)
+        question.counts_up = (
+            can_force and type(real) is int and bool(frames) and stack.is_indexing(frames)
+        )
+        is_open = bool(question.others) or question.counts_up
+        is_fork = question.site in self.knowledge.forks or (is_open and value.is_read)
+        if is_fork:
+            self.on_repeat(frames)
+        answer = self.route.ask(question, is_fork)
+        self._answers.note(value, answer)
+        return answer
+
+    def forget_answers(self) -> None:
+        self._answers.forget()
+
+    def remember_number(self, tensor: torch.Tensor, number: Any) -> None:
+        self._numbered.append(memory := self.memory_of(tensor))
+        memory.number = self.block, number
+
+    def forget_numbers(self, keeping: list[torch.Tensor]) -> None:
+        """Of the tensors that a moment does not describe, since another path did not read them."""
+        kept = {self.memory_of(tensor) for tensor in keeping}
+        for memory in set(self._numbered) - kept:
+            memory.number = None
+        self._numbered = [memory for memory in self._numbered if memory in kept]
 
     def argument(self, item: Any) -> Any:
         """What stands for a Python object in a node."""
@@ -123,7 +210,7 @@ class Recorder:
         raise self.refuse(f"an operator's argument cannot be a {type(item).__name__}")
 
     def value_of(self, tensor: torch.Tensor) -> Value:
-        value: Value | None = self.values.get(tensor)
+        value = self.values.get(tensor)
         if value is None:
             with unobserved():
                 value = self.values[tensor] = self._identify(tensor)
@@ -136,8 +223,34 @@ class Recorder:
                 "capture needs dense, unquantized tensors on the CPU"
             )
         storage = tensor.untyped_storage()
-        memory: Memory = self._memories.get(storage) or self._memories.setdefault(storage, Memory())
+        if (memory := self._memories.get(storage)) is None:
+            memory = self._memories[storage] = Memory()
+        while memory.merged_into:
+            memory = memory.merged_into
         return memory
+
+    def unite(self, tensors: list[torch.Tensor]) -> Memory:
+        """From here on they count as one memory, since on some path they are."""
+        first, *others = dict.fromkeys(map(self.memory_of, tensors))
+        for other in others:
+            other.merged_into = first
+            first.origins |= other.origins
+            first.fragile |= other.fragile
+            first.views = {
+                key: first.views.get(key, []) + other.views.get(key, [])
+                for key in (*first.views, *other.views)
+            }
+        return first
+
+    def make_fragile(self, items: Any, slots: frozenset[Slot]) -> None:
+        with unobserved():
+            for item in leaves(items):
+                if isinstance(item, torch.Tensor):
+                    self.memory_of(item).fragile |= slots
+
+    def real_shape(self, tensor: torch.Tensor) -> tuple[int, ...]:
+        with unobserved():
+            return tuple(tensor.shape)
 
     def dependence(self, item: Any) -> Dependence:
         """What the contents of a tensor, a number, or lists of them can change with."""
@@ -152,9 +265,9 @@ class Recorder:
     def bind(self, tensor: torch.Tensor, contents: Dependence, shape: Dependence) -> Value:
         """Makes the tensor stand for a new value."""
         memory = self.memory_of(tensor)
-        kind = (tensor.dtype, tensor.dim())
-        value = Value(kind, max(contents, shape), shape, axis_order(tensor), memory)
-        self.values[tensor] = value
+        value = self.new_value((tensor.dtype, tensor.dim()), max(contents, shape), shape)
+        self.values[tensor], value.memory = value, memory
+        value.shape = value.shape or tuple(tensor.shape)
         memory.views.setdefault(_geometry(tensor), []).append(value)
         return value
 
@@ -163,37 +276,34 @@ class Recorder:
         self.memory_of(tensor).views[_geometry(tensor)].pop()
         self.values[tensor] = value
 
-    def bind_constant(self, tensor: torch.Tensor, constant: Constant) -> Value:
-        self.read.add(constant)
-        self.memory_of(tensor).constants.append(constant)
-        self.values[tensor] = constant.value
-        return constant.value
-
     def before_write(self, tensor: torch.Tensor, dependence: Dependence) -> None:
         self.value_of(tensor)
         memory = self.memory_of(tensor)
-        memory.written = max(memory.written, dependence)
-        if self.block is not self.body:  # A body may run any number of times.
-            memory.written = Dependence.DATA
-        memory.number = None
-        memory.last_write = len(self.body.nodes)
-        for constant in memory.constants:
-            self.knowledge.make_state(constant)
-            self.knowledge.snapshot.journal.save(tensor)
-        for journal in self.journals:
-            journal.save(tensor)
+        if memory.is_given_away:
+            raise self.refuse("this writes to a tensor that was assigned to .data; assign a clone")
+        if memory.fragile:
+            self.route.demote(memory.fragile)
+        # A body may run any number of times.
+        memory.written = Dependence.DATA if self.block else max(memory.written, dependence)
+        memory.number, memory.last_write = None, self.route.position()
+        self.before_unrecorded_write(tensor)
+        if self.knowledge.note_write(memory.origins):
+            self.route.start_over()
 
     def before_unrecorded_write(self, tensor: torch.Tensor) -> None:
-        if id(tensor) in self.knowledge.constants or self.memory_of(tensor).constants:
-            self.knowledge.snapshot.journal.save(tensor)
+        origins = self.memory_of(tensor).origins
+        if id(tensor) in self.knowledge.baseline.names or any(
+            type(x) is int and x != INPUT for x in origins
+        ):
+            self.knowledge.baseline.journal.save(tensor)
         for journal in self.journals:
             journal.save(tensor)
 
     def check_sharing(self) -> None:
         """State is kept a tensor at a time, so two of the model's tensors cannot overlap in it."""
-        for memory in self._memories.values():
+        for _, memory in self._memories.items():
             names = sorted({constant.name for constant in memory.constants})
-            if len(names) > 1 and memory.last_write >= 0:
+            if len(names) > 1 and any(c.value.dependence for c in memory.constants):
                 raise CaptureError(
                     f"{' and '.join(names)} share memory, and the model writes to it; "
                     "keep one tensor, and take the views inside the model's call"
@@ -202,7 +312,7 @@ class Recorder:
     def _identify(self, tensor: torch.Tensor) -> Value:
         """A tensor that no recorded call returned: the model's own, or a known one rewrapped."""
         memory = self.memory_of(tensor)
-        is_owned = id(tensor) in self.knowledge.snapshot.names
+        is_owned = id(tensor) in self.knowledge.baseline.names
         if memory.views and not memory.constants and not is_owned:
             same = memory.views.get(_geometry(tensor), [])
             if len(same) == 1 or (same and not any(v.shape_dependence for v in same)):
@@ -212,24 +322,26 @@ class Recorder:
             )
         if tensor in self.knowledge.leftovers:
             raise self.refuse(
-                "this tensor was computed from the input of an earlier call and kept outside the "
-                "module; keep it in a buffer, so that it becomes state"
+                "this tensor was computed from the input of an earlier call, and kept where "
+                "capture cannot see; keep it in an attribute, so that it becomes state"
             )
-        return self.bind_constant(tensor, self.knowledge.constant(tensor))
+        constant = self.knowledge.constant(tensor)
+        memory.constants.append(constant)
+        if not constant.value.dependence and tensor.nbytes == tensor.untyped_storage().nbytes():
+            self.knowledge.memo.stamp(tensor, constant.value)
+        memory.origins |= {id(tensor)}
+        return constant.value
 
-    def _place(self) -> tuple[int, Location | None]:
-        site, location = stack.place(self.knowledge.snapshot.names)
+    def place(self, frames: list[FrameType]) -> tuple[int, Location | None]:
+        """A hash of the whole stack, and the innermost line outside the libraries."""
+        site, location = (
+            stack.site_of(frames),
+            stack.location_of(frames, self.knowledge.baseline.names),
+        )
         if self.script:
-            return hash((site, *(entry[0] for entry in self.script))), self.script[-1][
-                1
-            ] or location
+            site = hash((site, *(entry[0] for entry in self.script)))
+            return site, self.script[-1][1] or location
         return site, location
-
-
-def _identity(argument: Any) -> Any:
-    if isinstance(argument, Value):
-        return argument if argument.formula is None else argument.formula
-    return repr(argument)
 
 
 def _geometry(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from .ir import Block, Constant, Node, Value, leaves, map_leaves
-from .operators import call
+from .ir import LOAD, STORE, Block, Constant, Node, Value, leaves, map_leaves, reads
+from .memo import Memo
+from .operators import call, remembered
 
 
 class Replay:
     """Keeps its own state from one run to the next."""
 
-    def __init__(self, constants: Iterable[Constant]) -> None:
-        self._constants = {constant.value: _with_strides(constant) for constant in constants}
+    def __init__(self, constants: Iterable[Constant], memo: Memo) -> None:
+        self._memo = memo
+        self._constants = {constant.value: _loaded(constant, memo) for constant in constants}
         self._values: dict[Value, Any] = {}
+        self._state: dict[str, Any] = {}
+        self._last_uses: dict[Block, dict[Node, list[Value]]] = {}
+        self.steps = self.longest = 0  # calls made in all runs, and in one
+        self.elements = 0  # of all results
+        self.limit: int | None = None  # on those in one run, since a loop may not end
+        self._start = 0
 
     def run(self, block: Block, inputs: list[Any]) -> list[Any]:
-        self._values = dict(self._constants)
+        self._values, self._start = dict(self._constants), self.steps
         try:
             return self._block(block, inputs)
         finally:
-            self._values = {}
+            self._values, self.longest = {}, max(self.longest, self.steps - self._start)
 
     def _block(self, block: Block, inputs: Iterable[Any]) -> list[Any]:
         self._values.update(zip(block.parameters, inputs, strict=True))
-        last_uses = _last_uses(block)
+        last_uses = self._last_uses.get(block) or self._last_uses.setdefault(
+            block, _last_uses(block)
+        )
+        self.steps += len(block.nodes) + 1
+        if self.limit is not None and self.steps - self._start > self.limit:
+            raise TimeoutError
         for node in block.nodes:
             result = self._node(node)
             if node.results:
@@ -38,8 +52,18 @@ class Replay:
 
     def _node(self, node: Node) -> Any:
         named = {key: map_leaves(self._load, item) for key, item in node.arguments.items()}
+        if node.name in (LOAD, STORE):
+            name = named["name"]
+            item = self._state.get(name, named["initial"]) if node.name == LOAD else named["value"]
+            copy = (
+                item.clone(memory_format=torch.contiguous_format) if torch.is_tensor(item) else item
+            )
+            return copy if node.name == LOAD else self._state.update({name: copy})
         if isinstance(node.target, torch._ops.OpOverload):
-            return call(node.target, named)
+            run = functools.partial(call, node.target, named)
+            result = remembered(self._memo, node.target, named, lambda: (run(), False))[0]
+            self.elements += result.numel() if isinstance(result, torch.Tensor) else 0
+            return result
         assert node.target is not None
         return node.target(*named.values())
 
@@ -49,26 +73,25 @@ class Replay:
         return self._values[item] if isinstance(item, Value) else item
 
 
-def _reads(items: Any) -> Iterable[Value]:
-    for item in leaves(items):
-        if isinstance(item, Value):
-            yield item
-        elif isinstance(item, Block):
-            yield from _reads([item.yields, [list(n.arguments.values()) for n in item.nodes]])
-
-
 def _last_uses(block: Block) -> dict[Node, list[Value]]:
     """The block's own values that can be freed after each node."""
     last: dict[Value, Node] = {}
     for node in block.nodes:
-        last |= {v: node for v in _reads(list(node.arguments.values())) if v in last}
+        last |= {v: node for v in reads(list(node.arguments.values())) if v in last}
         last |= dict.fromkeys(node.results, node)
-    kept = set(_reads(block.yields))
+    kept = set(reads(block.yields))
     freed: dict[Node, list[Value]] = {}
     for value, node in last.items():
         if value not in kept:
             freed.setdefault(node, []).append(value)
     return freed
+
+
+def _loaded(constant: Constant, memo: Memo) -> torch.Tensor:
+    tensor = _with_strides(constant)
+    if not constant.value.dependence:
+        memo.stamp(tensor, constant.value)
+    return tensor
 
 
 def _with_strides(constant: Constant) -> torch.Tensor:

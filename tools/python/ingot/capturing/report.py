@@ -10,12 +10,13 @@ import re
 import subprocess
 import tempfile
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..compiler import find_compiler
 from ..errors import CompileError
 from .graph import Graph, Guard
-from .ir import GUARD, Block, Location, walk
+from .ir import Location, Node
 
 _MOST_SHOWN = 10
 
@@ -24,49 +25,46 @@ class GuardWarning(UserWarning):
     """Some inputs would take a path that no example took, and will fail when they are run."""
 
 
-def _ask_compiler(*arguments: str) -> str | None:
+@dataclass
+class Verdict:
+    unproved: set[int] | None = None  # the guards' numbers. None if the compiler did not say.
+    error: str = ""
+
+
+def _ask_compiler(*arguments: str) -> subprocess.CompletedProcess[str] | None:
     try:
         command = [find_compiler(), *arguments]
-        done = subprocess.run(command, capture_output=True, check=True)
-    except (CompileError, OSError, subprocess.CalledProcessError):
+        return subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except (CompileError, OSError):
         return None
-    return done.stdout.decode(errors="replace")
 
 
 @functools.cache
 def supported_operators() -> frozenset[str] | None:
-    listing = _ask_compiler("ops")
-    return frozenset(re.findall(r"\w+(?:\.\w+)+", listing)) if listing else None
+    done = _ask_compiler("ops")
+    return frozenset(re.findall(r"\w+(?:\.\w+)+", done.stdout)) if done and done.stdout else None
 
 
-def remaining_guards(graph: Graph, blocks: list[Block]) -> list[Guard]:
-    """Most guards are on sizes that are in fact fixed. Only the compiler infers shapes."""
-    nodes = [node for block in blocks for node in walk(block) if node.name == GUARD]
-    if not nodes:
-        return []
+def verdict_on(sketch: Graph) -> Verdict:
+    """Most guards are on sizes that are in fact fixed, and only the compiler infers shapes."""
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
-        graph.save(path := Path(folder, "model.ingot"))
-        program = _ask_compiler("inspect", str(path), "--dump-after", "decompose")
-    if program is not None:
-        lines = program.splitlines()
-        places = dict(re.findall(r'^location (!\d+) "(?:[^"\\]|\\.)*" (\d+)', program, re.M))
-        checks = {
-            (message[1], places.get(line.rpartition(" ")[2], "0"))
-            for line in lines
-            if (message := re.search(r'"(no example took this path[^"]*)"', line))
-        }
-        nodes = [
-            n for n in nodes if (n.arguments["message"], str(_place(n.location).line)) in checks
-        ]
-    guards = (
-        Guard(*_place(n.location)[:3], n.arguments["condition"].text, n.arguments["expected"])
-        for n in nodes
+        sketch.save(path := Path(folder, "model.ingot"))
+        done = _ask_compiler("inspect", str(path), "--dump-after", "functionalize")
+    if done is None or done.returncode:
+        return Verdict(error=done.stderr if done else "")
+    return Verdict({int(number) for number in re.findall(r'"guard (\d+)"', done.stdout)})
+
+
+def described(guards: list[Node]) -> list[Guard]:
+    found = (
+        Guard(
+            *(node.location or Location("", 0, "", ""))[:3],
+            node.question[1],
+            node.arguments["expected"],
+        )
+        for node in guards
     )
-    return list(dict.fromkeys(guards))
-
-
-def _place(location: Location | None) -> Location:
-    return location or Location("", 0, "", "")
+    return list(dict.fromkeys(found))
 
 
 def warn_of(guards: list[Guard]) -> None:

@@ -16,8 +16,10 @@ from unittest import mock
 import torch
 
 from . import control, script_builtins, stack
-from .ir import Dependence, Location, leaves
+from .ir import Location, leaves
+from .moments import View
 from .operators import call, pin_sizes
+from .recorder import unobserved
 from .symbolic import forced, is_traced, real
 
 if TYPE_CHECKING:
@@ -56,7 +58,12 @@ def _run_function(mode: FunctionMode, function: Any, args: Any, kwargs: dict[str
         inputs.append(kwargs.get(parameter.name, parameter.default_value))
     for position, (parameter, item) in enumerate(zip(parameters, inputs, strict=True)):
         inputs[position] = script_builtins.converted(item, str(parameter.type))
-    return _Walker(mode).block(function.inlined_graph, inputs)[0]
+    walker = _Walker(mode)
+    mode.recorder.walkers.append((walker.values, walker.passes))
+    try:
+        return walker.block(function.inlined_graph, inputs)[0]
+    finally:
+        mode.recorder.walkers.pop()
 
 
 def _location(node: Any) -> Location | None:
@@ -88,8 +95,11 @@ class _Walker:
     def __init__(self, mode: FunctionMode) -> None:
         self.mode, self.recorder = mode, mode.recorder
         self.values: dict[int, Any] = {}
+        self.passes: list[str] = []  # of the unrolled loops that are running, as part of the form
+        self._start = self.recorder.route.position()
 
     def block(self, block: Any, inputs: list[Any]) -> list[Any]:
+        known = len(self.values)
         self.values.update(zip((v.unique() for v in block.inputs()), inputs, strict=True))
         for position, node in enumerate(block.nodes()):
             outputs = list(node.outputs())
@@ -97,13 +107,26 @@ class _Walker:
                 is_function = outputs[0].type().kind() == "FunctionType"
                 self.values[outputs[0].unique()] = None if is_function else outputs[0].toIValue()
                 continue
+            segment = self.recorder.route.segment
             self.recorder.script.append((position, _location(node)))
             try:
                 results = self._node(node, [self.values[v.unique()] for v in node.inputs()])
             finally:
                 self.recorder.script.pop()
             self.values.update(zip((v.unique() for v in outputs), results, strict=True))
-        return [self.values[value.unique()] for value in block.outputs()]
+            if segment is not self.recorder.route.segment and self.recorder.block is None:
+                self._offer(position)
+        results = [self.values[value.unique()] for value in block.outputs()]
+        for key in list(self.values)[known:]:
+            del self.values[key]
+        return results
+
+    def _offer(self, position: int) -> None:
+        """The paths that parted inside a node may meet after it."""
+        recorder, frames = self.recorder, stack.frames()
+        place = stack.site_of(frames), *(entry[0] for entry in recorder.script), position
+        with unobserved():
+            recorder.route.offer(self._start, place, lambda: View(recorder).look(frames[::-1]))
 
     def _node(self, node: Any, inputs: list[Any]) -> list[Any]:
         """One item for each output."""
@@ -143,14 +166,10 @@ class _Walker:
     def _if(self, node: Any, condition: Any) -> list[Any]:
         recorder = self.recorder
         branches = [functools.partial(self._branch, k, b) for k, b in enumerate(node.blocks())]
-        if is_traced(condition) and recorder.block is not recorder.body:
+        if is_traced(condition) and recorder.block:
             with self._as_if_called_by_mode():
                 return list(control.cond(self.mode, condition, branches[0], branches[1], []))
-        made = len(recorder.decisions)
-        taken = bool(condition)
-        if len(recorder.decisions) > made and recorder.dependence(condition) == Dependence.DATA:
-            recorder.decisions[-1].has_both_ways = True
-        return branches[0 if taken else 1]()
+        return branches[0 if condition else 1]()
 
     def _branch(self, side: int, block: Any) -> list[Any]:
         self.recorder.script.append((side, self.recorder.script[-1][1]))
@@ -165,7 +184,9 @@ class _Walker:
             return self._rolled(body, limit, go, list(carried))
         count, items = 0, list(carried)
         while go and count < limit:
+            self.passes.append(str(count))
             go, *items = self.block(body, [count, *items])
+            self.passes.pop()
             count += 1
         return items
 

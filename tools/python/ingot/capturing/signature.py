@@ -12,8 +12,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from .holdings import PLAIN
 from .knowledge import dense_copy
-from .snapshot import PLAIN
+from .records import key_of, with_records
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 _UNBOUNDED = 2**62
@@ -37,6 +38,20 @@ class Input:
     leaf: int  # its position among the flattened arguments
     example: Any
     sizes: list[str | None] = field(default_factory=list)  # a formula for each dynamic axis
+    formulas: list[tuple[str, int, int] | None] = field(
+        default_factory=list
+    )  # a Dim, scale and offset
+    bounds: tuple[int, int | None] | None = None  # of an int
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        example = self.example
+        return (example.dtype, example.dim()) if torch.is_tensor(example) else (type(example),)
+
+
+def copied(call: list[Any]) -> list[Any]:
+    """Flat arguments that the model is free to overwrite."""
+    return [dense_copy(x) if torch.is_tensor(x) else x for x in call]
 
 
 class Signature:
@@ -53,7 +68,7 @@ class Signature:
             raise CaptureError("examples must be a list of argument tuples, such as [(x,)]")
         self.symbols = symbols
         parameters = _parameters(function)
-        calls = [_as_call(example, function) for example in examples]
+        calls = [with_records(_as_call(example, function)) for example in examples]
         args, kwargs = calls[0]
         order = {parameter.name: k for k, parameter in enumerate(parameters)}
         kwargs = dict(sorted(kwargs.items(), key=lambda item: order.get(item[0], len(order))))
@@ -71,9 +86,14 @@ class Signature:
         for leaf, (name, spec) in enumerate(_leaf_specs("", by_name, dynamic_shapes)):
             self._add_leaf(leaf, name, spec)
 
-    def copy_of(self, example: int) -> list[Any]:
-        """Flat arguments that the model is free to overwrite."""
-        return [dense_copy(x) if torch.is_tensor(x) else x for x in self.examples[example]]
+    def sizes_of(self, call: list[Any]) -> dict[str, int]:
+        """The value of each Dim in some flat arguments."""
+        return {
+            formula[0]: (call[port.leaf].shape[axis] - formula[2]) // formula[1]
+            for port in self.inputs
+            for axis, formula in enumerate(port.formulas)
+            if formula
+        }
 
     def _flatten(self, call: Call, order: dict[str, Any], number: int) -> list[Any]:
         args, kwargs = call
@@ -90,7 +110,8 @@ class Signature:
         if not isinstance(first, (torch.Tensor, *PLAIN)):
             raise CaptureError(
                 f"{name} is a {type(first).__name__}; arguments can be tensors, numbers, strings "
-                "and None, nested in tuples, lists, dicts and classes registered with pytree"
+                "and None, nested in tuples, lists, dicts, dataclasses and classes registered "
+                "with pytree"
             )
         for number, item in enumerate(column):
             if _describe(item) != _describe(first):
@@ -100,15 +121,18 @@ class Signature:
                 )
         if isinstance(first, torch.Tensor):
             axes = _axis_specs(name, spec, first.dim())
-            sizes = [
+            found = [
                 self._add_axis(name, axis, dim, [item.shape[axis] for item in column])
                 for axis, dim in enumerate(axes)
             ]
-            self.inputs.append(Input(name, leaf, first, sizes))
+            self.inputs.append(
+                Input(name, leaf, first, [x and x[0] for x in found], [x and x[1] for x in found])
+            )
         elif _is_dynamic(spec) or any(repr(item) != repr(first) for item in column):
-            self.inputs.append(Input(name, leaf, first))
+            self.inputs.append(Input(name, leaf, first, bounds=_bounds(name, spec, column)))
 
-    def _add_axis(self, name: str, axis: int, dim: Any, sizes: list[int]) -> str | None:
+    def _add_axis(self, name: str, axis: int, dim: Any, sizes: list[int]) -> Any:
+        """Its formula, as text and in parts. None if it is fixed."""
         if not _is_dynamic(dim):
             if len(set(sizes)) > 1 or (isinstance(dim, int) and dim != sizes[0]):
                 raise CaptureError(
@@ -137,7 +161,19 @@ class Signature:
                 raise CaptureError(
                     f"{where}, but {label} is {self._sizes[number][label]} elsewhere"
                 )
-        return formula
+        return formula, (label, scale, offset)
+
+
+def _bounds(name: str, dim: Any, column: list[Any]) -> tuple[int, int | None] | None:
+    if type(column[0]) is not int or not _is_dynamic(dim) or not hasattr(dim, "__name__"):
+        return None
+    low, high = int(dim.min), dim.max if isinstance(dim.max, int) and dim.max < _UNBOUNDED else None
+    if (low, high) == (0, None):  # A Dim's defaults, which say nothing about a number.
+        return None
+    for number, item in enumerate(column):
+        if item < low or (high is not None and item > high):
+            raise CaptureError(f"in example {number}, {name} is {item}, which is outside its Dim")
+    return low, high
 
 
 def _describe(item: Any) -> str:
@@ -218,7 +254,7 @@ def _leaf_specs(name: str, item: Any, spec: Any) -> Iterator[tuple[str, Any]]:
         yield name, spec
         return
     children = pytree.tree_flatten_with_path(item, is_leaf=lambda part: part is not item)[0]
-    keys = [_key_of(path[0]) for path, _ in children]
+    keys = [key_of(path[0]) for path, _ in children]
     where = name or "the arguments"
     if isinstance(spec, Mapping):
         if unknown := [key for key in spec if key not in keys]:
@@ -232,19 +268,6 @@ def _leaf_specs(name: str, item: Any, spec: Any) -> Iterator[tuple[str, Any]]:
         raise CaptureError(f"dynamic_shapes needs an entry for each of {keys} in {where}")
     for key, (_, child), part in zip(keys, children, specs, strict=True):
         yield from _leaf_specs(f"{name}_{key}" if name else str(key), child, part)
-
-
-def _key_of(entry: Any) -> Any:
-    return next(getattr(entry, field) for field in ("key", "name", "idx") if hasattr(entry, field))
-
-
-def leaf_names(stem: str, tree: Any) -> list[str]:
-    """Names for a function's results: their keys where they have any, else their positions."""
-    paths = [[_key_of(e) for e in path] for path, _ in pytree.tree_flatten_with_path(tree)[0]]
-    return [
-        "_".join(map(str, keys if keys and isinstance(keys[0], str) else [stem, *keys]))
-        for keys in paths
-    ]
 
 
 def _axis_specs(name: str, spec: Any, rank: int) -> list[Any]:

@@ -86,4 +86,4 @@ def follow(recorder: Recorder, name: str, operands: list[Any], result: torch.Ten
 def remember(recorder: Recorder, tensor: torch.Tensor, number: Any) -> None:
     is_whole = tensor.untyped_storage().nbytes() == tensor.element_size()
     if is_whole and _FOLLOWED.get(tensor.dtype) is type(real(number)):
-        recorder.memory_of(tensor).number = recorder.block, number
+        recorder.remember_number(tensor, number)

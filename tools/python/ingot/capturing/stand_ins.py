@@ -1,6 +1,6 @@
 """What capture changes in the interpreter while a model runs, and changes back.
 
-int(), len() and math.sqrt() must return real numbers, so each would pin a size. Python modules
+int(), len(), range() and math.sqrt() need real numbers, so each would pin a size. Python modules
 that were seen to call them get stand-ins in their globals, which keep traced numbers traced.
 """
 
@@ -16,8 +16,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
+from . import folds
+from .holdings import MISSING, STOOD_IN_FOR
+from .sequences import Growing, Pieces, Span
 from .symbolic import MATH_FUNCTIONS, as_float, as_int, compute, is_traced, real
 
 
@@ -25,16 +29,19 @@ def _unwrapped(item: Any) -> Any:
     return item.item() if isinstance(item, torch.Tensor) else item
 
 
-def _conversion(original: type, convert: Callable[[Any], Any]) -> type:
-    """A class that passes for `original` in isinstance() and ==."""
+def _conversion(original: type, call: Callable[..., Any]) -> type:
+    """A class that passes for `original` in isinstance() and ==. `call` may give NotImplemented."""
 
     class Meta(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            if len(args) == 1 and not kwargs:
-                args = (_unwrapped(args[0]),)
-                if is_traced(args[0]):
-                    return convert(args[0])
-            return original(*args, **kwargs)
+            if cls.__name__ != original.__name__:  # The model has derived a class from it.
+                return super().__call__(*args, **kwargs)
+            result = call(*args) if args and not kwargs else NotImplemented
+            return original(*args, **kwargs) if result is NotImplemented else result
+
+        def __getattr__(cls, name: str) -> Any:
+            """NumPy asks a class that it does not know for its `dtype`."""
+            return np.dtype(original) if name == "dtype" else getattr(original, name)
 
         def __torch_function__(cls, *_: Any) -> Any:
             """Gets dtype=float past PyTorch's parser, to the function mode."""
@@ -52,11 +59,38 @@ def _conversion(original: type, convert: Callable[[Any], Any]) -> type:
         def __hash__(cls) -> int:
             return hash(original)
 
-    return Meta(original.__name__, (original,), {})
+    return Meta(original.__name__, () if original is range else (original,), {})
+
+
+def _number(convert: Callable[[Any], Any], item: Any, *rest: Any) -> Any:
+    item = item if rest else _unwrapped(item)
+    return convert(item) if is_traced(item) and not rest else NotImplemented
+
+
+def _range(*args: Any) -> Any:
+    numbers: list[Any] = [x.item() if isinstance(x, torch.Tensor) else x for x in args]
+    if not any(map(is_traced, numbers[:2])) or not all(isinstance(x, int) for x in numbers):
+        return NotImplemented
+    start, stop, step = (0, *numbers, 1) if len(args) == 1 else (*numbers, 1)[:3]
+    return Span(as_int(start), as_int(stop), range(0, 1, step).step)
+
+
+def _copy(plain: type, items: Any) -> Any:
+    return items.converted(plain) if isinstance(items, Growing) else NotImplemented
+
+
+def _fold(name: str, items: Any, *args: Any, **kwargs: Any) -> Any:
+    """sum(), any() or all(), as a loop that can have forks in it or stay rolled."""
+    is_ours = isinstance(items, (types.GeneratorType, torch.Tensor, Growing, Pieces, Span))
+    is_tested = name != "sum" and type(items) in (list, tuple)
+    module, name = (folds, f"fold_{name}") if is_ours or is_tested else (builtins, name)
+    return getattr(module, name)(items, *args, **kwargs)
 
 
 def length(item: Any) -> Any:
     """len(item), still traced."""
+    if isinstance(item, (Growing, Span)):
+        return item.count_of_items()
     return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
 
 
@@ -64,6 +98,8 @@ def extreme(name: str, *args: Any, **kwargs: Any) -> Any:
     """max() or min(), still traced where the result's type does not depend on the winner."""
     if kwargs or not args:
         return getattr(builtins, name)(*args, **kwargs)
+    if len(args) == 1 and isinstance(rows := args[0], Growing) and rows.form in _LISTS_OF_NUMBERS:
+        return getattr(rows.stacked()[0], name)().item()
     items = list(args[0] if len(args) == 1 else args)
     kinds = {type(real(item)) for item in items}
     if kinds == {int}:
@@ -87,16 +123,67 @@ def math_function(name: str, *args: Any) -> Any:
     return getattr(math, name)(*args)
 
 
+def _over_numbers(
+    name: str, combine: Callable[..., Any], items: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """np.prod() and its kin, which would make an array of their operand first."""
+    is_flat = isinstance(items, (list, tuple)) and all(isinstance(x, (int, float)) for x in items)
+    if is_flat and not args and not kwargs and any(map(is_traced, items)):
+        return combine(list(items))
+    return getattr(np, name)(items, *args, **kwargs)
+
+
+def _round(number: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_traced(number) and not args and not kwargs:
+        return np.rint(number) if isinstance(number, float) else number
+    return np.round(number, *args, **kwargs)
+
+
+def _clip(number: Any, *args: Any, **kwargs: Any) -> Any:
+    if (
+        is_traced(number)
+        and len(args) == 2
+        and not kwargs
+        and all(isinstance(x, (int, float)) for x in args)
+    ):
+        return np.minimum(np.maximum(number, args[0]), args[1])
+    return np.clip(number, *args, **kwargs)
+
+
+def _module(original: types.ModuleType, entries: dict[str, Any]) -> types.ModuleType:
+    module = types.ModuleType(original.__name__)
+    vars(module).update(entries, __getattr__=functools.partial(getattr, original))
+    STOOD_IN_FOR[id(module)] = original
+    return module
+
+
 _BUILTINS: dict[str, Any] = {
-    "int": _conversion(int, as_int),
-    "float": _conversion(float, as_float),
+    "int": _conversion(int, functools.partial(_number, as_int)),
+    "float": _conversion(float, functools.partial(_number, as_float)),
+    "range": _conversion(range, _range),
+    **{
+        plain.__name__: _conversion(plain, functools.partial(_copy, plain))
+        for plain in (list, tuple)
+    },
     "len": length,
-    "max": functools.partial(extreme, "max"),
-    "min": functools.partial(extreme, "min"),
+    **{name: functools.partial(extreme, name) for name in ("max", "min")},
+    **{name: functools.partial(_fold, name) for name in ("sum", "any", "all")},
 }
 _MATH = {name: functools.partial(math_function, name) for name in MATH_FUNCTIONS}
-_MATH_MODULE = types.ModuleType("math")
-vars(_MATH_MODULE).update(vars(math) | _MATH)
+_NUMPY = {
+    "prod": functools.partial(_over_numbers, "prod", math.prod),
+    "sum": functools.partial(_over_numbers, "sum", sum),
+    **{
+        n: functools.partial(_over_numbers, n, lambda x, n=n: promoting_extreme(n, *x, x[0]))
+        for n in ("max", "min")
+    },
+    "round": _round,
+    "clip": _clip,
+}
+_MODULES = {"math": _module(math, _MATH), **dict.fromkeys(("np", "numpy"), _module(np, _NUMPY))}
+STOOD_IN_FOR.update({id(item): MISSING for item in _BUILTINS.values()})
+STOOD_IN_FOR.update({id(item): getattr(math, name) for name, item in _MATH.items()})
+_LISTS_OF_NUMBERS = [(False, ((kind,),)) for kind in (int, float)]
 # The Python methods of Tensor that the function mode must get whole.
 _INTERCEPTED = ("__dlpack__", "__deepcopy__", "__reduce_ex__", "__repr__")
 
@@ -118,10 +205,25 @@ def _replaced(namespace: dict[str, Any], entries: dict[str, Any]) -> Iterator[No
         namespace.update(old)
 
 
-def _stand_ins(namespace: dict[str, Any]) -> dict[str, Any]:
-    entries = {name: item for name, item in _BUILTINS.items() if name not in namespace}
-    entries |= {name: f for name, f in _MATH.items() if namespace.get(name) is getattr(math, name)}
-    return entries | ({"math": _MATH_MODULE} if namespace.get("math") is math else {})
+def _stand_ins(namespace: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    offered = _BUILTINS | _MODULES | _MATH
+    return {
+        name: item
+        for name, item in offered.items()
+        if (name in names or (name in _MATH and "math" in names))
+        and namespace.get(name, MISSING) is STOOD_IN_FOR[id(item)]
+    }
+
+
+def _iterate(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    if not tensor.dim():
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(Pieces(tensor, 0))
+
+
+def as_if_compiling() -> contextlib.AbstractContextManager[None]:
+    """Libraries then avoid shortcuts that depend on data, such as skipping a mask of all ones."""
+    return _replaced(vars(torch.compiler), {"_is_compiling_flag": True})
 
 
 def _is_intercepted(*tensors: Any) -> bool:
@@ -145,14 +247,14 @@ def without_dynamo() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tracing_environment(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
+def tracing_environment(namespaces: Iterable[tuple[dict[str, Any], set[str]]]) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
-        # Libraries then avoid shortcuts that depend on data, such as skipping a mask of all ones.
-        patches.enter_context(_replaced(vars(torch.compiler), {"_is_compiling_flag": True}))
+        patches.enter_context(as_if_compiling())
+        patches.enter_context(mock.patch.object(torch.Tensor, "__iter__", _iterate))
         # PyTorch's Python functions then run their bodies, in place of arriving as one call.
         for module in (torch.nn.functional, torch.functional, torch._tensor):
             tests = [name for name in vars(module) if name.startswith("has_torch_function")]
             patches.enter_context(_replaced(vars(module), dict.fromkeys(tests, _is_intercepted)))
-        for namespace in list(namespaces):
-            patches.enter_context(_replaced(namespace, _stand_ins(namespace)))
+        for namespace, names in list(namespaces):
+            patches.enter_context(_replaced(namespace, _stand_ins(namespace, names)))
         yield

@@ -7,15 +7,17 @@ is recorded, and wherever Python itself needs the value, that becomes a guard.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from . import stack
+from .answers import key_of
 from .ir import Value
 
 if TYPE_CHECKING:
@@ -43,6 +45,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.sym_float": float,
     "torch.sym_ite": lambda condition, a, b: a if condition else b,
 }
+_PRECONDITIONS: dict[str, tuple[type[Exception], Callable[[Any], Any]]] = {
+    **dict.fromkeys(
+        ("_operator.truediv", "_operator.floordiv", "_operator.mod"),
+        (ZeroDivisionError, lambda x: x != 0),
+    ),
+    **dict.fromkeys(("math.log", "math.log2"), (ValueError, lambda x: (x > 0) | (x != x))),
+    "math.sqrt": (ValueError, lambda x: (x >= 0) | (x != x)),
+    **dict.fromkeys(
+        ("math.floor", "math.ceil", "math.trunc", "builtins.round"), (ValueError, lambda x: x == x)
+    ),
+}
 
 
 class Origin:
@@ -50,25 +63,37 @@ class Origin:
 
     def __init__(self, real: Number, value: Value | None, recorder: Recorder) -> None:
         self.real, self.value, self.recorder = real, value, recorder
+        self.hash: int | None = None  # as the key of a cache
 
     @property
     def is_live(self) -> bool:
         """A number that outlives its trace is an ordinary one."""
         return self.value is not None and self.recorder.is_recording
 
-    def force(self, *_: Any) -> Any:
+    def force(self, *_: Any, **options: Any) -> Any:
         """The value, on which the trace depends from here on."""
-        return (
-            self.recorder.guard(self.value, self.real) if self.value and self.is_live else self.real
-        )
+        if self.value and self.is_live:
+            with stack.Unwatched():
+                return self.recorder.guard(self.value, self.real, **options)
+        return self.real
+
+    def key(self) -> Any:
+        """Equal for numbers that are known to be equal."""
+        return key_of(self.value) if self.value else self.real
 
     guard_int = guard_float = guard_bool = int_ = bool_ = force
     guard_size_oblivious = guard_or_false = guard_or_true = force
 
     def expect_true(self, *_: Any) -> bool:
+        if (
+            self.is_live
+            and self.value
+            and stack.catches(stack.caught(stack.frames()), RuntimeError)
+        ):
+            return bool(self.force())
         if self.is_live and self.real:
             arguments = {"self": self.value, "assert_msg": "the model's own check failed"}
-            self.recorder.add("aten._assert_scalar.default", _assert_scalar, arguments, [])
+            self.recorder.add("aten._assert_scalar.default", _assert_scalar, arguments, [], True)
         return bool(self.real)
 
     def is_int(self) -> bool:
@@ -145,6 +170,12 @@ def forced(number: Any) -> Any:
     return origin.force() if origin else number
 
 
+def pinned(number: Any) -> Any:
+    """The same, where the real value is used whatever the answer, so no other can be forced."""
+    origin = origin_of(number)
+    return origin.force(can_force=False) if origin else number
+
+
 def wrap(origin: Origin) -> Any:
     if not origin.is_live:
         return origin.real
@@ -154,16 +185,33 @@ def wrap(origin: Origin) -> Any:
 
 def compute(name: str, *operands: Any) -> Any:
     """Applies one of the scalar functions, and records it if an operand is traced."""
-    result = _FUNCTIONS[name](*map(real, operands))
     traced = [operand for operand in operands if is_traced(operand)]
+    if traced and name in _PRECONDITIONS:
+        _ask_if_caught(name, operands)
+    result = _FUNCTIONS[name](*map(real, operands))
     if not traced:
         return result
+    if name == "_operator.eq" and len(traced) == 2 and type(real(traced[0])) is int:
+        if traced[0].node.key() == traced[1].node.key():
+            return True
     if type(result) is complex or (type(result) is int and abs(result) >= 2**63):
         return _FUNCTIONS[name](*map(forced, operands))
     recorder: Recorder = traced[0].node.recorder
     arguments = {key: recorder.argument(item) for key, item in zip("abc", operands, strict=False)}
-    text = _describe(name, list(arguments.values()))
-    return recorder.add_number(name, _FUNCTIONS[name], arguments, result, text)
+    with stack.Unwatched():
+        text = _describe(name, list(arguments.values()))
+        return recorder.add_number(name, _FUNCTIONS[name], arguments, result, text)
+
+
+def _ask_if_caught(name: str, operands: tuple[Any, ...]) -> None:
+    """An exception that the model catches is a guard."""
+    error, holds = _PRECONDITIONS[name]
+    if is_traced(operands[-1]) and stack.catches(stack.caught(stack.frames()), error):
+        recorder, condition = operands[-1].node.recorder, holds(operands[-1])
+        if not condition:
+            raise error(f"{name} fails")
+        if not real(condition):
+            recorder.route.fail()
 
 
 def _describe(name: str, operands: list[Any]) -> str:
@@ -207,6 +255,34 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     return compute(f"_operator.{name}", a, b)
 
 
+def _of_float(name: str, number: Any) -> Any:
+    return compute(name, as_float(number))
+
+
+def _rounded_float(name: str, number: Any) -> Any:
+    return as_float(compute(name, number) if type(real(number)) is float else number)
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    is_float = float in (type(real(a)), type(real(b)))
+    return compute(name, *map(as_float if is_float else as_int, (a, b)))
+
+
+# NumPy's functions of single numbers. The others pin their operands.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(_of_float, f"math.{name}") for name in MATH_FUNCTIONS},
+    **{n: functools.partial(_rounded_float, f"math.{n}") for n in ("floor", "ceil", "trunc")},
+    "rint": functools.partial(_rounded_float, "builtins.round"),
+    "maximum": functools.partial(_extreme, "torch.sym_max"),
+    "minimum": functools.partial(_extreme, "torch.sym_min"),
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "power": operator.pow,
+    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "absolute": abs, "negative": operator.neg, "square": lambda x: x * x,
+    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
+    "greater": operator.gt, "greater_equal": operator.ge,
+}  # fmt: skip
+
+
 class _Traced:
     """What the three kinds of number share. The binary operators are added below."""
 
@@ -227,22 +303,40 @@ class _Traced:
         return float(forced(self))
 
     def __hash__(self) -> int:
-        if sys._getframe(1).f_globals.get("__package__") == "einops":
-            raise TypeError("unhashable")  # Its way to learn that it should bypass its caches.
+        """One that matches nothing, if the table may be a cache. caches.py then finds out."""
+        origin, recorder = self.node, self.node.recorder
+        if origin.hash is not None:
+            return int(origin.hash)
+        if origin.is_live and not origin.value.sources and not recorder.knowledge.is_literal:
+            site = recorder.place(stack.frames())[0]
+            if site not in recorder.knowledge.pinned_keys:
+                recorder.keys.append((site, origin))
+                recorder.knowledge.used_stand_ins = True
+                origin.hash = hash((id(recorder), origin.key()))
+                return int(origin.hash)
         return hash(forced(self))
 
     def __format__(self, specification: str) -> str:
-        """Text is mostly for logs, and should not pin a size. The marks keep it from parsing."""
-        if self.node.is_live and not self.node.recorder.knowledge.is_literal:
-            self.node.recorder.knowledge.used_stand_ins = True
-            return f"<{self.node.real:{specification}}>"
-        return format(forced(self), specification)
+        """Text that is only logged does not pin a size."""
+        return format(real(self) if stack.is_reporting() else forced(self), specification)
 
     def __repr__(self) -> str:
         return format(self, "")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(forced(self), dtype)
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        is_scalar = all(isinstance(x, (int, float, np.number)) for x in inputs)
+        if method == "__call__" and is_scalar and not options and function.__name__ in _UFUNCS:
+            return _UFUNCS[function.__name__](
+                *(x.item() if isinstance(x, np.generic) else x for x in inputs)
+            )
+        return getattr(function, method)(*map(forced, inputs), **options)
+
+    def item(self) -> Any:
+        """As NumPy's numbers have, for which this may stand."""
+        return self
 
     def __deepcopy__(self, memo: Any = None) -> Any:
         return self

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import CaptureError
-from .ir import Block, Constant, Location, Node, Value
+from .ir import LOAD, LOOP, Block, Constant, Location, Node, Value, reads, walk
 from .signature import Input, Symbol
 
 _TYPES = {
@@ -18,6 +18,7 @@ _TYPES = {
     torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64",
     torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64",
 }  # fmt: skip
+_MOST_SKETCHED = 4096  # elements of a constant
 NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
@@ -57,8 +58,12 @@ def _type(tensor: torch.Tensor, sizes: list[str | None]) -> str:
 
 
 class _Printer:
-    def __init__(self, largest: dict[tuple[str, int], int]) -> None:
+    def __init__(
+        self, largest: dict[tuple[str, int], int], guards: list[Node], left_out: set[Constant]
+    ) -> None:
         self.largest = largest
+        self.left_out = left_out
+        self.guards = {node: number for number, node in enumerate(guards)}
         self.locations: dict[Location, int] = {}
         self.constants: dict[Constant, int] = {}
         self.numbers: dict[Value, int] = {}
@@ -77,7 +82,12 @@ class _Printer:
                 kind = "complex" if port.example.is_complex() else "tensor"
             layout = _type(as_real(port.example), port.sizes)
             lines.append(f"input {self.define(value)} {_quoted(port.name)} {kind} {layout}")
-        for constant in function.constants:
+        given = [constant for constant in function.constants if constant in self.left_out]
+        for constant in given:
+            kind = "complex" if constant.data.is_complex() else "tensor"
+            layout = _type(as_real(constant.data), [])
+            lines.append(f'input {self.define(constant.value)} "weight" {kind} {layout}')
+        for constant in (c for c in function.constants if c not in self.left_out):
             number = self.constants.setdefault(constant, len(self.constants))
             name = self.define(constant.value)
             lines.append(f"{name} = constant @{number}")
@@ -94,13 +104,17 @@ class _Printer:
         return [line for node in block.nodes for line in self.node(node).split("\n")]
 
     def node(self, node: Node) -> str:
-        arguments = ", ".join(f"{key}={self.argument(x)}" for key, x in node.arguments.items())
+        named = node.arguments | (
+            {"message": f"guard {self.guards[node]}"} if node in self.guards else {}
+        )
+        arguments = ", ".join(f"{key}={self.argument(x)}" for key, x in named.items())
         text = f"call {_quoted(node.name)}({arguments})"
         if node.results:
             text = f"{', '.join(map(self.define, node.results))} = {text}"
         if node.observed is not None:
             line = node.location[:2] if node.location else ("", 0)
-            text += f" observed [{node.observed}, {self.largest[line]}]"
+            largest = node.observed if node.name in (LOOP, LOAD) else self.largest[line]
+            text += f" observed [{node.observed}, {largest}]"
         if node.location:
             text += f" !{self.locations.setdefault(node.location, len(self.locations))}"
         return text
@@ -148,7 +162,25 @@ def _constant_line(constant: Constant, number: int) -> str:
 def program_text(
     functions: list[Function], symbols: list[Symbol], largest: dict[tuple[str, int], int]
 ) -> str:
-    printer = _Printer(largest)
+    return _text(_Printer(largest, [], set()), functions, symbols)
+
+
+def sketch(
+    functions: list[Function],
+    symbols: list[Symbol],
+    largest: dict[tuple[str, int], int],
+    guards: list[Node],
+) -> tuple[str, dict[str, torch.Tensor]]:
+    """Enough to infer shapes from: large weights are inputs. Each guard's message is its number."""
+    nodes = (node for function in functions for node in walk(function.block))
+    state = set(reads([node.arguments["initial"] for node in nodes if node.name == LOAD]))
+    constants = {constant for function in functions for constant in function.constants}
+    large = {c for c in constants if c.data.numel() > _MOST_SKETCHED and c.value not in state}
+    weights = {constant.name: as_real(constant.data) for constant in constants - large}
+    return _text(_Printer(largest, guards, large), functions, symbols), weights
+
+
+def _text(printer: _Printer, functions: list[Function], symbols: list[Symbol]) -> str:
     bodies = [line for function in functions for line in printer.function(function)]
     lines = ["stage calls"]
     for symbol in symbols:

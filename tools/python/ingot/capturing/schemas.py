@@ -1,0 +1,37 @@
+"""What an operator's schema says, which PyTorch is slow to look up."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str  # without namespace or overload
+    full_name: str
+    parameters: tuple[str, ...]
+    positional: tuple[str, ...]
+    written: tuple[str, ...]
+    sizes: frozenset[str]  # the parameters whose numbers may change the result's shape
+    tags: frozenset[torch.Tag]
+
+
+@functools.cache
+def schema_of(operator: Any) -> Schema:
+    parameters = operator._schema.arguments
+    is_range = "range" in operator.__name__
+    return Schema(
+        operator.overloadpacket.__name__,
+        str(operator),
+        tuple(p.name for p in parameters),
+        tuple(p.name for p in parameters if not p.kwarg_only),
+        tuple(p.name for p in parameters if p.alias_info and p.alias_info.is_write),
+        frozenset(
+            p.name for p in parameters if (is_range or "int" in str(p.type)) and p.name != "index"
+        ),
+        frozenset(operator.tags),
+    )
