@@ -10,6 +10,7 @@ typedef struct Choice {
     const Node *call;
     Size condition;
     bool holds;
+    const Region *region; /* where that was checked */
     const struct Choice *earlier;
 } Choice;
 

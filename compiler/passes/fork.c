@@ -26,10 +26,16 @@ typedef struct {
     bool uses_forked;
 } Fork;
 
+static bool is_within(const Region *region, const Region *outer)
+{
+    return region == outer || (region->owner && is_within(region->owner->parent, outer));
+}
+
 Truth call_truth(Call *call, Size condition)
 {
     for (const Choice *a = call->decomposer->choices; a; a = a->earlier)
-        if (a->call == call->node || a->condition == condition)
+        if ((a->call == call->node || a->condition == condition) &&
+            is_within(call->builder->region, a->region))
             return a->holds ? PROVED : REFUTED;
     return size_truth(condition);
 }
@@ -40,11 +46,10 @@ Argument call_fork(Call *call, Size condition)
     return (Argument){.kind = ARGUMENT_NONE};
 }
 
-static void choose(Context *context, Decomposer *decomposer, const Node *call, Size condition,
-                   bool holds)
+static void choose(Builder *b, Decomposer *decomposer, const Node *call, Size condition, bool holds)
 {
-    Choice choice = {call, condition, holds, decomposer->choices};
-    decomposer->choices = duplicate(context, &choice, 1, sizeof choice);
+    Choice choice = {call, condition, holds, b->region, decomposer->choices};
+    decomposer->choices = duplicate(b->context, &choice, 1, sizeof choice);
 }
 
 static void note_uses(Fork *fork, int count, const Argument *arguments)
@@ -69,10 +74,11 @@ static void note_uses(Fork *fork, int count, const Argument *arguments)
 
 static void find_last_uses(Fork *fork, const Node *first)
 {
+    const ValueList *yields = &first->parent->yields;
     for (const Node *node = first; node; node = node->next, fork->position++)
         note_uses(fork, node->attributes.argument_count, node->attributes.arguments);
-    for (int i = 0; i < first->parent->yields.count; i++)
-        fork->last_use[first->parent->yields.items[i]->id] = fork->position;
+    for (int i = 0; i < yields->count; i++)
+        fork->last_use[yields->items[i]->id] = fork->position;
     fork->position = 0;
 }
 
@@ -161,7 +167,7 @@ static const Node *take_one_way(Decomposer *decomposer, Builder *b, const Node *
     ir_check(b, holds ? condition : size_not(condition), CHECK_PATH,
              "the branch for these sizes could not be compiled: %.*s", (int)strcspn(reason, "\n"),
              reason);
-    choose(b->context, decomposer, node, condition, holds);
+    choose(b, decomposer, node, condition, holds);
     return node;
 }
 
@@ -185,7 +191,7 @@ const Node *decompose_fork(Decomposer *decomposer, Builder *b, const Node *node,
         way->decomposer.meanings =
             duplicate(context, decomposer->meanings, count, sizeof(Argument));
         way->decomposer.open_forks++;
-        choose(context, &way->decomposer, node, condition, side == 0);
+        choose(&way->b, &way->decomposer, node, condition, side == 0);
     }
     do {
         int side = fork.ways[1].position < fork.ways[0].position;

@@ -82,6 +82,7 @@ static const Argument *find_value(const Scope *scope, const char *name)
 /* An optional input that is left out has no name, or inside a function stands for None. */
 static Argument look_up(Scope *scope, const char *name)
 {
+    Context *context = scope->b.context;
     if (!*name)
         return (Argument){.kind = ARGUMENT_NONE};
     for (Scope *owner = scope; owner && !find_value(scope, name); owner = owner->outer) {
@@ -89,14 +90,14 @@ static Argument look_up(Scope *scope, const char *name)
         if (!producer)
             continue;
         if (++scope->importer->waiting > MAX_NESTING)
-            fail(scope->b.context, "more than %d subgraphs wait for later nodes; sort the nodes",
+            fail(context, "more than %d subgraphs wait for later nodes; sort the nodes",
                  MAX_NESTING);
         import_with_inputs(owner, producer);
         scope->importer->waiting--;
     }
     const Argument *found = find_value(scope, name);
     if (!found)
-        fail(scope->b.context, "nothing defines '%s'", name);
+        fail(context, "nothing defines '%s'", name);
     return *found;
 }
 

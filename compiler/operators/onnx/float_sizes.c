@@ -22,6 +22,8 @@ static bool is_power_of_two(Size size)
 /* The result of one float32 operation on operands that were, or were not, exact. */
 static Fraction rounded(Size over, Size under, bool was_exact)
 {
+    if (size_is_constant(under) && under->value > UINT32_MAX) /* the next might overflow */
+        return unknown;
     Accuracy accuracy = is_power_of_two(under) ? EXACT : ROUNDED_ONCE;
     bool fits = was_exact && is_small(over) && is_small(under);
     return (Fraction){over, under, fits ? accuracy : APPROXIMATE};
@@ -68,7 +70,8 @@ Size fraction_whole(Builder *b, Fraction x, ElementOp rounding, Value *whole)
         return rounding == ELEMENT_FLOOR ? down : up;
     }
     /* Each constant was cut to its leading bits, and this leaves room for several. */
-    Size bound = size_add_int(size_add(up, size_div_int(size_max_int(up, 0), 256)), 1);
+    Size bound =
+        size_add_int(size_add(up, size_div_int(size_max(up, size_mul_int(up, -1)), 256)), 1);
     ir_check_all(b, ir_le(b, ir_cast(b, whole, DTYPE_I64), ir_from_size(b, bound)),
                  CHECK_SIZE_MISMATCH, "a size that is computed in floats exceeds its bound");
     Range range = {size_range(x.over).low >= 0 ? 0 : INT64_MIN, size_range(bound).high};

@@ -201,7 +201,7 @@ static void read_scale(Builder *b, Value *scales, int index, Stretch *s)
     if (value_is(whole, OP_FILL)) {
         s->outputs = ir_size(b, (int64_t)whole->node->attributes.scalar.real);
     } else if (scale.under == s->inputs) { /* the way to write a size before opset 11 */
-        s->outputs = scale.over;
+        s->outputs = size_max_int(scale.over, 0);
     } else {
         /* A scale such as 2 or 1.5 needs no rounding, though the input's size may lack a bound. */
         if (scale.accuracy == EXACT && size_is_constant(scale.over) && scale.under->value <= 8)

@@ -19,7 +19,7 @@ Sequence sequence_of(Builder *b, Argument argument)
     for (int i = 0; i < argument.count; i++)
         PUSH(b->context, items,
              argument_as(b, argument.items[i], promote_arguments(b, 1, &argument.items[i])));
-    if (!argument.size)
+    if (!argument.size || !items.count)
         return (Sequence){.items = items};
     return (Sequence){.packed = items.items[0],
                       .ends = items.count > 1 ? items.items[1] : NULL,
