@@ -234,15 +234,33 @@ static void choose_tile(Nest *nest, bool optimize_size)
     tile_obey(nest);
 }
 
+/* What was written where it can have no effect is a mistake in an edited dump. */
+static void check_place(Context *context, const Node *node)
+{
+    const Value *value = node->results[0];
+    const Placement *placement = &value->placement;
+    bool is_stage = op_is_formula(node->op) && placement->storage != STORAGE_INLINE;
+    if (placement->tiles.count && !is_stage)
+        fail(context,
+             "%s has no nest of its own. Its tile is that of the stored value that it ends in",
+             placement->tiles.items[0].label);
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        if (placement->band[axis] && !node_is_kernel(node))
+            fail(context, "only the root of a kernel has bands, and the %s%s is none",
+                 dtype_name(value->dtype), shape_text(context, &value->shape));
+}
+
 static void choose_in_region(const Schedule *schedule, const Region *region)
 {
     Context *context = schedule->program->context;
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             choose_in_region(schedule, node->regions[i]);
+        context->location = node->location;
+        if (node->result_count)
+            check_place(context, node);
         if (!node_is_kernel(node))
             continue;
-        context->location = node->location;
         NestList nests =
             kernel_nests(context, schedule->target, kernel_of(context, node->results[0]));
         for (int i = 0; i < nests.count; i++)

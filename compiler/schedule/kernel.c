@@ -162,7 +162,10 @@ Kernel *kernel_of(Context *context, Value *root)
     int count = kernel_formulas(context, root, formulas);
     Tiling tiling;
     memcpy(tiling.tile, root->placement.band, sizeof tiling.tile);
-    return kernel_with_tiling(context, formulas, count, &tiling);
+    Kernel *kernel = kernel_with_tiling(context, formulas, count, &tiling);
+    if (formulas[0]->is_ordered && kernel->counters.count)
+        fail(context, "a scatter whose updates must run in order cannot have bands");
+    return kernel;
 }
 
 const KernelStage *kernel_band_of(const Kernel *kernel, const Value *value)
