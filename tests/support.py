@@ -80,7 +80,7 @@ def check(model, *input_sets, target, examples=1, **options):
 
 
 def run(*command, status=0, **options):
-    """Runs a program, checks its exit status unless that is None, and returns the finished process."""
+    """Runs a program, checks its exit status (None for any), and returns the process."""
     options.setdefault("timeout", 600)
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert status in (None, done.returncode), f"{command}\n{done.stdout}\n{done.stderr}"

@@ -52,6 +52,7 @@ static TargetList parse_targets(Context *context, const Options *options)
         targets.items[at] = target;
     }
 
+    ASSERT(targets.count > 0); /* even an empty list has one name */
     if (targets.count > 1 && options->has_weights_file)
         fail(context,
              "--weights-file needs a single target, as each packs its weights differently");
