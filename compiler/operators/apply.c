@@ -177,7 +177,7 @@ static void refute_unused(const Call *call, int count, const Argument *arguments
     for (int i = 0; i < count; i++) {
         if (arguments[i].kind == ARGUMENT_UNUSED)
             ir_refute(call->builder, CHECK_PATH, "it uses a value that this path does not give");
-        if (arguments[i].kind == ARGUMENT_LIST && !call->row->takes_unused)
+        if (arguments[i].kind == ARGUMENT_LIST)
             refute_unused(call, arguments[i].count, arguments[i].items);
     }
 }
@@ -190,7 +190,8 @@ Argument operator_apply(Call *call)
     if (!call->row)
         fail(context, "this needs %s, which is not supported", call->name);
     call->was_read = NEW_ARRAY(context, bool, call->count);
-    refute_unused(call, call->count, call->arguments);
+    if (!call->row->takes_unused)
+        refute_unused(call, call->count, call->arguments);
 
     Argument result = operands_adapt_and_run(call);
     if (form == FORM_IN_PLACE)

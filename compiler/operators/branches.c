@@ -10,6 +10,8 @@ bool argument_is_size(Argument argument)
 
 Size argument_truth(Builder *b, Argument argument, const char *name)
 {
+    if (argument.kind == ARGUMENT_UNUSED)
+        ir_refute(b, CHECK_PATH, "it tests a value that this path does not give");
     if (argument.kind == ARGUMENT_TENSOR)
         argument.value = ir_cast(b, argument.value, DTYPE_BOOL);
     return size_not(size_equal(argument_size(b, argument, name), ir_size(b, 0)));

@@ -337,6 +337,8 @@ static Size export_symbol(Size leaf, void *data)
 
 static Argument export_result(Loop *loop, Argument result)
 {
+    if (result.kind != ARGUMENT_UNUSED)
+        require_alike(loop->b, result, result, "its results");
     if (argument_is_size(result))
         result.size = size_rewrite(result.size, export_symbol, loop);
     if (!result.value || result.value->id < loop->first_value)

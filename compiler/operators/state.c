@@ -275,10 +275,10 @@ static Argument store(Builder *b, Call *call)
     const char *name = arg_string_or(call, "name", "");
     Argument value = arg(call, "value");
     State *state = table_get_string(states->by_name, name);
-    if (!state) {
+    if (!state)
         PUSH(b->context, states->unknown, name);
+    if (!state || value.kind == ARGUMENT_UNUSED)
         return argument_list(b, 0, NULL);
-    }
     require_alike(b, state->initial, value,
                   format_string(b->context, "the first and the next value of `%s`", name));
     if (argument_is_size(value))
@@ -292,6 +292,6 @@ static Argument store(Builder *b, Call *call)
 
 static const Operator state[] = {
     {"ingot.load", .general = load, .aliases = true},
-    {"ingot.store", .general = store, .aliases = true, .has_effect = true},
+    {"ingot.store", .general = store, .aliases = true, .has_effect = true, .takes_unused = true},
 };
 OPERATOR_GROUP(state, state);

@@ -6,9 +6,9 @@ import re
 import pytest
 import torch
 from call_programs import Eager, program_text, while_loop
-from support import assert_same, run_ingot
 
 import ingot
+from support import assert_same, run_ingot
 
 N = "symbol n [0, 40] example 5"
 ROWS = [(torch.randn(n, 4),) for n in (5, 0, 1, 2, 40, 13, 7)]
@@ -237,6 +237,26 @@ def sums_that_start_as_one_number(p, x):
     return [total, mean]
 
 
+def numbers_wider_than_32_bits(p, x):
+    def step(i, seed, far):
+        return i + 1, (seed * 1103515245 + 12345) % 2**31, far + 10**9
+
+    seed = p.load("seed", 7)
+    _, seed, far = while_loop(p, lambda i, *_: i < size(p, x), step, i=0, seed=seed, far=0)
+    p.store("seed", seed)
+    return [seed, far]
+
+
+def complex_rows(p, x):
+    z = p("view_as_complex", p("view", x, [-1, 2, 2]))
+
+    def step(i, rows):
+        return i + 1, p("cat", [rows, p("mul.Tensor", row(p, z, i), row(p, z, i))])
+
+    none = p("slice.Tensor", z, 0, 0, 0)
+    return while_loop(p, lambda i, _: i < size(p, x), step, i=0, rows=none)[1:]
+
+
 def swapped_buffers(p, x):
     def step(i, old, new):
         p("copy_", new, p("add.Tensor", p("roll", old, [1]), p("select.int", x, 0, i)))
@@ -311,6 +331,8 @@ PROGRAMS = [
     generate,
     ends_a_pass_later,
     sums_that_start_as_one_number,
+    numbers_wider_than_32_bits,
+    complex_rows,
     swapped_buffers,
     growing_state,
     window_of_state,
@@ -331,13 +353,18 @@ def test_counted_loops_give_exact_shapes(compiled):
     assert compiled.output_types() == ["i64[]", "f32[1, 4]", "f32[n, 4]"]
 
 
-@pytest.mark.parametrize("program", [running_sums, filter_with_break, generate, ends_a_pass_later, growing_state])
+@pytest.mark.parametrize(
+    "program", [running_sums, filter_with_break, generate, ends_a_pass_later, growing_state]
+)
 def test_appends_are_in_place(program, compiled):
     compiled({program: ["f32[n, 4]"]})
     text = compiled.dump("insert-clones")
+    changing = "passes|kept|context"
+    appends = re.findall(rf"f32(\[[^]]*\]).* = scatter.* at \[.*(?:{changing})", text)
+    assert appends and not re.search(changing, "".join(appends))
     undefined = re.findall(r"(%\d+): [^=]*= undefined", text)
-    copies = re.findall(r"f32(\[[^=]*\])[^=\]]* = clone\((%\d+)\)", text)
-    assert "scatter" in text and [shape for shape, x in copies if x not in undefined and "n" in shape] == []
+    copies = re.findall(r"f32(\[[^]]*\])[^=]* = clone\((%\d+)\)", text)
+    assert not [shape for shape, x in copies if x not in undefined and shape in appends]
 
 
 @pytest.mark.parametrize(
@@ -382,6 +409,16 @@ def test_state_past_its_bound_stays_as_it_was(compiled):
                 library(torch.ones(n, 4))
         else:
             assert_same(library(torch.ones(n, 4)), forward(eager, torch.ones(n, 4)))
+
+
+def test_a_store_of_an_unused_value_does_nothing(compiled):
+    def forward(p, x):
+        count = p.load("count", 3)
+        p.store("count", p.cond(size(p, x) >= 0, lambda: [None], lambda: [1])[0])
+        return [count]
+
+    library = compiled({forward: ["f32[n, 4]"]})
+    assert [library(*inputs) for inputs in ROWS[:2]] == [3, 3]
 
 
 def test_entry_points_share_state(compiled):

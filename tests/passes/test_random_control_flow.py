@@ -9,9 +9,9 @@ import random
 import pytest
 import torch
 from call_programs import Eager, program_text
-from support import assert_same
 
 import ingot
+from support import assert_same
 
 ROWS, VECTORS, TABLES, COUNTS = ("g", "h"), ("u", "v"), ("s", "t"), ("a", "b")
 
@@ -59,7 +59,7 @@ def assignment(rng, aliases):
     return rng.choice(choices)
 
 
-def test(rng):
+def condition(rng):
     u, a, g, k = rng.choice(VECTORS), rng.choice(COUNTS), rng.choice(ROWS), rng.randint(0, 4)
     return rng.choice(
         [
@@ -71,16 +71,12 @@ def test(rng):
     )
 
 
-test.__test__ = False
-
-
 class Block:
     def __init__(self, rng, depth, aliases):
         self.steps, self.names = [], set()
         for _ in range(rng.randint(1, 4)):
-            kind = rng.choice([self.add_branch, self.add_loop]) if rng.random() < depth / 4 else None
-            if kind:
-                kind(rng, depth - 1, aliases)
+            if rng.random() < depth / 4:
+                rng.choice([self.add_branch, self.add_loop])(rng, depth - 1, aliases)
             else:
                 name, value = assignment(rng, aliases)
                 self.add([name] if name else [], lambda p, e, value=value: [value(p, e)])
@@ -96,7 +92,7 @@ class Block:
         return [env[name] for name in names]
 
     def add_branch(self, rng, depth, aliases):
-        holds, sides = test(rng), [Block(rng, depth, aliases) for _ in range(2)]
+        holds, sides = condition(rng), [Block(rng, depth, aliases) for _ in range(2)]
         if rng.random() < 0.5:
             sides[rng.randrange(2)].steps = []
         names = sorted(sides[0].names | sides[1].names)
@@ -108,7 +104,7 @@ class Block:
         self.add(names, step)
 
     def add_loop(self, rng, depth, aliases):
-        body, stops = Block(rng, depth, aliases), test(rng) if rng.random() < 0.5 else None
+        body, stops = Block(rng, depth, aliases), condition(rng) if rng.random() < 0.5 else None
         names, count, form = sorted(body.names), rng.choice([None, 0, 1, 3]), rng.randrange(2)
         unused = [None] * len(names)
 
