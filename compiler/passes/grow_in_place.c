@@ -38,6 +38,19 @@ static Size fits(const Placer *p, const Value *x)
     return holds;
 }
 
+/* A loop's room was made for the bounds of its sizes, which may be easier to compare. */
+static bool surely_fits(const Placer *p, const Value *x)
+{
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        Size dim = x->shape.dims[axis], room = p->room->shape.dims[axis];
+        Size most = p->room->node ? NULL : size_bound_outside(dim, p->node->parent->owner, false);
+        if (size_is_less_equal(dim, room) != PROVED &&
+            (!most || size_is_less_equal(most, room) != PROVED))
+            return false;
+    }
+    return true;
+}
+
 static bool defines_part_of(const Node *node, Size size)
 {
     for (int i = 0; i < node->symbol_count; i++)
@@ -50,9 +63,9 @@ static bool defines_part_of(const Node *node, Size size)
  * any work. */
 static void require_fit(const Placer *p, Builder b, const Value *x)
 {
-    Size holds = fits(p, x);
-    if (size_truth(holds) == PROVED)
+    if (surely_fits(p, x))
         return;
+    Size holds = fits(p, x);
     for (;;) {
         Node *node = b.before ? b.before->previous : b.region->last, *owner = b.region->owner;
         if (node ? defines_part_of(node, holds) : !owner || owner->op != OP_IF)
@@ -96,13 +109,11 @@ static Value *adopt(Placer *p, Value *x, Value *whole)
     return whole;
 }
 
-static Value *scatter_in_room(Placer *p, Value *x, const Region *certain)
+static Value *scatter_in_room(Placer *p, Value *x)
 {
     Node *node = x->node;
     bool is_first_part = starts_with_updates(node);
-    if (!certain && size_truth(fits(p, x)) != PROVED)
-        return NULL;
-    Value *base = find_in_room(p, node->operands[is_first_part], certain);
+    Value *base = find_in_room(p, node->operands[is_first_part], node->parent);
     if (!base)
         return NULL;
     Builder b = builder_before(p->program, node);
@@ -117,23 +128,21 @@ static Value *scatter_in_room(Placer *p, Value *x, const Region *certain)
     return adopt(p, x, whole);
 }
 
-static Value *branch_in_room(Placer *p, Value *x, const Region *certain)
+static Value *branch_in_room(Placer *p, Value *x)
 {
     Node *node = x->node;
-    if (!certain && size_truth(fits(p, x)) != PROVED)
-        return NULL;
     int index = value_result_index(x);
     for (int r = 0; r < 2; r++) {
         Region *region = node->regions[r];
         Builder b = builder_at_end(p->program, region);
-        Value *whole = place(p, &b, region->yields.items[index], certain ? region : NULL);
+        Value *whole = place(p, &b, region->yields.items[index], region);
         PUSH(b.context, region->yields, whole);
     }
     return adopt(p, x, node_add_result(p->program, node, x->dtype, p->room->shape));
 }
 
 /* The room with `x` in its corner, if that takes no copy here. Whatever is made in the region
- * `certain` is sure to be placed, so the run may fail as soon as it does not fit. */
+ * `certain` must fit, so the run may fail as soon as it does not. */
 static Value *find_in_room(Placer *p, Value *x, const Region *certain)
 {
     x = value_resolve(x);
@@ -146,10 +155,10 @@ static Value *find_in_room(Placer *p, Value *x, const Region *certain)
     if (node->op == OP_MAP && node->operand_count == 1 &&
         map_is_identity(node->attributes.maps[0], &node->operands[0]->shape, &x->shape))
         return find_in_room(p, node->operands[0], certain);
-    certain = node->parent == certain ? certain : NULL;
-    if (node->op == OP_SCATTER)
-        return scatter_in_room(p, x, certain);
-    return node->op == OP_IF ? branch_in_room(p, x, certain) : NULL;
+    if ((node->op != OP_SCATTER && node->op != OP_IF) ||
+        (node->parent != certain && !surely_fits(p, x)))
+        return NULL;
+    return node->op == OP_IF ? branch_in_room(p, x) : scatter_in_room(p, x);
 }
 
 static Value *place(Placer *p, Builder *b, Value *x, const Region *certain)
