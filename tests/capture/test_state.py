@@ -32,7 +32,7 @@ def compared(build, input_sets, target, dynamic=None):
         want = fresh(*inputs)
         assert_same(library(*inputs), want)
         assert_same(model(*inputs), want)
-    return graph, library
+    return graph
 
 
 def in_a_closure():
@@ -178,8 +178,8 @@ def holder(step):
 
 @pytest.mark.parametrize("step", [built_once, rebuilt_for_a_new_size, keyed_by_size, only_written])
 def test_a_cache_needs_no_state(step, target):
-    _, library = compared(holder(step), [(randn(n, 4),) for n in SIZES], target, ROWS)
-    assert library.report["memory"]["state_bytes"] == 0
+    graph = compared(holder(step), [(randn(n, 4),) for n in SIZES], target, ROWS)
+    assert "ingot.load" not in graph.text
 
 
 def rebuilt_only_when_longer(m, x):
@@ -217,7 +217,7 @@ def test_a_first_call_shares_its_code_with_the_later_ones(target):
         torch.manual_seed(0)
         return nn.Sequential(*(Causal() for _ in range(8))).requires_grad_(False)
 
-    graph, _ = compared(build, [(randn(1, 8, 5),) for _ in range(4)], target)
+    graph = compared(build, [(randn(1, 8, 5),) for _ in range(4)], target)
     assert graph.text.count("aten.conv1d") == 8
 
 

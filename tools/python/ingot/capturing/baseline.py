@@ -9,26 +9,28 @@ from __future__ import annotations
 
 import dis
 import operator
+import random
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import holdings
 from .bytecode import bytecode_of
 from .holdings import CONTAINERS, LRU_CACHE, MISSING, PLAIN, Table
 
-_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 # Objects from these modules are taken as they are, and not looked into.
 _INFRASTRUCTURE = (
     "threading",
     "_thread",
     "concurrent",
-    "queue",
     "weakref",
     "typing",
     "logging",
@@ -68,6 +70,23 @@ class Journal:
             if storage.nbytes() != old.nbytes():
                 storage.resize_(old.nbytes())
             storage.copy_(old)
+
+
+class Draws:
+    """The state of the generators behind Python's and NumPy's own random functions."""
+
+    def __init__(self) -> None:
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+
+    def has_changed(self) -> bool:
+        old: Any = self._numpy
+        now: Any = np.random.get_state()
+        is_same = now[2:] == old[2:] and np.array_equal(now[1], old[1])
+        return not is_same or random.getstate() != self._python
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
 
 
 class Global:
@@ -125,7 +144,8 @@ class _SavedGlobal(Saved):
 def _same(now: Any, old: Any) -> bool:
     if type(now) is type(old) and isinstance(now, torch._C.ScriptModule):
         return bool(now == old)  # TorchScript makes new wrappers and lists whenever it is asked.
-    return now is old or (type(now) is type(old) and type(now) in PLAIN and repr(now) == repr(old))
+    is_alike = type(now) is type(old) and any(type(now) is kind for kind in PLAIN)
+    return now is old or (is_alike and repr(now) == repr(old))
 
 
 def save_parts(item: Any) -> list[tuple[Table, Saved | None]]:
@@ -179,26 +199,28 @@ class Baseline:
         self._saved: list[tuple[Owner, Saved]] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with its .data
         self._sealed: list[tuple[str, Any, Any, Callable[[], Any] | None]] = []
+        self._modules: list[types.ModuleType] = []  # Python's, that objects refer to
         self._alive: list[Any] = []
+        self.draws = Draws()
         for root in roots:
             self._add(root, "")
 
     def add_globals(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         """Those that a function names, in its own module and in any that it imported."""
-        spaces = [namespace]
-        for space in spaces:
+        modules = [*self._modules, *filter(None, map(sys.modules.get, code.co_names))]
+        spaces = {id(namespace): namespace} | {
+            id(vars(m)): vars(m) for m in modules if _is_users(m)
+        }
+        waiting = list(spaces.values())
+        for space in waiting:
             for name in code.co_names:
                 found = Global(space, name).table()[0].get(name, MISSING)
                 if isinstance(found, types.ModuleType):
-                    file = vars(found).get("__file__")
-                    if (
-                        file
-                        and not holdings.is_library(file)
-                        and all(vars(found) is not s for s in spaces)
-                    ):
-                        spaces.append(vars(found))
+                    if _is_users(found) and id(vars(found)) not in spaces:
+                        waiting.append(spaces.setdefault(id(vars(found)), vars(found)))
                 elif (id(space), name) not in self.owners and not name.startswith("__"):
-                    if found is not MISSING or (space is namespace and _is_assigned(code, name)):
+                    store = "STORE_GLOBAL" if space is namespace else "STORE_ATTR"
+                    if found is not MISSING or _is_assigned(code, name, store):
                         self._add(Global(space, name), "", (id(space), name))
 
     def tensors(self) -> list[torch.Tensor]:
@@ -210,7 +232,8 @@ class Baseline:
 
     def restore(self) -> None:
         self.journal.undo()
-        for _, saved in self._saved:
+        self.draws.restore()
+        for _, saved in reversed(self._saved):  # The first record of anything is the true one.
             saved.restore()
         for tensor, data in self._tensors:
             if not tensor.is_set_to(data):
@@ -248,7 +271,10 @@ class Baseline:
                     )
                     self._tensors += [(item, item.data)] if is_plain else []
                 self._alive.append(item)
-                continue
+                if not vars(item):
+                    continue
+            if _is_users(item):
+                self._modules.append(item)
             if holdings.is_value(item) or holdings.is_inert(item) or id(item) in self.owners:
                 continue
             if owner and (type(item) in CONTAINERS or type(item) is tuple):
@@ -285,11 +311,8 @@ class Baseline:
                 if type(part) not in PLAIN and not holdings.is_hidden(item, key):
                     parts.append((part, part_name(name, key), owner))
         if isinstance(item, torch.nn.Module):
-            hooks = [
-                *vars(item).get("_forward_hooks", {}).values(),
-                *vars(item).get("_forward_pre_hooks", {}).values(),
-            ]
-            parts += [(hook, part_name(name, "hook"), None) for hook in hooks]
+            hooks = (vars(item).get(table) for table in ("_forward_hooks", "_forward_pre_hooks"))
+            parts += [(table, part_name(name, "hooks"), None) for table in hooks if table]
         kinds = item.__bases__ if isinstance(item, type) else (type(item),)
         return parts + [(kind, kind.__name__, None) for kind in kinds if _is_models(kind)]
 
@@ -315,9 +338,16 @@ def _is_models(kind: type) -> bool:
 
 
 def _is_infrastructure(item: Any) -> bool:
+    if isinstance(item, (threading.local, weakref.ref)):
+        return False
     return str(type(item).__module__).partition(".")[0] in _INFRASTRUCTURE
 
 
-def _is_assigned(code: types.CodeType, name: str) -> bool:
-    steps = bytecode_of(code).instructions if _STORE_GLOBAL in code.co_code[::2] else []
-    return any(step.opname == "STORE_GLOBAL" and step.argval == name for step in steps)
+def _is_users(module: Any) -> bool:
+    file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+    return isinstance(file, str) and not holdings.is_library(file)
+
+
+def _is_assigned(code: types.CodeType, name: str, store: str) -> bool:
+    steps = bytecode_of(code).instructions if dis.opmap[store] in code.co_code[::2] else []
+    return any(step.opname == store and step.argval == name for step in steps)

@@ -24,6 +24,7 @@ _VARIABLES = frozenset(dis.haslocal + dis.hasfree)
 _READ_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec"))
 _NAME_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF")
 _FILLERS = ("EXTENDED_ARG", "NOP", "TO_BOOL", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "KW_NAMES")
+_WRAPPERS = ("enumerate", "zip", "reversed")
 _REPORTS = re.compile("print|^log|debug|info$|warn|error|critical|exception|check|assert|^write$")
 
 
@@ -192,6 +193,29 @@ class Bytecode:
             if self.name(start) == "RAISE_VARARGS":
                 return True
         return False
+
+    def feeds_a_loop(self, position: int) -> bool:
+        """Whether an instruction's result is iterated, perhaps through enumerate() or zip()."""
+        if self.name(position) == "PRECALL":
+            position += 1
+        depths, end, takers = self.depths, position, 0
+        slot = depths.get(position + 1, 0)
+        while self.name(end).startswith(("LOAD_", "CALL", *_FILLERS)):
+            if (
+                self.name(end).startswith("CALL")
+                and end > position
+                and depths.get(end + 1, 0) < slot
+            ):
+                takers, slot = takers + 1, depths.get(end + 1, 0)
+            elif self.name(end) in _NAME_LOADS[:2] and depths.get(end) == slot:
+                return False
+            end += 1
+        if self.name(end) != "GET_ITER" or end not in depths:
+            return False
+        while position and depths.get(position, 0) >= depths[end]:
+            position -= 1
+        steps = self.instructions[position:end]
+        return takers <= sum(s.opname == "LOAD_GLOBAL" and s.argval in _WRAPPERS for s in steps)
 
     def only_reports(self, position: int, followed: frozenset[str] = frozenset()) -> bool:
         """Whether the statement around an instruction prints, logs or raises what it computes."""

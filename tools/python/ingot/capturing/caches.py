@@ -13,9 +13,11 @@ from typing import Any
 
 import torch
 
+from ..errors import CaptureError
 from .answers import key_of
 from .comparing import difference
-from .ir import Block, Dependence, Node, Value, leaves, reads
+from .holdings import LRU_CACHE
+from .ir import Block, Dependence, Node, leaves, reads
 from .moments import View
 from .recorder import Recorder
 from .replay import Replay
@@ -25,16 +27,32 @@ _MOST_COMPARED = 4  # of the entries that a cache had before capture
 
 
 def _origins(key: Any) -> list[Origin]:
-    return [origin for part in leaves(key) if (origin := origin_of(part)) and origin.value]
+    return [origin for part in leaves(key) if (origin := origin_of(part)) and origin.hash is not None]
 
 
 def settle(recorder: Recorder) -> bool:
     """Takes this run's entries out of the model's caches. False if some table was no cache."""
+    knowledge, cached = recorder.knowledge, set()
+    for cache in (cache for cache in knowledge.baseline.caches if cache.cache_info().currsize):
+        keys = {origin.key() for part in _held(cache) for origin in _origins(part)}
+        keys &= {origin.key() for _, origin in recorder.keys}
+        made = [
+            x
+            for x in leaves(list(_held(cache)))
+            if isinstance(x, torch.Tensor) and _is_made(recorder, x)
+        ]
+        if all(
+            _is_regular(recorder, cache, _recipe(recorder, keys, [recorder.value_of(x)]))
+            for x in made
+        ):
+            cached |= keys
+        elif not keys:
+            raise CaptureError(
+                f"the cache of {cache.__name__}() holds a tensor that depends on more than its "
+                "arguments, or is written; keep it in an attribute, so that it becomes state"
+            )
     if not recorder.keys:
         return True
-    knowledge, cached = recorder.knowledge, set()
-    for cache in knowledge.baseline.caches:  # What functools caches is a function of its key.
-        cached |= {origin.key() for key in _held(cache) for origin in _origins(key)}
     for owner in knowledge.baseline.changed():
         for table in View(recorder).tables_under(owner):
             for key in [key for key in table if _origins(key)]:
@@ -72,18 +90,7 @@ def _is_cache(recorder: Recorder, table: dict[Any, Any], key: Any, entry: Any) -
     if not all(isinstance(part, (torch.Tensor, int, float, str, type(None))) for part in parts):
         return False
     block = _recipe(recorder, {origin.key() for origin in _origins(key)}, recorder.argument(parts))
-    if block is None:
-        return False
-    steps = [
-        (
-            node.site,
-            node.name,
-            repr([x for x in leaves(list(node.arguments.values())) if not isinstance(x, Value)]),
-        )
-        for node in block.nodes
-    ]
-    literals = [part for part in leaves(key) if not origin_of(part)]
-    if recorder.knowledge.recipes.setdefault((id(table), repr(literals)), steps) != steps:
+    if block is None or not block.nodes or not _is_regular(recorder, table, block):
         return False
     earlier = [
         (k, x)
@@ -91,6 +98,15 @@ def _is_cache(recorder: Recorder, table: dict[Any, Any], key: Any, entry: Any) -
         if not _origins(k) and len([*leaves(k)]) == len([*leaves(key)])
     ]
     return all(_gives(recorder, block, key, *pair) for pair in earlier[:_MOST_COMPARED])
+
+
+def _is_regular(recorder: Recorder, table: Any, block: Block | None) -> bool:
+    """Whether every run made its entry by the same lines. A function may have several results."""
+    if block is None or not block.nodes:
+        return block is not None
+    steps = [(node.location and node.location[:2], node.name) for node in block.nodes]
+    key = id(table), steps[0] if isinstance(table, LRU_CACHE) else None
+    return bool(recorder.knowledge.recipes.setdefault(key, steps) == steps)
 
 
 def _recipe(recorder: Recorder, keys: set[Any], items: list[Any]) -> Block | None:

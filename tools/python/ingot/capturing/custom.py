@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from .ir import Node, leaves
-from .operators import call, is_composite, pin_sizes
+from .operators import is_composite, pin_sizes
 from .recorder import Recorder
+from .schemas import call
 
 _BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision")
 _DECOMPOSED = ("transformers::grouped_mm_fallback",)

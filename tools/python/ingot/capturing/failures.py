@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from . import stack
 from .ir import SUCCEEDS, Block, Dependence, Node, Value, reads
-from .schemas import schema_of
+from .schemas import call, schema_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -80,7 +81,11 @@ def _fails_with(name: str, operands: list[Value]) -> Dependence:
 
 
 def attempt(
-    recorder: Recorder, operator: Any, arguments: dict[str, Any], run: Callable[[], Any]
+    recorder: Recorder,
+    operator: Any,
+    arguments: dict[str, Any],
+    reals: dict[str, Any],
+    run: Callable[[], Any],
 ) -> Any:
     """Runs an operator. If the model would catch its failure, it first asks whether it succeeds."""
     name, frames = schema_of(operator).name, stack.frames()
@@ -100,11 +105,39 @@ def attempt(
             fallible.add(site)
             recorder.route.redo(recorder.route.segment)
         elif is_asked and _succeeds(recorder, operator, arguments, cause, False):
-            recorder.route.fail()
+            return _stand_in(recorder, operator, reals), False
         raise
     if is_asked and not _succeeds(recorder, operator, arguments, cause, True):
         raise error(f"{operator} fails")
     return result
+
+
+def keep_in_range(recorder: Recorder, reals: dict[str, Any]) -> None:
+    """A forced path may select a row that this example lacks. Any row will do to trace it."""
+    tensor, axis = reals["self"], reals["dim"]
+    if not tensor.size(axis):
+        shape = [1 if k == axis % tensor.dim() else size for k, size in enumerate(tensor.shape)]
+        reals["self"] = tensor.new_zeros(shape)
+        recorder.unite([tensor, reals["self"]])
+    count = reals["self"].size(axis)
+    reals["index"] = min(max(reals["index"], -count), count - 1)
+
+
+def _stand_in(recorder: Recorder, operator: Any, reals: dict[str, Any]) -> Any:
+    """A result of the right shape, for an operator that fails and is forced to succeed."""
+    schema = schema_of(operator)
+    try:
+        if schema.name == "select":
+            keep_in_range(recorder, reals)
+            return call(operator, reals)
+        if any(result.alias_info for result in operator._schema.returns):
+            return reals["self"] if schema.written == ("self",) else recorder.route.fail()
+        shapes = call(operator, pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), reals))
+        return pytree.tree_map_only(
+            torch.Tensor, lambda x: torch.ones_like(x, device="cpu"), shapes
+        )
+    except Exception:
+        recorder.route.fail()
 
 
 def _succeeds(

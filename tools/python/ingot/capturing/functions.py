@@ -98,7 +98,12 @@ class FunctionMode(TorchFunctionMode):
         if reader := getattr(self, f"_read_{name}", None):
             with stack.Unwatched():
                 return reader(*args, **kwargs)
-        if name in ("unbind", "split") and args and (pieces := self._in_pieces(name, args, kwargs)):
+        if (
+            name in ("unbind", "split")
+            and args
+            and not self.recorder.knowledge.is_literal
+            and (pieces := self._in_pieces(name, args, kwargs))
+        ):
             return pieces
         if name in _EXITS and self.recorder.dependence(args[0]):
             raise self.recorder.refuse(

@@ -10,7 +10,9 @@ import logging
 import os
 import random
 import sysconfig
+import threading
 import types
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -102,6 +104,8 @@ def tables_of(item: Any) -> Iterator[Table]:
         yield {"get": item.fget, "set": item.fset}, None
     elif isinstance(item, functools.partial):
         yield {"": item.func, "args": item.args, "keywords": item.keywords}, None
+    elif isinstance(item, weakref.ref):
+        yield {"": item()}, None
     elif isinstance(item, slice):
         yield {"start": item.start, "stop": item.stop, "step": item.step}, None
     elif isinstance(item, LRU_CACHE):
@@ -122,8 +126,9 @@ def _is_machinery(name: str) -> bool:
 
 
 def _instance_tables(item: Any) -> Iterator[Table]:
-    if type(item).__dictoffset__:
-        table = object.__getattribute__(item, "__dict__")
+    if type(item).__dictoffset__ or isinstance(item, threading.local):
+        is_local = isinstance(item, threading.local)
+        table = vars(item) if is_local else object.__getattribute__(item, "__dict__")
         if isinstance(item, torch.nn.Module):
             yield from ((table[n], table[n]) for n in _MODULE_TABLES if type(table.get(n)) is dict)
         yield table, table
@@ -204,9 +209,10 @@ def refill(holder: Any, parts: dict[Any, Any], now: dict[Any, Any]) -> None:
 def hidden_state(item: Any) -> tuple[Any, Callable[[], Any] | None] | None:
     """For an object that keeps its state in C: a summary of it, and a way to put it back."""
     if isinstance(item, np.ndarray):
-        old = item.copy()
-        summary = item.dtype, item.shape, zlib.crc32(old.tobytes())
-        return summary, functools.partial(np.copyto, item, old) if item.flags.writeable else None
+        summary = item.dtype, item.shape, zlib.crc32(item.tobytes())
+        return summary, functools.partial(
+            np.copyto, item, item.copy()
+        ) if item.flags.writeable else None
     if isinstance(item, (bytearray, array.array)):
         return bytes(item), functools.partial(item.__setitem__, slice(None), item[:])
     if isinstance(item, random.Random):

@@ -43,6 +43,8 @@ class Knowledge:
     formulas: dict[Any, int] = field(default_factory=dict)
     codes: dict[int, tuple[bool, Any]] = field(default_factory=dict)  # seen, and whether watched
 
+    identity_tests: set[int] = field(default_factory=set)  # the codes that use `is`
+
     forks: set[int] = field(default_factory=set)  # the sites of questions with several answers
     answers: dict[int, dict[Number, None]] = field(
         default_factory=dict
@@ -57,6 +59,7 @@ class Knowledge:
     rolls_loops: bool = True
     is_literal: bool = False  # gives the model no stand-ins, at the price of more guards
     used_stand_ins: bool = False
+    examples_draw: bool = False  # from Python's or NumPy's random numbers
 
     longest_run: int = 0  # of those that inputs take, in calls
     most_visits: int = 0  # of one fork in such a run

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _DEEPEST = 60
 # C objects that stand for nothing that a model computes with.
-_HANDLES = ("Token", "ContextVar", "lock", "RLock", "ReferenceType", "PyCapsule", "Pattern")
+_HANDLES = ("Token", "ContextVar", "lock", "RLock", "PyCapsule", "Pattern")
 
 
 @dataclass(eq=False)
@@ -147,13 +147,15 @@ class View:
         """`can_change` says whether a tuple that holds them can be replaced."""
         can_change = can_change if isinstance(holder, tuple) else holder is not None
         for key, item in parts.items():
-            child = self._below(path, key if type(key) in (str, int) else self._key(key))
+            child = self._below(
+                path, key if type(key) is str or type(key) is int else self._key(key)
+            )
             self._places[child] = holder, key
             self._visit(item, child, can_change, depth + 1)
 
     def _key(self, key: Any) -> Any:
         if origin := origin_of(key):
-            return ("size", origin.key())
+            return origin.real if origin.hash is None else ("size", origin.key())
         if isinstance(key, tuple):
             return tuple(map(self._key, key))
         return key if holdings.is_value(key) else ("object", id(key))

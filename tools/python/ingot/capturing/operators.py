@@ -19,7 +19,7 @@ from . import failures, size_tensors, stack
 from .ir import Dependence, Value, leaves, map_leaves
 from .memo import Memo
 from .recorder import Recorder, unobserved
-from .schemas import schema_of
+from .schemas import call, schema_of, split
 from .symbolic import as_bool, forced, is_traced, origin_of, pinned, real, wrap
 
 aten: Any = torch.ops.aten
@@ -179,7 +179,7 @@ class OperatorMode(_Mode):
             pin_sizes(recorder, list(named.values()))
             expected, self.is_expected = self.is_expected, False
             try:
-                return _run_constituents(self, operator, *_split(operator, named))
+                return _run_constituents(self, operator, *split(operator, named))
             finally:
                 self.is_expected = expected
         if name == "squeeze" and recorder.value_of(named["self"]).shape_dependence:
@@ -205,10 +205,11 @@ class OperatorMode(_Mode):
 
         reals = {key: map_leaves(real, item) for key, item in named.items()}
         if name == "select" and recorder.route.is_forced and (shape or is_traced(named["index"])):
-            _keep_in_range(recorder, reals)
+            if reals["self"].dim() and not stack.catches(stack.caught(stack.frames()), IndexError):
+                failures.keep_in_range(recorder, reals)
         run = functools.partial(_call_and_watch, operator, reals, contents)
         run = functools.partial(remembered, recorder.knowledge.memo, operator, reals, run)
-        result, from_data = failures.attempt(recorder, operator, arguments, run)
+        result, from_data = failures.attempt(recorder, operator, arguments, reals, run)
         if from_data:
             shape = max(shape, contents)
         if result is not None and not any(isinstance(r, torch.Tensor) for r in leaves(result)):
@@ -315,34 +316,6 @@ class OperatorMode(_Mode):
             pinned(size if name == "unbind" else (size + (piece - 1)) // piece)
 
 
-def _keep_in_range(recorder: Recorder, reals: dict[str, Any]) -> None:
-    """A forced loop may make more passes than there are rows. Any row will do to trace it."""
-    tensor, axis = reals["self"], reals["dim"]
-    if tensor.dim() and not stack.catches(stack.caught(stack.frames()), IndexError):
-        if not tensor.size(axis):
-            shape = [1 if k == axis % tensor.dim() else size for k, size in enumerate(tensor.shape)]
-            reals["self"] = tensor.new_zeros(shape)
-            recorder.unite([tensor, reals["self"]])
-        reals["index"] = min(
-            max(reals["index"], -reals["self"].size(axis)), reals["self"].size(axis) - 1
-        )
-
-
-def _split(operator: Any, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Positional and keyword arguments. The leading ones may have names that Python reserves."""
-    args, kwargs = [], dict(named)
-    for name in schema_of(operator).positional:
-        if name not in kwargs:
-            break
-        args.append(kwargs.pop(name))
-    return args, kwargs
-
-
-def call(operator: Any, named: dict[str, Any]) -> Any:
-    args, kwargs = _split(operator, named)
-    return operator(*args, **kwargs)
-
-
 def remembered(memo: Memo, operator: Any, named: dict[str, Any], run: Callable[[], Any]) -> Any:
     if not memo.is_used:
         return run()
@@ -355,7 +328,7 @@ def remembered(memo: Memo, operator: Any, named: dict[str, Any], run: Callable[[
 
 def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) -> tuple[Any, bool]:
     """The result, and whether data decided its shape."""
-    args, kwargs = _split(operator, named)
+    args, kwargs = split(operator, named)
     if not contents or not is_composite(operator):
         from_data = bool(contents) and _sized_by_data(operator, args)
         if operator is aten._pack_padded_sequence.default:

@@ -13,7 +13,7 @@ from .exploring import Explorer
 from .factoring import factor
 from .flow import Question, Return, Segment
 from .guards import guard_nodes
-from .ir import LOAD, Block, Constant, Node, Value, defined_in, reads, walk
+from .ir import LOAD, Block, Constant, Node, Value, defined_in, reads, substituted, walk
 from .nesting import END, Nesting, Way, Ways, branch
 from .pruning import prune
 from .results import Part
@@ -156,6 +156,8 @@ def _forgets(
     first, *later = (
         Block(inputs, body.nodes, list(ways[END].meanings.values())) for _, body, ways in bodies
     )
+    first, *later = copies = substituted([first, *later], {})
+    prune(copies)
     return is_stateless(first, later)
 
 

@@ -21,6 +21,7 @@ from .ir import Block, Dependence, Location, Memory, Node, Slot, Value, leaves
 from .knowledge import Knowledge
 from .route import Route
 from .signature import Input
+from .stops import Refusal
 from .symbolic import Number, Origin, origin_of, wrap
 
 _LONG_LOOP = 24  # calls from one place, after which the loops around it are rolled
@@ -81,6 +82,20 @@ class Recorder:
         """An error at the model's current line."""
         self.refusal = CaptureError(stack.message_at(self.place(stack.frames())[1], message))
         return self.refusal
+
+    def check_hidden_state(self) -> None:
+        """Before this path is taken for another, or ends."""
+        knowledge = self.knowledge
+        if hidden := knowledge.baseline.changed_out_of_sight():
+            error = CaptureError(
+                f"{hidden[0] or 'the model'} is a {type(hidden[1]).__name__} that changes with a "
+                "call, where capture cannot follow; keep such state in tensors or numbers"
+            )
+            self.route.end(Refusal(error))
+        if knowledge.baseline.draws.has_changed():
+            if self.route.is_forced and not knowledge.examples_draw:
+                self.route.fail()
+            knowledge.examples_draw = True  # The comparison with the model shows if that matters.
 
     def entered(self, frame: FrameType) -> Any:
         return self.activations.get(id(frame)) or (self.route.flow.root, 0, 0)

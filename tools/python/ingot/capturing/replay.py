@@ -10,7 +10,8 @@ import torch
 
 from .ir import LOAD, STORE, Block, Constant, Node, Value, leaves, map_leaves, reads
 from .memo import Memo
-from .operators import call, remembered
+from .operators import remembered
+from .schemas import call
 
 
 class Replay:

@@ -197,6 +197,7 @@ class Route:
             self.start_over()
             return
         view = look()
+        view.recorder.check_hidden_state()
         if isinstance(way, Jump):
             if self._meet(way.join, key, when, view):
                 return

@@ -35,3 +35,18 @@ def schema_of(operator: Any) -> Schema:
         ),
         frozenset(operator.tags),
     )
+
+
+def split(operator: Any, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Positional and keyword arguments. The leading ones may have names that Python reserves."""
+    args, kwargs = [], dict(named)
+    for name in schema_of(operator).positional:
+        if name not in kwargs:
+            break
+        args.append(kwargs.pop(name))
+    return args, kwargs
+
+
+def call(operator: Any, named: dict[str, Any]) -> Any:
+    args, kwargs = split(operator, named)
+    return operator(*args, **kwargs)

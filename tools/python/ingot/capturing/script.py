@@ -18,8 +18,9 @@ import torch
 from . import control, script_builtins, stack
 from .ir import Location, leaves
 from .moments import View
-from .operators import call, pin_sizes
+from .operators import pin_sizes
 from .recorder import unobserved
+from .schemas import call
 from .symbolic import forced, is_traced, real
 
 if TYPE_CHECKING:

@@ -113,6 +113,11 @@ class Pieces:
             return Counter(0, length, source=self)
         return Counter(0, compute("torch.sym_max", length, 1), int(self.size), self)
 
+    def __reversed__(self) -> Counter:
+        forwards = iter(self)
+        last = (forwards.stop - 1) // forwards.step * forwards.step
+        return Counter(last, -1, -forwards.step, self)
+
 
 def _parts(iterator: Any) -> tuple[Any, ...] | None:
     """The iterators that this one draws on, if it only passes their items on."""

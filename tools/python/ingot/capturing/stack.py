@@ -111,21 +111,11 @@ def is_looping() -> bool:
 
 def is_starting_a_loop() -> bool:
     """Whether what is being computed goes to a `for`, perhaps through enumerate() or zip()."""
-    for frame in frames()[:1]:
-        bytecode = bytecode_of(frame.f_code)
-        position = start = bytecode.position(frame.f_lasti)
-        while bytecode.name(position).startswith(
-            ("LOAD_", "CALL", "PRECALL", "KW_NAMES", "PUSH_NULL")
-        ):
-            position += 1
-        if bytecode.name(position) != "GET_ITER" or position not in bytecode.depths:
-            return False
-        while start and bytecode.depths.get(start, 0) >= bytecode.depths[position]:
-            start -= 1
-        steps = bytecode.instructions[start:position]
-        called = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-        return called <= {"enumerate", "zip", "reversed", "range", "len", "torch"}
-    return False
+    frame = next((f for f in frames() if f.f_code.co_filename != torch._tensor.__file__), None)
+    if frame is None:
+        return False
+    bytecode = bytecode_of(frame.f_code)
+    return bytecode.feeds_a_loop(bytecode.position(frame.f_lasti))
 
 
 def is_indexing(stack: list[FrameType]) -> bool:

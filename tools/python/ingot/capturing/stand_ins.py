@@ -22,7 +22,17 @@ import torch
 from . import folds
 from .holdings import MISSING, STOOD_IN_FOR
 from .sequences import Growing, Pieces, Span
-from .symbolic import MATH_FUNCTIONS, as_float, as_int, compute, is_traced, real
+from .symbolic import (
+    MATH_FUNCTIONS,
+    TracedBool,
+    TracedFloat,
+    TracedInt,
+    as_float,
+    as_int,
+    compute,
+    is_traced,
+    real,
+)
 
 
 def _unwrapped(item: Any) -> Any:
@@ -183,14 +193,18 @@ _NUMPY = {
 _MODULES = {"math": _module(math, _MATH), **dict.fromkeys(("np", "numpy"), _module(np, _NUMPY))}
 STOOD_IN_FOR.update({id(item): MISSING for item in _BUILTINS.values()})
 STOOD_IN_FOR.update({id(item): getattr(math, name) for name, item in _MATH.items()})
+_ORIGINALS = {
+    id(x): getattr(builtins, name) for name, x in _BUILTINS.items() if isinstance(x, type)
+}
+_ORIGINALS |= {id(kind): kind.plain for kind in (TracedBool, TracedInt, TracedFloat)}
 _LISTS_OF_NUMBERS = [(False, ((kind,),)) for kind in (int, float)]
 # The Python methods of Tensor that the function mode must get whole.
 _INTERCEPTED = ("__dlpack__", "__deepcopy__", "__reduce_ex__", "__repr__")
 
 
 def original_type(item: Any) -> Any:
-    """Undoes a stand-in that the model passes as a dtype."""
-    return item.__base__ if item is _BUILTINS["int"] or item is _BUILTINS["float"] else item
+    """What a class stands for, if it is a stand-in or that of a traced number."""
+    return _ORIGINALS.get(id(item), item)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from .ir import COND, LOAD, STORE, Block, Node, Value
+from .ir import COND, GUARD, LOAD, STORE, Block, Node, Value
 
 _MOST_CASES = 64
 _TESTS = {"_operator.eq": True, "_operator.ne": False}
@@ -64,6 +64,7 @@ class _Call:
     state: dict[str, int]
     unequal: set[tuple[str, int]] = field(default_factory=set)
     effects: list[int] = field(default_factory=list)
+    guards: set[int] = field(default_factory=set)
     stores: dict[str, int] = field(default_factory=dict)
     values: dict[Value, int] = field(default_factory=dict)
     repeats: Counter[int] = field(default_factory=Counter)
@@ -122,7 +123,10 @@ class _Call:
         if is_data:
             self.repeats[term] += 1
             term = terms.of(_COMPUTED, self.repeats[term], term)
-        self.effects += [term] if has_effect else []
+        if node.name == GUARD and not self.depth:
+            self.guards.add(term)
+        elif has_effect:
+            self.effects.append(term)
         self.writes += has_effect and bool(node.results)
         return [terms.of(_COMPUTED, k, term) for k in range(len(node.results))]
 
@@ -173,7 +177,9 @@ def is_stateless(first: Block, later: list[Block]) -> bool:
                 (body, known, unequal | {(test.name, test.size)}),
             ]
             continue
-        is_renewed = all(term == start.stores.get(name) for name, term in call.stores.items())
+        is_renewed = call.guards <= start.guards and all(
+            term == start.stores.get(name) for name, term in call.stores.items()
+        )
         if (
             call.observed(outputs) != wanted
             or not is_renewed

@@ -11,3 +11,7 @@ class Failure(Stop):
 
 class Mismatch(Stop):
     """The model did something else than in an earlier run that had the same answers."""
+
+
+class Refusal(Stop):
+    """Carries a CaptureError past the model's handlers."""

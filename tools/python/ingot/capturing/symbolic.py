@@ -186,9 +186,10 @@ def wrap(origin: Origin) -> Any:
 def compute(name: str, *operands: Any) -> Any:
     """Applies one of the scalar functions, and records it if an operand is traced."""
     traced = [operand for operand in operands if is_traced(operand)]
-    if traced and name in _PRECONDITIONS:
-        _ask_if_caught(name, operands)
-    result = _FUNCTIONS[name](*map(real, operands))
+    reals = list(map(real, operands))
+    if traced and name in _PRECONDITIONS and not _holds_if_caught(name, operands):
+        reals[-1] = type(reals[-1])(1)  # It is forced to succeed, and any operand will do.
+    result = _FUNCTIONS[name](*reals)
     if not traced:
         return result
     if name == "_operator.eq" and len(traced) == 2 and type(real(traced[0])) is int:
@@ -203,15 +204,15 @@ def compute(name: str, *operands: Any) -> Any:
         return recorder.add_number(name, _FUNCTIONS[name], arguments, result, text)
 
 
-def _ask_if_caught(name: str, operands: tuple[Any, ...]) -> None:
+def _holds_if_caught(name: str, operands: tuple[Any, ...]) -> bool:
     """An exception that the model catches is a guard."""
     error, holds = _PRECONDITIONS[name]
     if is_traced(operands[-1]) and stack.catches(stack.caught(stack.frames()), error):
-        recorder, condition = operands[-1].node.recorder, holds(operands[-1])
+        condition = holds(operands[-1])
         if not condition:
             raise error(f"{name} fails")
-        if not real(condition):
-            recorder.route.fail()
+        return bool(real(condition))
+    return True
 
 
 def _describe(name: str, operands: list[Any]) -> str:
@@ -283,6 +284,18 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+class _Kind(type):
+    """Makes type(size) == int true, as it is in eager."""
+
+    plain: type
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other == cls.plain
+
+    def __hash__(cls) -> int:
+        return hash(cls.plain)
+
+
 class _Traced:
     """What the three kinds of number share. The binary operators are added below."""
 
@@ -307,14 +320,15 @@ class _Traced:
         origin, recorder = self.node, self.node.recorder
         if origin.hash is not None:
             return int(origin.hash)
-        if origin.is_live and not origin.value.sources and not recorder.knowledge.is_literal:
+        if origin.is_live and not origin.value.is_read and not recorder.knowledge.is_literal:
             site = recorder.place(stack.frames())[0]
             if site not in recorder.knowledge.pinned_keys:
                 recorder.keys.append((site, origin))
                 recorder.knowledge.used_stand_ins = True
                 origin.hash = hash((id(recorder), origin.key()))
                 return int(origin.hash)
-        return hash(forced(self))
+        origin.real = forced(self)  # As a key, it may outlive this run.
+        return hash(origin.real)
 
     def __format__(self, specification: str) -> str:
         """Text that is only logged does not pin a size."""
@@ -391,19 +405,23 @@ for _name in _INFIX:
     _add_operator(_name)
 
 
-class TracedInt(_Traced, torch.SymInt):
+class TracedInt(_Traced, torch.SymInt, metaclass=_Kind):
     """An int that is known only at run time."""
 
+    plain = int
     __index__ = _Traced.__int__
 
 
-class TracedFloat(_Traced, torch.SymFloat):
+class TracedFloat(_Traced, torch.SymFloat, metaclass=_Kind):
     """A float that is known only at run time."""
 
+    plain = float
 
-class TracedBool(_Traced, torch.SymBool):
+
+class TracedBool(_Traced, torch.SymBool, metaclass=_Kind):
     """A bool that is known only at run time."""
 
+    plain = bool
     __index__ = _Traced.__int__
 
     @classmethod

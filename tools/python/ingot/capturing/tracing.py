@@ -25,7 +25,7 @@ from .route import Route
 from .signature import Signature, copied
 from .stand_ins import tracing_environment
 from .state import Start, States
-from .stops import Stop
+from .stops import Refusal, Stop
 from .symbolic import Origin, wrap
 from .variables import BETWEEN_CALLS
 from .watcher import Watcher
@@ -60,9 +60,9 @@ class Tracer:
             if recorder.fault:
                 raise Fault from recorder.fault
             stop = route.stop or error
-            if route.is_dry or (type(stop) is Stop and self._has_caches_only(recorder)):
-                return None
-            if not self._has_caches_only(recorder) or type(stop) is Stop:
+            if isinstance(stop, Refusal):
+                raise stop.args[0] from None
+            if route.is_dry or not self._has_caches_only(recorder) or type(stop) is Stop:
                 return None
             raise (stop if route.stop else recorder.refusal or error) from error.__cause__
         finally:
@@ -106,7 +106,7 @@ class Tracer:
         recorder.arguments = containers
         is_example = route.is_whole and not route.is_forced
         with contextlib.nullcontext() if is_example else quarantined(route), self._modes(recorder):
-            with Watcher(recorder).watching(bool(state)):
+            with Watcher(recorder).watching():
                 result = stack.call_model(self.function, args, kwargs)
             if route.stop or recorder.refusal:
                 raise route.stop or recorder.refusal  # type: ignore[misc]
@@ -118,11 +118,7 @@ class Tracer:
             named |= containers
             outcome = results.described(recorder, self.outcome(result, named.values(), {}), numbers)
         recorder.check_sharing()
-        if hidden := baseline.changed_out_of_sight():
-            raise CaptureError(
-                f"{hidden[0] or 'the model'} is a {type(hidden[1]).__name__} that changes with a "
-                "call, where capture cannot follow; keep such state in tensors or numbers"
-            )
+        recorder.check_hidden_state()
         if not self._has_caches_only(recorder):
             return None
         if baseline.find_changes():

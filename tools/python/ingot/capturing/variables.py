@@ -251,6 +251,8 @@ def bind(template: Template, view: View, names: list[Any] | None = None) -> list
     changed = [v for v in template.variables if len(v.kind) > 1]
     if names is not None:
         for variable in changed:
+            if id(reals[variable.paths[0]]) in view.baseline.names:  # Eager writes the real one.
+                view.baseline.journal.save(reals[variable.paths[0]])
             reals[variable.paths[0]] = reals[variable.paths[0]].clone()
     else:
         recorder.forget_numbers(keeping=[x for x in reals.values() if isinstance(x, torch.Tensor)])

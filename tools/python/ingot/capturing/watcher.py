@@ -21,6 +21,7 @@ from .bytecode import bytecode_of
 from .holdings import is_library
 from .moments import View
 from .recorder import Recorder, unobserved
+from .stand_ins import original_type
 from .stops import Stop
 from .symbolic import TracedBool, forced, is_traced
 
@@ -40,6 +41,8 @@ def _meet_code(knowledge: Knowledge, frame: FrameType) -> bool:
             return False
         with unobserved():
             knowledge.baseline.add_globals(code, frame.f_globals)
+        if _IS_OP in code.co_code[::2] and bytecode_of(code).identity_tests:
+            knowledge.identity_tests.add(id(code))
     is_watched = not stack.is_ours(code.co_filename)
     knowledge.codes[id(code)] = is_watched, code
     return is_watched
@@ -76,12 +79,10 @@ class Watcher:
         self._open: set[int] = set()  # the frames that were on the stack as this segment began
         self._returned_to: FrameType | None = None
         self._offers: Counter[Any] = Counter()
-        self._has_variables = False
         self.route.on_arrival = self._open_frames
         recorder.on_repeat = self.watch_loops
 
-    def watching(self, has_variables: bool) -> contextlib.AbstractContextManager[None]:
-        self._has_variables = has_variables
+    def watching(self) -> contextlib.AbstractContextManager[None]:
         return _traced_by(self._on_call)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
@@ -93,23 +94,15 @@ class Watcher:
         last, count = self._repeats.get(id(code), (None, 0))
         self._repeats[id(code)] = position, (count := count + 1 if last == position else 0)
         self.recorder.activations[id(frame)] = (*position, count)
-        if id(code) in knowledge.loops or (self._has_variables and self._tests_identity(frame)):
+        if id(code) in knowledge.loops or id(code) in knowledge.identity_tests:
             frame.f_trace_opcodes, frame.f_trace_lines = True, False
             return self._on_event
         return None
 
-    def _tests_identity(self, frame: FrameType) -> bool:
-        code = frame.f_code
-        return (
-            _IS_OP in code.co_code[::2]
-            and not is_library(code.co_filename)
-            and bool(bytecode_of(code).identity_tests)
-        )
-
     def _open_frames(self) -> None:
         self._offers.clear()
         self._repeats.clear()
-        self._open, self._returned_to, self._has_variables = set(), None, True
+        self._open, self._returned_to = set(), None
         for frame in stack.frames():
             self._open.add(id(frame))
             frame.f_trace, frame.f_trace_lines = self._on_event, False
@@ -186,6 +179,8 @@ class Watcher:
         if slots is None:
             return
         for own, other in ((-1, -2), (-2, -1)):
+            if isinstance(slots[own], type) and isinstance(slots[other], type):
+                slots[own] = original_type(slots[own])
             if (
                 type(slots[own]) is TracedBool
                 and is_traced(slots[own])
