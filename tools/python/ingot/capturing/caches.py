@@ -21,13 +21,16 @@ from .ir import Block, Dependence, Node, leaves, reads
 from .moments import View
 from .recorder import Recorder
 from .replay import Replay
+from .schemas import schema_of
 from .symbolic import Origin, origin_of
 
 _MOST_COMPARED = 4  # of the entries that a cache had before capture
 
 
 def _origins(key: Any) -> list[Origin]:
-    return [origin for part in leaves(key) if (origin := origin_of(part)) and origin.hash is not None]
+    return [
+        origin for part in leaves(key) if (origin := origin_of(part)) and origin.hash is not None
+    ]
 
 
 def settle(recorder: Recorder) -> bool:
@@ -132,7 +135,7 @@ def _recipe(recorder: Recorder, keys: set[Any], items: list[Any]) -> Block | Non
 
 def _writes(node: Node) -> bool:
     is_operator = isinstance(node.target, torch._ops.OpOverload)
-    return is_operator and torch.Tag.nondeterministic_seeded not in node.target.tags  # type: ignore[union-attr]
+    return is_operator and not schema_of(node.target).may_be_random
 
 
 def _gives(recorder: Recorder, block: Block, key: Any, other: Any, entry: Any) -> bool:

@@ -6,8 +6,9 @@ has no end yet is traced by running its witness again.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -115,41 +116,50 @@ class Return:
 class Shape:
     """The order, dominators and loops of the segments that can be reached."""
 
-    def __init__(self, root: Segment, successors: Callable[[Segment], Iterable[Segment]]) -> None:
+    def __init__(self, root: Segment, successors: Callable[[Segment], list[Segment]]) -> None:
         self.order: list[Segment] = []  # each comes before all that it leads to, but for loops
         self.sources: dict[Segment, list[Segment]] = {root: []}
-        waiting = [(root, iter(reversed(list(successors(root)))))]
-        while waiting:
-            segment, rest = waiting[-1]
-            if (target := next(rest, None)) is None:
-                self.order.append(waiting.pop()[0])
-                continue
-            if target not in self.sources:
-                waiting.append((target, iter(reversed(list(successors(target))))))
-            self.sources.setdefault(target, []).append(segment)
+
+        def visit(segment: Segment) -> None:
+            for target in reversed(successors(segment)):
+                if target in self.sources:
+                    self.sources[target].append(segment)
+                else:
+                    self.sources[target] = [segment]
+                    visit(target)
+            self.order.append(segment)
+
+        visit(root)
         self.order.reverse()
         self.rank = {segment: k for k, segment in enumerate(self.order)}
-        self.parent: dict[Segment, Segment] = {}  # the nearest dominator
-        self.loops: dict[Segment, set[Segment]] = {}  # by head, outer ones first
-        for segment in self.order[1:]:
-            self._place(segment)
 
-    def _place(self, segment: Segment) -> None:
-        earlier = [s for s in self.sources[segment] if self.rank[s] < self.rank[segment]]
-        common = earlier[0]
-        for other in earlier[1:]:
-            while common is not other:
-                if self.rank[common] > self.rank[other]:
-                    common = self.parent[common]
-                else:
-                    other = self.parent[other]
-        self.parent[segment] = common
-        if later := [s for s in self.sources[segment] if s not in earlier]:
-            body = self.loops[segment] = {segment}
-            while later:
-                if (inside := later.pop()) not in body:
-                    body.add(inside)
-                    later += self.sources[inside]
+    @functools.cached_property
+    def parent(self) -> dict[Segment, Segment]:
+        """Each segment's nearest dominator."""
+        parent, rank = dict[Segment, Segment](), self.rank
+        for segment in self.order[1:]:
+            common, *others = (s for s in self.sources[segment] if rank[s] < rank[segment])
+            for other in others:
+                while common is not other:
+                    if rank[common] > rank[other]:
+                        common = parent[common]
+                    else:
+                        other = parent[other]
+            parent[segment] = common
+        return parent
+
+    @functools.cached_property
+    def loops(self) -> dict[Segment, set[Segment]]:
+        """By head, outer ones first."""
+        loops = {}
+        for head in (segment for segment in self.order if len(self.sources[segment]) > 1):
+            if later := [s for s in self.sources[head] if self.rank[s] >= self.rank[head]]:
+                body = loops[head] = {head}
+                while later:
+                    if (inside := later.pop()) not in body:
+                        body.add(inside)
+                        later += self.sources[inside]
+        return loops
 
     def dominates(self, first: Segment, second: Segment) -> bool:
         while self.rank[second] > self.rank[first]:

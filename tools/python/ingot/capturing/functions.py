@@ -32,6 +32,7 @@ _EXITS = frozenset(
     )
 )
 _VARYING_INTS = ("total_length", "kernel_size", "steps", "diagonal", "window_length", "length")
+_FIXED = ("dim", "ndim", "dtype", "device", "requires_grad", "is_floating_point", "is_complex")
 _SHORT_LIST = 4
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
@@ -80,7 +81,7 @@ class FunctionMode(TorchFunctionMode):
         args = tuple(map(original_type, args))
         kwargs = {key: original_type(item) for key, item in (kwargs or {}).items()}
         name = name_of(func)
-        if not self.recorder.is_recording:
+        if not self.recorder.is_recording or name in _FIXED:
             return func(*args, **kwargs)
         if (
             growing := next((x for x in (*args, *kwargs.values()) if isinstance(x, Growing)), None)

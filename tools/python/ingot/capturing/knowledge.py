@@ -59,7 +59,8 @@ class Knowledge:
     rolls_loops: bool = True
     is_literal: bool = False  # gives the model no stand-ins, at the price of more guards
     used_stand_ins: bool = False
-    examples_draw: bool = False  # from Python's or NumPy's random numbers
+    may_draw: bool = False  # some code names Python's or NumPy's random numbers
+    examples_draw: bool = False
 
     longest_run: int = 0  # of those that inputs take, in calls
     most_visits: int = 0  # of one fork in such a run

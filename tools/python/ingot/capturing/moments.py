@@ -76,11 +76,11 @@ class View:
         self._sharers: dict[Memory, list[int]] = defaultdict(list)
         self._holders: list[Any] = []
         self._stack: list[types.FrameType] = []
-        self._is_starting = self._is_thorough = False
+        self._knows_leaves, self._is_thorough = True, False
 
-    def look(self, stack: list[types.FrameType], is_starting: bool = False) -> View:
-        """`stack` has the outermost frame first. As a call starts, its leaves are not yet known."""
-        self._stack, self._is_starting = stack, is_starting
+    def look(self, stack: list[types.FrameType], knows_leaves: bool = True) -> View:
+        """`stack` has the outermost frame first. Replacing leaves needs only their places."""
+        self._stack, self._knows_leaves = stack, knows_leaves
         for owner in self.baseline.volatile:
             path = self._below(ROOT, owner)
             self.moment.form[path] = self._open(owner.item, path, 0)
@@ -104,7 +104,7 @@ class View:
         return self.recorder.place(self._stack[::-1])[1]
 
     def tables_under(self, owner: Owner) -> list[dict[Any, Any]]:
-        self._is_starting = self._is_thorough = True
+        self._knows_leaves, self._is_thorough = False, True
         self._open(owner.item, self._below(ROOT, owner), 0)
         return [holder for holder in self._holders if isinstance(holder, dict)]
 
@@ -202,7 +202,7 @@ class View:
         )
 
     def _leaf(self, item: Any, kind: tuple[Any, ...], path: int, can_change: bool) -> None:
-        if self._is_starting:
+        if not self._knows_leaves:
             self.moment.leaves[path] = Leaf(kind, None, None, can_change)
             return
         if len(kind) == 1:

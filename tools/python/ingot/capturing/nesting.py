@@ -95,7 +95,7 @@ class Nesting:
         A draft also has the paths that have no end yet.
         """
         self._knowledge, self._root = knowledge, flow.root
-        whole = Shape(flow.root, lambda segment: filter(keeps, segment.successors()))
+        whole = Shape(flow.root, lambda segment: [*filter(keeps, segment.successors())])
         self._ends = {
             s: end for s in whole.order if isinstance(s.exit, Return) and (end := ending(s.exit))
         }

@@ -64,8 +64,7 @@ def _run_constituents(mode: _Mode, operator: Any, args: Any, kwargs: Any) -> Any
 def _sized_by_data(operator: Any, args: Any) -> bool:
     if operator is aten.index.Tensor:
         return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
-    tags = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-    return operator.namespace != "aten" or any(tag in schema_of(operator).tags for tag in tags)
+    return schema_of(operator).is_sized_by_data
 
 
 class _Watcher(_Mode):
@@ -219,7 +218,7 @@ class OperatorMode(_Mode):
             if not shape or (name in _SAME_UNLESS_CONVERTED and not named.get("memory_format")):
                 return result
             result = aten.alias(result)  # At other sizes it may be a copy.
-        reshapes = torch.Tag.inplace_view in schema_of(operator).tags or "out" in named
+        reshapes = schema_of(operator).reshapes or "out" in named
         values = []
         for tensor in leaves([] if result is None else result):
             if not isinstance(tensor, torch.Tensor):
@@ -356,7 +355,7 @@ def _written(operator: Any, named: dict[str, Any]) -> list[torch.Tensor]:
 
 
 def _is_random(operator: Any, named: dict[str, Any]) -> bool:
-    if torch.Tag.nondeterministic_seeded not in schema_of(operator).tags:
+    if not schema_of(operator).may_be_random:
         return False
     return bool(named.get("train", True)) and "attention" not in operator.__name__
 

@@ -92,7 +92,7 @@ class Recorder:
                 "call, where capture cannot follow; keep such state in tensors or numbers"
             )
             self.route.end(Refusal(error))
-        if knowledge.baseline.draws.has_changed():
+        if knowledge.may_draw and knowledge.baseline.draws.has_changed():
             if self.route.is_forced and not knowledge.examples_draw:
                 self.route.fail()
             knowledge.examples_draw = True  # The comparison with the model shows if that matters.

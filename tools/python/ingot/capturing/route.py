@@ -183,8 +183,8 @@ class Route:
             return natural
         return min(ways, key=lambda answer: (ways[answer], answer != natural))
 
-    def offer(self, activation: Any, place: Any, look: Callable[[], View]) -> None:
-        """The run is at a place where paths may meet."""
+    def offer(self, activation: Any, place: Any, look: Callable[[bool], View]) -> None:
+        """The run is at a place where paths may meet. `look` asks whether the leaves matter."""
         if self.is_dry or self.stop:
             return
         key = activation, place
@@ -193,10 +193,13 @@ class Route:
         is_jump = isinstance(way, Jump) and way.when == when
         if not is_jump and not (self.is_extending and self._offers[key] <= _MOST_MARKS):
             return
+        if isinstance(way, Jump) and not self.is_whole and not way.join.template.grown:
+            self._bind(way.join, look(False))  # It fitted before, and this run has been the same.
+            return
         if self.knowledge.baseline.find_changes():
             self.start_over()
             return
-        view = look()
+        view = look(True)
         view.recorder.check_hidden_state()
         if isinstance(way, Jump):
             if self._meet(way.join, key, when, view):

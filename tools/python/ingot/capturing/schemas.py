@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+_FROM_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -17,7 +19,9 @@ class Schema:
     positional: tuple[str, ...]
     written: tuple[str, ...]
     sizes: frozenset[str]  # the parameters whose numbers may change the result's shape
-    tags: frozenset[torch.Tag]
+    is_sized_by_data: bool
+    reshapes: bool  # in place
+    may_be_random: bool
 
 
 @functools.cache
@@ -33,7 +37,9 @@ def schema_of(operator: Any) -> Schema:
         frozenset(
             p.name for p in parameters if (is_range or "int" in str(p.type)) and p.name != "index"
         ),
-        frozenset(operator.tags),
+        operator.namespace != "aten" or any(tag in operator.tags for tag in _FROM_DATA),
+        torch.Tag.inplace_view in operator.tags,
+        torch.Tag.nondeterministic_seeded in operator.tags,
     )
 
 

@@ -127,7 +127,9 @@ class _Walker:
         recorder, frames = self.recorder, stack.frames()
         place = stack.site_of(frames), *(entry[0] for entry in recorder.script), position
         with unobserved():
-            recorder.route.offer(self._start, place, lambda: View(recorder).look(frames[::-1]))
+            recorder.route.offer(
+                self._start, place, functools.partial(View(recorder).look, frames[::-1])
+            )
 
     def _node(self, node: Any, inputs: list[Any]) -> list[Any]:
         """One item for each output."""

@@ -80,7 +80,7 @@ class States:
         if not form.template.variables:
             return []
         names = [self.name(variable) for variable in form.template.parameters]
-        bound = variables.bind(form.template, view.look([], is_starting=True), names)
+        bound = variables.bind(form.template, view.look([], knows_leaves=False), names)
         form.examples = form.examples or [
             item.clone() if torch.is_tensor(item) else item for _, item in bound
         ]
@@ -154,7 +154,7 @@ class States:
 
     def reachable(self) -> list[Form]:
         found = [self.forms[0]]
-        for form in found:
+        for form in found if len(self.forms) > 1 else ():
             for flow in form.flows.values():
                 ends = (s.exit for s in flow.shape().order if isinstance(s.exit, Return))
                 found += dict.fromkeys(end.form for end in ends if end.form not in found)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -41,6 +42,9 @@ def _meet_code(knowledge: Knowledge, frame: FrameType) -> bool:
             return False
         with unobserved():
             knowledge.baseline.add_globals(code, frame.f_globals)
+        knowledge.may_draw |= any(
+            "rand" in name or name in ("choice", "uniform", "shuffle") for name in code.co_names
+        )
         if _IS_OP in code.co_code[::2] and bytecode_of(code).identity_tests:
             knowledge.identity_tests.add(id(code))
     is_watched = not stack.is_ours(code.co_filename)
@@ -169,7 +173,7 @@ class Watcher:
                 self.route.offer(
                     self.recorder.entered(frame),
                     place,
-                    lambda: View(self.recorder).look(open_frames),
+                    functools.partial(View(self.recorder).look, open_frames),
                 )
             frame.f_locals  # noqa: B018  # Python copies these back, so they must be fresh.
 
