@@ -237,7 +237,7 @@ class Bytecode:
             more = followed | {last.argval}
             return last.argval in followed or all(self.only_reports(p, more) for p in reads)
         if last.opname != "POP_TOP" or end not in self.depths:
-            return last.opname == "RAISE_VARARGS"
+            return last.opname == "RAISE_VARARGS" and not self.caught(end)
         position, below = end, self.depths[end] + 1
         while position and not (  # The function is the last thing loaded below its arguments.
             self.name(position) in _NAME_LOADS and self.depths.get(position + 1, 0) <= below

@@ -119,7 +119,8 @@ class _Capture:
         except CaptureError as first:
             if not knowledge.used_stand_ins and not knowledge.loops:
                 raise
-            knowledge.is_literal, knowledge.rolls_loops, knowledge.loops = True, False, {}
+            knowledge.is_literal, knowledge.loops = True, {}
+            knowledge.rolls_loops = knowledge.grows_lists = False
             try:
                 return self._record()[0]
             except CaptureError:

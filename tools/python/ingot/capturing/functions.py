@@ -111,6 +111,8 @@ class FunctionMode(TorchFunctionMode):
                 f"{name}() takes data that depends on the input out of PyTorch, where capture "
                 "cannot follow it; use tensor operations, item() or tolist()"
             )
+        if name == "grad=":
+            raise self.recorder.refuse("cannot follow an assignment to .grad; use an attribute")
         if name == "data=":
             return self._assign_data(*args)
         if name in _FROM_DATA and (built := self._from_data(name, func, args, kwargs)) is not None:
@@ -183,6 +185,10 @@ class FunctionMode(TorchFunctionMode):
         )
 
     def _read___repr__(self, tensor: torch.Tensor, **_: Any) -> str:
+        if self.recorder.dependence(tensor) and not stack.is_reporting():
+            raise self.recorder.refuse(
+                "the text of a tensor that depends on the input is used, not only logged"
+            )
         with unobserved():
             return repr(tensor)
 

@@ -43,7 +43,7 @@ _BY_VALUE = (
     str, bytes, complex, int, float, range, np.generic, np.dtype, torch.dtype, torch.device,
     torch.layout, torch.memory_format, torch.finfo, torch.iinfo, type(None), type(...),
 )  # fmt: skip
-NUMPY_NUMBERS = (np.bool_, np.int32, np.int64, np.float32, np.float64)
+NUMPY_NUMBERS = (np.int32, np.int64, np.float32, np.float64)
 LRU_CACHE = type(functools.cache(len))
 
 

@@ -57,6 +57,7 @@ class Knowledge:
     # The globals of Python modules, and the names in them that get stand-ins.
     namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
     rolls_loops: bool = True
+    grows_lists: bool = True
     is_literal: bool = False  # gives the model no stand-ins, at the price of more guards
     used_stand_ins: bool = False
     may_draw: bool = False  # some code names Python's or NumPy's random numbers

@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from . import frames, holdings
@@ -20,11 +21,12 @@ from .bytecode import bytecode_of
 from .ir import Location, Memory, Slot, identity
 from .paths import ROOT
 from .sequences import Counter, Growing, kind_of_leaf, plain_number
-from .symbolic import origin_of
+from .symbolic import numpy_type, origin_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
+_NARROW = (np.float32, np.int32)
 _DEEPEST = 60
 # C objects that stand for nothing that a model computes with.
 _HANDLES = ("Token", "ContextVar", "lock", "RLock", "PyCapsule", "Pattern")
@@ -81,6 +83,7 @@ class View:
     def look(self, stack: list[types.FrameType], knows_leaves: bool = True) -> View:
         """`stack` has the outermost frame first. Replacing leaves needs only their places."""
         self._stack, self._knows_leaves = stack, knows_leaves
+        self.moment.form[ROOT] = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
         for owner in self.baseline.volatile:
             path = self._below(ROOT, owner)
             self.moment.form[path] = self._open(owner.item, path, 0)
@@ -165,7 +168,7 @@ class View:
         if item is None or type(item) is str:
             form[path] = item
         elif kind := kind_of_leaf(item):
-            form[path] = kind
+            form[path] = kind, numpy_type(item)
             self._leaf(item, kind, path, can_change)
         elif holdings.is_value(item):
             form[path] = type(item), repr(item)
@@ -313,5 +316,6 @@ class View:
 
 def _item_form(item: Any) -> Any:
     """Whether it is a tuple, and the kinds of its parts. None unless those are all leaves."""
-    kinds = tuple(map(kind_of_leaf, item if type(item) is tuple else (item,)))
+    parts = item if type(item) is tuple else (item,)
+    kinds = tuple(None if numpy_type(part) in _NARROW else kind_of_leaf(part) for part in parts)
     return (type(item) is tuple, kinds) if kinds and all(kinds) else None

@@ -92,6 +92,12 @@ class Span(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         return range(self.start, self.stop, self.step)[index]
 
+    def __eq__(self, other: object) -> bool:
+        return bool(other == self[:])
+
+    def __hash__(self) -> int:
+        return hash(self[:])
+
 
 class Pieces:
     """What unbind() or split() would give, one at a time."""

@@ -141,7 +141,8 @@ def is_reporting() -> bool:
         return True
     frame = blamed(stack)
     bytecode = bytecode_of(frame.f_code)
-    return bytecode.only_reports(bytecode.position(frame.f_lasti))
+    position = bytecode.position(frame.f_lasti)
+    return bytecode.only_reports(position)
 
 
 def caught(stack: list[FrameType]) -> set[str]:

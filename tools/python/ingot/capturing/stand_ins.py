@@ -32,6 +32,7 @@ from .symbolic import (
     compute,
     is_traced,
     real,
+    retyped,
 )
 
 
@@ -74,7 +75,7 @@ def _conversion(original: type, call: Callable[..., Any]) -> type:
 
 def _number(convert: Callable[[Any], Any], item: Any, *rest: Any) -> Any:
     item = item if rest else _unwrapped(item)
-    return convert(item) if is_traced(item) and not rest else NotImplemented
+    return retyped(convert(item), None) if is_traced(item) and not rest else NotImplemented
 
 
 def _range(*args: Any) -> Any:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -45,17 +46,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.sym_float": float,
     "torch.sym_ite": lambda condition, a, b: a if condition else b,
 }
-_PRECONDITIONS: dict[str, tuple[type[Exception], Callable[[Any], Any]]] = {
-    **dict.fromkeys(
+_LARGEST_EXPONENT = math.log(sys.float_info.max)
+_ROUNDINGS = ("math.floor", "math.ceil", "math.trunc", "builtins.round")
+# The functions, what they raise, and what their last operand must be for them not to.
+_PRECONDITIONS: list[tuple[tuple[str, ...], type[Exception], Callable[[Any], Any]]] = [
+    (
         ("_operator.truediv", "_operator.floordiv", "_operator.mod"),
-        (ZeroDivisionError, lambda x: x != 0),
+        ZeroDivisionError,
+        lambda x: x != 0,
     ),
-    **dict.fromkeys(("math.log", "math.log2"), (ValueError, lambda x: (x > 0) | (x != x))),
-    "math.sqrt": (ValueError, lambda x: (x >= 0) | (x != x)),
-    **dict.fromkeys(
-        ("math.floor", "math.ceil", "math.trunc", "builtins.round"), (ValueError, lambda x: x == x)
-    ),
-}
+    (("math.log", "math.log2"), ValueError, lambda x: (x > 0) | (x != x)),
+    (("math.sqrt",), ValueError, lambda x: (x >= 0) | (x != x)),
+    (("math.exp",), OverflowError, lambda x: (x <= _LARGEST_EXPONENT) | (x - x != 0)),
+    (_ROUNDINGS, ValueError, lambda x: x == x),
+    (_ROUNDINGS, OverflowError, lambda x: abs(x) != math.inf),
+]
+_MAY_RAISE = frozenset(name for names, _, _ in _PRECONDITIONS for name in names)
 
 
 class Origin:
@@ -63,6 +69,7 @@ class Origin:
 
     def __init__(self, real: Number, value: Value | None, recorder: Recorder) -> None:
         self.real, self.value, self.recorder = real, value, recorder
+        self.numpy: type | None = None  # the NumPy type of the number that it stands for
         self.hash: int | None = None  # as the key of a cache
 
     @property
@@ -187,7 +194,7 @@ def compute(name: str, *operands: Any) -> Any:
     """Applies one of the scalar functions, and records it if an operand is traced."""
     traced = [operand for operand in operands if is_traced(operand)]
     reals = list(map(real, operands))
-    if traced and name in _PRECONDITIONS and not _holds_if_caught(name, operands):
+    if traced and name in _MAY_RAISE and not _holds_if_caught(name, operands):
         reals[-1] = type(reals[-1])(1)  # It is forced to succeed, and any operand will do.
     result = _FUNCTIONS[name](*reals)
     if not traced:
@@ -206,13 +213,14 @@ def compute(name: str, *operands: Any) -> Any:
 
 def _holds_if_caught(name: str, operands: tuple[Any, ...]) -> bool:
     """An exception that the model catches is a guard."""
-    error, holds = _PRECONDITIONS[name]
-    if is_traced(operands[-1]) and stack.catches(stack.caught(stack.frames()), error):
-        condition = holds(operands[-1])
-        if not condition:
-            raise error(f"{name} fails")
-        return bool(real(condition))
-    return True
+    caught = stack.caught(stack.frames()) if is_traced(operands[-1]) else set()
+    is_real = True
+    for names, error, holds in _PRECONDITIONS:
+        if name in names and stack.catches(caught, error):
+            if not (condition := holds(operands[-1])):
+                raise error(f"{name} fails")
+            is_real &= bool(real(condition))
+    return is_real
 
 
 def _describe(name: str, operands: list[Any]) -> str:
@@ -243,7 +251,45 @@ def as_bool(number: Any) -> Any:
     return number if type(real(number)) is bool else compute("_operator.ne", number, 0)
 
 
+def numpy_type(number: Any) -> Any:
+    origin = origin_of(number)
+    return origin.numpy if origin else type(number) if isinstance(number, np.generic) else None
+
+
+def retyped(number: Any, kind: type | None) -> Any:
+    """As a number of one of NumPy's types, or else of Python's."""
+    origin = origin_of(number)
+    if origin is None or not origin.is_live:
+        return kind(real(number)) if kind else real(number)
+    origin = Origin(origin.real, origin.value, origin.recorder)
+    origin.numpy = kind
+    return wrap(origin)
+
+
+def _narrowed(number: Any, kind: type) -> Any:
+    if kind is np.float32:
+        return torch.scalar_tensor(number, dtype=torch.float32).item()
+    return (number + 2**31) % 2**32 - 2**31 if kind is np.int32 else number
+
+
 def _binary(name: str, a: Any, b: Any) -> Any:
+    """NumPy's narrow numbers round or wrap after each operation."""
+    types = numpy_type(a), numpy_type(b)
+    if not any(types) or not all(isinstance(x, (int, float, np.number)) for x in (a, b)):
+        return _python_binary(name, a, b)
+    ones = [(kind or type(real(x)))(1) for kind, x in zip(types, (a, b), strict=True)]
+    common, kind = type(ones[0] + ones[1]), type(getattr(operator, name)(*ones))
+    a, b = (retyped(x, None) if origin_of(x) else x.item() if numpy_type(x) else x for x in (a, b))
+    if common is np.float32:
+        a, b = (
+            x if own is common else _narrowed(x, common)
+            for own, x in zip(types, (a, b), strict=True)
+        )
+    result = _python_binary(name, a, b)
+    return result if kind is np.bool_ else retyped(_narrowed(result, kind), kind)
+
+
+def _python_binary(name: str, a: Any, b: Any) -> Any:
     a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
     if not all(isinstance(real(x), (int, float)) for x in (a, b)):
         if any(isinstance(x, (complex, np.ndarray)) for x in (a, b)):
@@ -276,11 +322,12 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "rint": functools.partial(_rounded_float, "builtins.round"),
     "maximum": functools.partial(_extreme, "torch.sym_max"),
     "minimum": functools.partial(_extreme, "torch.sym_min"),
-    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "power": operator.pow,
-    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
     "absolute": abs, "negative": operator.neg, "square": lambda x: x * x,
-    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
-    "greater": operator.gt, "greater_equal": operator.ge,
+}  # fmt: skip
+_UFUNC_OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "power": "pow", "divide": "truediv",
+    "floor_divide": "floordiv", "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt",
+    "less_equal": "le", "greater": "gt", "greater_equal": "ge",
 }  # fmt: skip
 
 
@@ -342,7 +389,14 @@ class _Traced:
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
         is_scalar = all(isinstance(x, (int, float, np.number)) for x in inputs)
-        if method == "__call__" and is_scalar and not options and function.__name__ in _UFUNCS:
+        if (
+            method == "__call__"
+            and is_scalar
+            and not options
+            and function.__name__ in _UFUNCS | _UFUNC_OPERATORS
+        ):
+            if function.__name__ in _UFUNC_OPERATORS:
+                return _binary(_UFUNC_OPERATORS[function.__name__], *inputs)
             return _UFUNCS[function.__name__](
                 *(x.item() if isinstance(x, np.generic) else x for x in inputs)
             )
@@ -350,7 +404,7 @@ class _Traced:
 
     def item(self) -> Any:
         """As NumPy's numbers have, for which this may stand."""
-        return self
+        return retyped(self, None)
 
     def __deepcopy__(self, memo: Any = None) -> Any:
         return self

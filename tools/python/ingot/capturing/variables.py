@@ -18,7 +18,7 @@ import torch
 from .ir import Dependence, Memory, Node, Slot, Value
 from .moments import Leaf, Moment, Rows, View
 from .sequences import Growing, plain_number
-from .symbolic import Origin, wrap
+from .symbolic import Origin, numpy_type, retyped, wrap
 from .text import NUMBER_TYPES
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def unify(moments: list[Moment], place: Any, knowledge: Knowledge) -> Template |
     for path, rows in moments[0].lists.items():
         lengths = {(len(m.lists[path].columns), len(m.lists[path].items)) for m in moments}
         if len(lengths) > 1 or (rows.columns and place == BETWEEN_CALLS):
-            if (place, path) in knowledge.demoted or knowledge.is_literal:
+            if (place, path) in knowledge.demoted or not knowledge.grows_lists:
                 return None
             width = len(rows.columns or rows.items[0])
             grown[path] = tuple(knowledge.paths.below(path, ("column", k)) for k in range(width))
@@ -275,7 +275,7 @@ def bind(template: Template, view: View, names: list[Any] | None = None) -> list
             value = recorder.new_value(variable.kind, Dependence.DATA, text=name or "...")
             value.is_read, value.sources = True, variable.sources
             values.append((value, plain_number(item)))
-            item = wrap(Origin(plain_number(item), value, recorder))
+            item = retyped(wrap(Origin(plain_number(item), value, recorder)), numpy_type(item))
         for path in variable.paths:
             if path in columns:
                 columns[path] = item

@@ -45,6 +45,9 @@ def _meet_code(knowledge: Knowledge, frame: FrameType) -> bool:
         knowledge.may_draw |= any(
             "rand" in name or name in ("choice", "uniform", "shuffle") for name in code.co_names
         )
+        if any(name.startswith("heap") for name in code.co_names):  # heapq reads lists from C.
+            knowledge.facts += knowledge.grows_lists
+            knowledge.grows_lists = False
         if _IS_OP in code.co_code[::2] and bytecode_of(code).identity_tests:
             knowledge.identity_tests.add(id(code))
     is_watched = not stack.is_ours(code.co_filename)
