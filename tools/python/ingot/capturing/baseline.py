@@ -202,6 +202,7 @@ class Baseline:
         self._modules: list[types.ModuleType] = []  # Python's, that objects refer to
         self._alive: list[Any] = []
         self.draws = Draws()
+        self.default_dtype = torch.get_default_dtype()
         for root in roots:
             self._add(root, "")
 
@@ -233,6 +234,7 @@ class Baseline:
     def restore(self) -> None:
         self.journal.undo()
         self.draws.restore()
+        torch.set_default_dtype(self.default_dtype)
         for _, saved in reversed(self._saved):  # The first record of anything is the true one.
             saved.restore()
         for tensor, data in self._tensors:

@@ -83,7 +83,7 @@ class View:
     def look(self, stack: list[types.FrameType], knows_leaves: bool = True) -> View:
         """`stack` has the outermost frame first. Replacing leaves needs only their places."""
         self._stack, self._knows_leaves = stack, knows_leaves
-        self.moment.form[ROOT] = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
+        self.moment.form[ROOT] = torch.get_default_dtype()
         for owner in self.baseline.volatile:
             path = self._below(ROOT, owner)
             self.moment.form[path] = self._open(owner.item, path, 0)

@@ -170,6 +170,10 @@ class OperatorMode(_Mode):
         if operator is aten.narrow.Tensor:
             start = item_of(recorder, named["start"])
             return self._record(aten.narrow.default, named | {"start": start})
+        if torch.get_default_dtype() != recorder.knowledge.baseline.default_dtype:
+            raise recorder.refuse(
+                "the model has changed PyTorch's default dtype; pass dtype= instead"
+            )
         if named.get("generator") is not None:
             raise recorder.refuse("a compiled model draws from its own seed, not from a Generator")
         if not self.is_expected:
