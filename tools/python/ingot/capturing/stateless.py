@@ -118,8 +118,13 @@ class _Call:
         ]
         has_effect = node.has_effect or any(block[1] for block in blocks)
         # Two tensors with equal contents differ once one of them has been written.
-        is_data = any(v.is_tensor for v in node.results) and not terms.data.isdisjoint(operands)
-        term = terms.of(_COMPUTED, (node.name, node.site, self.writes if is_data else 0), *operands)
+        is_tensor = any(value.is_tensor for value in node.results)
+        is_data = is_tensor and not terms.data.isdisjoint(operands)
+        term = terms.of(
+            _COMPUTED,
+            (node.name, node.site if is_tensor else 0, self.writes if is_data else 0),
+            *operands,
+        )
         if is_data:
             self.repeats[term] += 1
             term = terms.of(_COMPUTED, self.repeats[term], term)

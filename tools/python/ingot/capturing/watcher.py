@@ -102,7 +102,7 @@ class Watcher:
         self._repeats[id(code)] = position, (count := count + 1 if last == position else 0)
         self.recorder.activations[id(frame)] = (*position, count)
         if id(code) in knowledge.loops or id(code) in knowledge.identity_tests:
-            frame.f_trace_opcodes, frame.f_trace_lines = True, False
+            self._watch(frame)
             return self._on_event
         return None
 
@@ -112,8 +112,11 @@ class Watcher:
         self._open, self._returned_to = set(), None
         for frame in stack.frames():
             self._open.add(id(frame))
-            frame.f_trace, frame.f_trace_lines = self._on_event, False
-            frame.f_trace_opcodes = True
+            self._watch(frame)
+
+    def _watch(self, frame: FrameType) -> None:
+        frame.f_trace, frame.f_trace_lines = self._on_event, False
+        frame.f_trace_opcodes = True  # From Python 3.13 on, this needs f_trace to be set.
 
     def watch_loops(self, open_frames: list[FrameType]) -> None:
         """Something in the loops that are running now makes it worth rolling them."""
