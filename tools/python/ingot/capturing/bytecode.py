@@ -25,7 +25,9 @@ _READ_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec"))
 _NAME_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF")
 _FILLERS = ("EXTENDED_ARG", "NOP", "TO_BOOL", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "KW_NAMES")
 _WRAPPERS = ("enumerate", "zip", "reversed")
-_REPORTS = re.compile("print|^log|debug|info$|warn|error|critical|exception|check|assert|^write$")
+_REPORTS = re.compile(
+    "print|^log|debug|info$|warn|error|critical|exception|check$|check_with|assert|^write$"
+)
 
 
 class Bytecode:

@@ -28,9 +28,7 @@ _MOST_COMPARED = 4  # of the entries that a cache had before capture
 
 
 def _origins(key: Any) -> list[Origin]:
-    return [
-        origin for part in leaves(key) if (origin := origin_of(part)) and origin.hash is not None
-    ]
+    return [origin for part in leaves(key) if (origin := origin_of(part)) and origin.is_cache_key]
 
 
 def settle(recorder: Recorder) -> bool:

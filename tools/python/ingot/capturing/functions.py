@@ -17,6 +17,8 @@ from .recorder import unobserved
 from .sequences import FEWEST_TO_ROLL, Growing, Pieces, joined
 from .stand_ins import original_type, promoting_extreme
 from .symbolic import TracedBool, as_float, as_int, compute, forced, is_traced, pinned, real
+from .text import NUMBER_TYPES
+from .variables import LISTED
 
 # Ways for a tensor's data to leave PyTorch.
 _EXITS = frozenset(
@@ -84,8 +86,14 @@ class FunctionMode(TorchFunctionMode):
         if not self.recorder.is_recording or name in _FIXED:
             return func(*args, **kwargs)
         if (
-            growing := next((x for x in (*args, *kwargs.values()) if isinstance(x, Growing)), None)
-        ) is not None:
+            name not in ("__getitem__", "__setitem__")
+            and (
+                growing := next(
+                    (x for x in (*args, *kwargs.values()) if isinstance(x, Growing)), None
+                )
+            )
+            is not None
+        ):
             return self._call_on_list(growing, name, func, args, kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
             return control.record(self, name, args, kwargs)
@@ -209,9 +217,29 @@ class FunctionMode(TorchFunctionMode):
                 return tensor.item()
             size: Any = tensor.size(0)
             count = real(size)
+            if is_traced(size) and (rows := self._as_growing(tensor, count)) is not None:
+                return rows
             if is_traced(size):  # The end of a sequence is shorter if the sequence is.
                 count = size.node.force(others=tuple(range(count)) if count <= _SHORT_LIST else ())
             return [tensor.select(0, k).tolist() for k in range(count)]
+
+    def _as_growing(self, tensor: torch.Tensor, count: int) -> Any:
+        """tolist() of a long vector, unless the model has turned out to need a real list."""
+        knowledge, slot = self.recorder.knowledge, (LISTED, stack.site_of(stack.frames()))
+        if tensor.dim() > 1 or tensor.is_complex() or slot in knowledge.demoted:
+            return None
+        if not knowledge.grows_lists or (count <= _SHORT_LIST and not stack.is_starting_a_loop()):
+            return None
+        knowledge.used_stand_ins = True
+        kind = float if tensor.is_floating_point() else bool if tensor.dtype == torch.bool else int
+        fields = {
+            "form": (False, ((kind,),)),
+            "slots": frozenset({slot}),
+            "recorder": self.recorder,
+        }
+        return Growing.make(
+            list, None, columns=[tensor.to(NUMBER_TYPES[kind], copy=True)], **fields
+        )
 
     def _in_pieces(self, name: str, args: Any, kwargs: Any) -> Pieces | None:
         """For a loop over unbind() or split(), if it is long or its length varies."""
@@ -229,11 +257,7 @@ class FunctionMode(TorchFunctionMode):
         self, items: Growing, name: str, function: Any, args: Any, kwargs: Any
     ) -> Any:
         with self:
-            if (
-                name in _FROM_DATA
-                and len(items.form[1]) == len(items.form[1][0]) == 1
-                and not items.form[0]
-            ):
+            if name in _FROM_DATA and items.has_numbers():
                 sample = [items.form[1][0][0]()]
                 with unobserved():
                     dtype = function(*(sample if x is items else x for x in args), **kwargs).dtype

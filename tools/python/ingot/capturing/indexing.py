@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .sequences import Growing
 from .symbolic import forced, is_traced
 
 aten: Any = torch.ops.aten
@@ -79,10 +80,16 @@ def _normalized(item: Any) -> Any:
 
 def _as_tuple(index: Any) -> tuple[Any, ...]:
     """As in old NumPy, a short list that holds more than numbers counts as a tuple."""
-    if isinstance(index, list) and len(index) <= _LONGEST_TUPLE_LIKE:
+    if (
+        isinstance(index, list)
+        and not isinstance(index, Growing)
+        and len(index) <= _LONGEST_TUPLE_LIKE
+    ):
         structured = (torch.Tensor, list, tuple, slice, type(None), type(Ellipsis))
         if any(isinstance(item, structured) for item in index):
             return tuple(index)
+    if isinstance(index, Growing) and not (index.has_numbers() and index.plain is list):
+        index.give_up()
     return index if isinstance(index, tuple) else (index,)
 
 

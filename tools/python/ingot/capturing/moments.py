@@ -158,7 +158,7 @@ class View:
 
     def _key(self, key: Any) -> Any:
         if origin := origin_of(key):
-            return origin.real if origin.hash is None else ("size", origin.key())
+            return ("size", origin.key()) if origin.is_cache_key else origin.real
         if isinstance(key, tuple):
             return tuple(map(self._key, key))
         return key if holdings.is_value(key) else ("object", id(key))
@@ -248,7 +248,8 @@ class View:
                 self._frame(item.gi_frame, self._below(path, ("frame",)), depth, 1)
             return id(item.gi_code), item.gi_running
         if isinstance(item, types.FunctionType):
-            self._table(next(holdings.tables_of(item))[0], None, path, False, depth)
+            for parts, holder in holdings.tables_of(item):
+                self._table(parts, holder, path, False, depth)
             return id(item.__code__)
         if holdings.is_built_in_iterator(item):
             return self._by_recipe(item, path, depth)

@@ -289,7 +289,9 @@ class Route:
         if new := slots - self.knowledge.demoted:
             self.knowledge.demoted |= new
             places = {place for place, _ in new}
-            self.knowledge.facts += variables.BETWEEN_CALLS in places
+            self.knowledge.facts += not places.isdisjoint(
+                (variables.BETWEEN_CALLS, variables.LISTED)
+            )
             self.flow.part(places)
             self.end(Stop())
         shape = self.flow.shape()

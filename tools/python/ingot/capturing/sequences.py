@@ -297,6 +297,14 @@ class Growing:
         pairs = zip(front.stacked(), self.columns, strict=True)
         return self.like(self.plain, self.tail(), [torch.cat(pair) for pair in pairs])
 
+    def __contains__(self, item: Any) -> bool:
+        if not self.has_numbers() or not isinstance(item, (int, float)):
+            self.give_up()
+        return bool((self.stacked()[0] == item).any())
+
+    def has_numbers(self) -> bool:
+        return not self.form[0] and len(self.form[1][0]) == 1
+
     def __copy__(self) -> Any:
         return self.like(self.plain, self.tail())
 
@@ -304,7 +312,7 @@ class Growing:
         return "[...]" if stack.is_reporting() else str(self.give_up())
 
     copy = __copy__
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = give_up
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = give_up
     __mul__ = __rmul__ = __imul__ = __setitem__ = __hash__ = __reduce_ex__ = give_up
     count = index = insert = remove = reverse = sort = rotate = appendleft = extendleft = give_up
 

@@ -70,7 +70,8 @@ class Origin:
     def __init__(self, real: Number, value: Value | None, recorder: Recorder) -> None:
         self.real, self.value, self.recorder = real, value, recorder
         self.numpy: type | None = None  # the NumPy type of the number that it stands for
-        self.hash: int | None = None  # as the key of a cache
+        self.hash: int | None = None  # which must not change once a table has it
+        self.is_cache_key = False
 
     @property
     def is_live(self) -> bool:
@@ -275,7 +276,7 @@ def _narrowed(number: Any, kind: type) -> Any:
 def _binary(name: str, a: Any, b: Any) -> Any:
     """NumPy's narrow numbers round or wrap after each operation."""
     types = numpy_type(a), numpy_type(b)
-    if not any(types) or not all(isinstance(x, (int, float, np.number)) for x in (a, b)):
+    if not any(types) or not all(isinstance(x, (int, float, np.number, np.bool_)) for x in (a, b)):
         return _python_binary(name, a, b)
     ones = [(kind or type(real(x)))(1) for kind, x in zip(types, (a, b), strict=True)]
     common, kind = type(ones[0] + ones[1]), type(getattr(operator, name)(*ones))
@@ -286,7 +287,7 @@ def _binary(name: str, a: Any, b: Any) -> Any:
             for own, x in zip(types, (a, b), strict=True)
         )
     result = _python_binary(name, a, b)
-    return result if kind is np.bool_ else retyped(_narrowed(result, kind), kind)
+    return retyped(as_bool(result) if kind is np.bool_ else _narrowed(result, kind), kind)
 
 
 def _python_binary(name: str, a: Any, b: Any) -> Any:
@@ -372,10 +373,11 @@ class _Traced:
             if site not in recorder.knowledge.pinned_keys:
                 recorder.keys.append((site, origin))
                 recorder.knowledge.used_stand_ins = True
-                origin.hash = hash((id(recorder), origin.key()))
+                origin.hash, origin.is_cache_key = hash((id(recorder), origin.key())), True
                 return int(origin.hash)
         origin.real = forced(self)  # As a key, it may outlive this run.
-        return hash(origin.real)
+        origin.hash = hash(origin.real)
+        return int(origin.hash)
 
     def __format__(self, specification: str) -> str:
         """Text that is only logged does not pin a size."""
@@ -388,6 +390,7 @@ class _Traced:
         return np.array(forced(self), dtype)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        inputs = tuple(x[()] if isinstance(x, np.ndarray) else x for x in inputs)
         is_scalar = all(isinstance(x, (int, float, np.number)) for x in inputs)
         if (
             method == "__call__"
@@ -397,9 +400,9 @@ class _Traced:
         ):
             if function.__name__ in _UFUNC_OPERATORS:
                 return _binary(_UFUNC_OPERATORS[function.__name__], *inputs)
-            return _UFUNCS[function.__name__](
-                *(x.item() if isinstance(x, np.generic) else x for x in inputs)
-            )
+            numbers = (x.item() if isinstance(x, np.generic) else x for x in inputs)
+            result = _UFUNCS[function.__name__](*numbers)
+            return retyped(result, np.float64 if isinstance(result, float) else np.int64)
         return getattr(function, method)(*map(forced, inputs), **options)
 
     def item(self) -> Any:
@@ -418,6 +421,8 @@ class _Traced:
         return compute("_operator.abs", self._arithmetic())
 
     def __invert__(self) -> Any:
+        if self.node.numpy is np.bool_:
+            return retyped(compute("torch.sym_not", self), np.bool_)
         return -1 - as_int(self)
 
     def __divmod__(self, other: Any) -> Any:

@@ -24,7 +24,9 @@ from .text import NUMBER_TYPES
 if TYPE_CHECKING:
     from .knowledge import Knowledge
 
-BETWEEN_CALLS = "between calls"  # a place
+# Places that are in no flow.
+BETWEEN_CALLS = "between calls"
+LISTED = "tolist"
 _LARGE_TABLE = 1024  # elements
 aten: Any = torch.ops.aten
 
