@@ -24,7 +24,7 @@ from .replay import Replay
 from .schemas import schema_of
 from .symbolic import Origin, origin_of
 
-_MOST_COMPARED = 4  # of the entries that a cache had before capture
+_MOST_COMPARED = 64  # entries that a cache may have had before capture, each of which is checked
 
 
 def _origins(key: Any) -> list[Origin]:
@@ -98,7 +98,8 @@ def _is_cache(recorder: Recorder, table: dict[Any, Any], key: Any, entry: Any) -
         for k, x in dict.items(table)
         if not _origins(k) and len([*leaves(k)]) == len([*leaves(key)])
     ]
-    return all(_gives(recorder, block, key, *pair) for pair in earlier[:_MOST_COMPARED])
+    is_few = len(earlier) <= _MOST_COMPARED
+    return is_few and all(_gives(recorder, block, key, *pair) for pair in earlier)
 
 
 def _is_regular(recorder: Recorder, table: Any, block: Block | None) -> bool:

@@ -194,8 +194,10 @@ class Route:
         if not is_jump and not (self.is_extending and self._offers[key] <= _MOST_MARKS):
             return
         if isinstance(way, Jump) and not self.is_whole and not way.join.template.grown:
-            self._bind(way.join, look(False))  # It fitted before, and this run has been the same.
-            return
+            view = look(False)  # Its leaves fitted before, and this run has been the same.
+            if view.moment.form == way.moment.form:
+                self._bind(way.join, view)
+                return
         if self.knowledge.baseline.find_changes():
             self.start_over()
             return

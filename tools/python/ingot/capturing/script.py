@@ -128,7 +128,9 @@ class _Walker:
         place = stack.site_of(frames), *(entry[0] for entry in recorder.script), position
         with unobserved():
             recorder.route.offer(
-                self._start, place, functools.partial(View(recorder).look, frames[::-1])
+                self._start,
+                place,
+                lambda knows_leaves: View(recorder).look(frames[::-1], knows_leaves),
             )
 
     def _node(self, node: Any, inputs: list[Any]) -> list[Any]:

@@ -85,5 +85,9 @@ def follow(recorder: Recorder, name: str, operands: list[Any], result: torch.Ten
 
 def remember(recorder: Recorder, tensor: torch.Tensor, number: Any) -> None:
     is_whole = tensor.untyped_storage().nbytes() == tensor.element_size()
+    views = recorder.memory_of(tensor).views.values()
+    is_whole &= not any(
+        value.shape_dependence and value.kind[1] for group in views for value in group
+    )
     if is_whole and _FOLLOWED.get(tensor.dtype) is type(real(number)):
         recorder.remember_number(tensor, number)

@@ -366,7 +366,8 @@ class _Traced:
     def __hash__(self) -> int:
         """One that matches nothing, if the table may be a cache. caches.py then finds out."""
         origin, recorder = self.node, self.node.recorder
-        if origin.hash is not None:
+        is_ours = stack.is_ours(sys._getframe(1).f_code.co_filename)
+        if origin.hash is not None and (origin.is_cache_key or is_ours or not origin.is_live):
             return int(origin.hash)
         if origin.is_live and not origin.value.is_read and not recorder.knowledge.is_literal:
             site = recorder.place(stack.frames())[0]

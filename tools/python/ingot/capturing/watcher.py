@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -179,7 +178,7 @@ class Watcher:
                 self.route.offer(
                     self.recorder.entered(frame),
                     place,
-                    functools.partial(View(self.recorder).look, open_frames),
+                    lambda knows_leaves: View(self.recorder).look(open_frames, knows_leaves),
                 )
             frame.f_locals  # noqa: B018  # Python copies these back, so they must be fresh.
 
