@@ -271,3 +271,33 @@ def test_stores_into_arguments_reach_the_caller(target):
     assert list(batch) == ["x", "doubled"]
     assert batch["x"] is x
     assert_same([batch["doubled"], seen[1]], [x * 2, x.sum()])
+
+
+def collapse_repeats(scores):
+    tokens, last = [], None
+    for token in scores.argmax(-1).tolist():
+        if token != last and token != 0:
+            tokens.append(token)
+        last = token
+    return torch.tensor(tokens, dtype=torch.long)
+
+
+def keep_positive_rows(x):
+    return x[[k for k in range(len(x)) if x[k, 0] > 0]]
+
+
+def ends_of_one_row(x):
+    column = (x[:, 0] * 100).long()
+    return x * (column[0].item() - column[-1].item())
+
+
+def asks_for_types(x):
+    count = len(x) if x.sum() > 0 else 1
+    return x * (count if type(count) is int else 0) + (type(count) in (int, float))
+
+
+@pytest.mark.parametrize(
+    "model", [collapse_repeats, keep_positive_rows, ends_of_one_row, asks_for_types]
+)
+def test_everyday_python_on_a_dynamic_length(model, target):
+    captured(model, rows(1, 9, 2, 40, 1, 17), target, ROWS)

@@ -2,10 +2,12 @@
 
 import collections
 import enum
+import functools
 import os
 import pty
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -122,6 +124,67 @@ def in_an_enum():
     return model
 
 
+def in_swapped_buffers():
+    pair = [torch.zeros(2, 4), torch.ones(2, 4)]
+
+    def model(x):
+        pair[0].add_(x)
+        pair.reverse()
+        return pair[0] - 2 * pair[1]
+
+    return model
+
+
+def in_a_function_attribute():
+    def model(x):
+        model.calls += 1
+        return x * (2 if model.calls > 20 else 1)
+
+    model.calls = 0
+    return model
+
+
+def in_a_tensor_attribute():
+    weight = torch.ones(4)
+    weight.uses = 0
+
+    def model(x):
+        weight.uses += 1
+        return x * weight * (2 if weight.uses > 20 else 1)
+
+    return model
+
+
+def in_narrow_numpy_numbers():
+    now = threading.local()
+    now.clock, now.noise = np.float32(0), np.int32(1)
+
+    def model(x):
+        now.clock += np.float32(0.1)
+        with np.errstate(over="ignore"):
+            now.noise = now.noise * np.int32(1103) + np.int32(12345)
+        return x * (2 if now.clock <= np.float32(2.5) else 1) + int(now.noise > 0)
+
+    return model
+
+
+def in_the_old_data():
+    mean = torch.zeros(2, 4)
+
+    def model(x):
+        old = mean.data
+        mean.data = (old + x) / 2
+        return mean - old
+
+    return model
+
+
+def in_a_hook_that_removes_itself():
+    layer = nn.Identity()
+    handle = layer.register_forward_hook(lambda _, __, y: handle.remove() or y * 2)
+    return layer
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -133,6 +196,12 @@ def in_an_enum():
         in_a_deque,
         in_a_trimmed_list,
         in_an_enum,
+        in_swapped_buffers,
+        in_a_function_attribute,
+        in_a_tensor_attribute,
+        in_narrow_numpy_numbers,
+        in_the_old_data,
+        in_a_hook_that_removes_itself,
     ],
 )
 def test_state_is_carried_wherever_it_is_kept(build, target):
@@ -302,3 +371,31 @@ def test_progress_shows_on_a_terminal_only():
     assert b"ingot.capture: tracing" in shown
     assert shown.endswith(b"\r\x1b[K")
     assert done.stdout == b""
+
+
+def test_a_forced_path_that_changes_an_array_stays_a_guard():
+    count = np.zeros(1)
+
+    def model(x):
+        if x.sum() > 100:
+            count[0] += 1
+        return x + float(count[0])
+
+    with pytest.warns(ingot.GuardWarning):
+        ingot.capture(model, [(randn(3),)])
+    assert count[0] == 0
+
+
+def test_a_cached_function_of_state_is_refused():
+    latest = []
+
+    @functools.cache
+    def first():
+        return latest[0].mean()
+
+    def model(x):
+        latest[:] = [x]
+        return x - first()
+
+    with pytest.raises(ingot.CaptureError, match=r"the cache of first\(\)"):
+        ingot.capture(model, [(randn(3),)])

@@ -1,6 +1,7 @@
 """The .ingot file: stable bytes, old files, and damaged ones."""
 
 import json
+import runpy
 import zipfile
 
 import pytest
@@ -36,10 +37,7 @@ def sample_input(rows):
 
 
 def sample_graph():
-    with pytest.warns(ingot.GuardWarning):
-        return ingot.capture(
-            Sample(), [(sample_input(n),) for n in (3, 4)], ({0: Dim("rows", min=1, max=8)},)
-        )
+    return ingot.capture(Sample(), [(sample_input(3),)], ({0: Dim("rows", min=1, max=8)},))
 
 
 def test_a_version_1_file_still_works(target):
@@ -48,6 +46,16 @@ def test_a_version_1_file_still_works(target):
         assert_same(library(sample_input(rows)), eager(sample_input(rows)))
     with pytest.raises(ingot.RunError, match="no example took this path"):
         library(sample_input(2) / 0)
+
+
+def test_a_stored_file_with_loops_and_named_state_still_works(target):
+    saved = runpy.run_path(str(VERSION_1.with_name("save_loops.py")))
+    library = ingot.compile(VERSION_1.with_name("loops.ingot"), target=target)
+    eager = saved["Program"]()
+    for rows, index in [(8, 0), (1, 5), (5, -2), (3, 9)]:
+        ours, theirs = ({"x": sample_input(rows)} for _ in range(2))
+        assert_same(library(ours, torch.tensor(index)), eager(theirs, torch.tensor(index)))
+        assert_same(ours, theirs)
 
 
 def test_the_stored_examples_verify():

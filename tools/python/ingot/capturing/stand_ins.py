@@ -65,7 +65,7 @@ def _conversion(original: type, call: Callable[..., Any]) -> type:
             return issubclass(other, original)
 
         def __eq__(cls, other: object) -> bool:
-            return other is cls or other is original
+            return original_type(other) is original
 
         def __hash__(cls) -> int:
             return hash(original)
