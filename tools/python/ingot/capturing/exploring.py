@@ -16,7 +16,7 @@ from .progress import Progress
 from .route import Route
 from .stack import message_at
 from .state import Form, Start, States
-from .stops import Failure, Mismatch
+from .stops import DeadEnd, Failure, Mismatch
 from .tracing import Fault, Tracer, explained
 
 _MOST_RUNS = 5000
@@ -213,7 +213,7 @@ class Explorer:
         except (Failure, Exception) as error:
             end, failed = error, route.target or route.segment
             if failed.exit is None:
-                failed.tried, failed.error = failed.tried + 1, error
+                failed.tried = len(failed.witnesses) if type(error) is DeadEnd else failed.tried + 1
                 flow.cut(failed)
         if isinstance(end, Start) and route.target:  # It ended without getting there.
             route.target.tried += 1

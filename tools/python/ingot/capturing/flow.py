@@ -50,7 +50,6 @@ class Witness:
 class Segment:
     witnesses: list[Witness] = field(default_factory=list)
     tried: int = 0  # how many of them failed
-    error: BaseException | None = None  # the latest
     parameters: list[Value] = field(default_factory=list)
     nodes: list[Node | Question] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)  # in the order of making, for later runs

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from . import variables
 from .flow import Flow, Fork, Join, Jump, Mark, Number, Question, Segment, Witness
 from .ir import Block, Node, Slot, Value
-from .stops import Failure, Mismatch, Stop
+from .stops import DeadEnd, Failure, Mismatch, Stop
 
 if TYPE_CHECKING:
     from .knowledge import Knowledge
@@ -229,7 +229,7 @@ class Route:
             self._bind(meeting, view)
             return True
         if self.is_forced and not is_join and variables.enlarges_a_table(moments[0], view.moment):
-            self.fail()
+            self.end(DeadEnd())
         shape = self.flow.shape()
         if not shape.allows(self.segment, target):
             return False

@@ -9,6 +9,10 @@ class Failure(Stop):
     """The run cannot go where it was sent."""
 
 
+class DeadEnd(Failure):
+    """Nor could a run with any other example."""
+
+
 class Mismatch(Stop):
     """The model did something else than in an earlier run that had the same answers."""
 
