@@ -235,6 +235,14 @@ def test_a_side_that_needs_other_sizes_gets_them(target):
     captured(model, rows(3, 14, 21, 40), target, ROWS)
 
 
+def test_a_recursion_on_data_is_unrolled_to_a_depth(target):
+    def halved(x):
+        return halved(x / 2) + 1 if x.abs().sum() > 1 else x
+
+    with pytest.warns(ingot.GuardWarning):
+        captured(halved, [(randn(2) * scale,) for scale in (3, 0.1, 1e6)], target)
+
+
 @pytest.mark.parametrize("action", ["print", "save", "debug", "exit"])
 def test_a_forced_path_does_nothing_outside(action, tmp_path, capsys):
     def model(x):

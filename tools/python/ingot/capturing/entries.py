@@ -33,7 +33,7 @@ from .tracing import Tracer
 
 _MOST_CHECKS = 8
 _MOST_ADDITIONS = 2  # of paths that the net finds
-_DEEPEST_RECURSION = 20_000  # Blocks are built recursively, a few frames for each branch in a row.
+_DEEPEST_RECURSION = 10_000  # Blocks are built recursively, a few frames for each branch in a row.
 _ONE_AT_A_TIME = threading.RLock()  # Tracing changes globals of PyTorch and of the model's code.
 
 

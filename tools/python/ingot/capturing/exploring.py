@@ -105,18 +105,20 @@ class Explorer:
                 witness = flow.untried[0]
                 end = self._run(tracer, flow, witness, None)
                 if isinstance(end, BaseException):
-                    number = [call is witness.call for call in tracer.signature.examples].index(
-                        True
-                    )
-                    error = self._errors.setdefault(tracer.name, explained(end, number))
-                    if len(self.tracers) == 1 and witness.start is self.states.forms[0].start:
-                        raise explained(end, number) from end
-                    if isinstance(end, CaptureError) and witness.start.is_natural:
-                        raise error if error is end else end
+                    self._note_error(tracer, witness, end)
                 if end is not None:
                     del flow.untried[0]
                 return True
         return False
+
+    def _note_error(self, tracer: Tracer, witness: Witness, error: BaseException) -> None:
+        """An example may fail in some state, as when one entry must be called before another."""
+        numbers = {id(call): number for number, call in enumerate(tracer.signature.examples)}
+        found = explained(error, numbers[id(witness.call)])
+        is_first = len(self.tracers) == 1 and witness.start is self.states.forms[0].start
+        if is_first or (found is error and witness.start.is_natural):
+            raise found
+        self._errors.setdefault(tracer.name, found)
 
     def _extend(self) -> bool:
         for tracer, flow in self.flows():

@@ -64,6 +64,7 @@ class Knowledge:
     examples_draw: bool = False
 
     longest_run: int = 0  # of those that inputs take, in calls
+    deepest_stack: int = 0  # at a fork in such a run, in frames
     most_visits: int = 0  # of one fork in such a run
     passes: dict[Any, int] = field(default_factory=dict)  # the most in such a run, by loop
     largest: dict[tuple[str, int], int] = field(default_factory=dict)  # size from data, by line

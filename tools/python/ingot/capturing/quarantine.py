@@ -15,6 +15,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -45,11 +46,14 @@ def quarantined(route: Route) -> Iterator[None]:
     """The run says nothing, since an example has said it or no input would. Once an answer has
     been forced, the path stays a guard if it does anything else."""
 
+    thread = threading.get_ident()
+
     def bar(owner: Any, name: str, applies: Callable[..., bool]) -> None:
         original = getattr(owner, name)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if route.is_forced and not stack.is_importing() and applies(*args, **kwargs):
+            is_models = threading.get_ident() == thread and route.is_forced
+            if is_models and not stack.is_importing() and applies(*args, **kwargs):
                 route.fail()
             return original(*args, **kwargs)
 

@@ -25,6 +25,7 @@ from .stops import Refusal
 from .symbolic import Number, Origin, origin_of, wrap
 
 _LONG_LOOP = 24  # calls from one place, after which the loops around it are rolled
+_DEEPEST_DETOUR = 48  # frames
 _LITERALS = (bool, int, float, complex, str, type(None))
 _NAMED = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 CONVERSIONS = (
@@ -193,10 +194,18 @@ class Recorder:
         is_open = bool(question.others) or question.counts_up
         is_fork = question.site in self.knowledge.forks or (is_open and value.is_read)
         if is_fork:
+            self._limit_recursion(len(frames))
             self.on_repeat(frames)
         answer = self.route.ask(question, is_fork)
         self._answers.note(value, answer)
         return answer
+
+    def _limit_recursion(self, depth: int) -> None:
+        """A recursion on data never meets itself again, so forcing it would not end."""
+        if not self.route.is_forced:
+            self.knowledge.deepest_stack = max(self.knowledge.deepest_stack, depth)
+        elif depth > self.knowledge.deepest_stack + _DEEPEST_DETOUR:
+            self.route.fail()
 
     def forget_answers(self) -> None:
         self._answers.forget()

@@ -92,7 +92,7 @@ class Tracer:
                 yield
 
     def _run(self, recorder: Recorder, states: States) -> Start | None:
-        route, baseline = recorder.route, recorder.knowledge.baseline
+        route = recorder.route
         recorder.is_recording = True
         flat, inputs = self._bind_inputs(recorder, copied(route.witness.call))
         state = states.enter(route.witness.start.form, View(recorder))
@@ -108,8 +108,8 @@ class Tracer:
         with contextlib.nullcontext() if is_example else quarantined(route), self._modes(recorder):
             with Watcher(recorder).watching():
                 result = stack.call_model(self.function, args, kwargs)
-            if route.stop or recorder.refusal:
-                raise route.stop or recorder.refusal  # type: ignore[misc]
+            if swallowed := route.stop or recorder.refusal:
+                raise swallowed
             for name, item in containers.items():
                 now = results.described(recorder, item, numbers)
                 if name not in self.updated and not results.is_same(before[name], now):
@@ -117,6 +117,10 @@ class Tracer:
                     route.start_over()
             named |= containers
             outcome = results.described(recorder, self.outcome(result, named.values(), {}), numbers)
+        return self._finish(recorder, states, outcome)
+
+    def _finish(self, recorder: Recorder, states: States, outcome: results.Part) -> Start | None:
+        route, baseline = recorder.route, recorder.knowledge.baseline
         recorder.check_sharing()
         recorder.check_hidden_state()
         if not self._has_caches_only(recorder):
@@ -128,11 +132,10 @@ class Tracer:
         if route.segment.exit and not isinstance(route.segment.exit, Return):
             route.mismatch()
         view = View(recorder).look([])
-        for path, leaf in view.moment.leaves.items():
-            if (BETWEEN_CALLS, path) in recorder.knowledge.demoted and getattr(
-                leaf.item, "sources", None
-            ):
-                route.demote(leaf.item.sources)
+        for path, leaf in view.moment.leaves.items():  # What must stay plain cannot be a variable.
+            sources = leaf.item.sources if isinstance(leaf.item, Value) else None
+            if sources and (BETWEEN_CALLS, path) in recorder.knowledge.demoted:
+                route.demote(sources)
         start = states.leave(view, not route.is_forced)
         if start is None:
             route.fail()
