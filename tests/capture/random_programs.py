@@ -8,6 +8,8 @@ import textwrap
 import program_grammar as grammar
 
 FEWEST_STATEMENTS, MOST_STATEMENTS = 5, 25
+# Capture's time grows faster than a program does, so four seeds in five give a short one.
+MOST_IF_SHORT, LONG_EVERY = 12, 5
 DEEPEST_BLOCK, DEEPEST_LOOP = 3, 2
 PLACES = {"attribute": 8, "buffer": 4, "dict": 1, "object": 1, "class": 1, "global": 1}
 
@@ -278,10 +280,11 @@ def statement_count(source):
 def sources(seed):
     """An endless series of programs of a size that people write. Each defines `Model`."""
     rng = random.Random(seed)
+    most = MOST_STATEMENTS if seed % LONG_EVERY == 1 else MOST_IF_SHORT
     while True:
         try:
             source = Writer(rng).program()
         except OutOfScope:
             continue
-        if FEWEST_STATEMENTS <= statement_count(source) <= MOST_STATEMENTS:
+        if FEWEST_STATEMENTS <= statement_count(source) <= most:
             yield source
