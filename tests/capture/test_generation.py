@@ -10,7 +10,8 @@ import transformers as hf
 from torch import nn
 from torch.export import Dim
 
-from support import assert_same, compile_model
+from pretrained_models import RATE, downloaded, speech
+from support import assert_same, compile_model, require
 
 pytestmark = pytest.mark.filterwarnings("ignore::ingot.GuardWarning")
 
@@ -71,3 +72,37 @@ def test_generates_like_eager(target):
 def test_code_does_not_grow_with_the_number_of_tokens(build):
     short, long = (check(build, most, "native").report["memory"] for most in (SHORT, LONG))
     assert long["code_bytes"] <= 1.25 * short["code_bytes"]
+
+
+@pytest.mark.full
+def test_published_t5_translates(target):
+    name = "google-t5/t5-small"
+    model = downloaded(hf.T5ForConditionalGeneration.from_pretrained, name).eval()
+    tokenizer = hf.AutoTokenizer.from_pretrained(name)
+    texts = ["The house is wonderful.", "Yes.", "I would like to buy a ticket for tomorrow."]
+    prompts = [tokenizer(f"translate English to German: {t}", return_tensors="pt") for t in texts]
+    check_published(
+        lambda ids: model.generate(ids, max_new_tokens=40),
+        [prompt.input_ids for prompt in prompts],
+        ({1: Dim("tokens", min=2, max=64)},),
+        target,
+    )
+
+
+@pytest.mark.full
+def test_published_whisper_transcribes(target):
+    require("espeak-ng")
+    name = "openai/whisper-tiny"
+    model = downloaded(hf.WhisperForConditionalGeneration.from_pretrained, name).eval()
+    extract = hf.WhisperFeatureExtractor.from_pretrained(name)
+    texts = ["hello there my friend", "yes", "the quick brown fox jumps over the lazy dog"]
+    clips = [extract(speech(t)[0].numpy(), sampling_rate=RATE, return_tensors="pt") for t in texts]
+    check_published(lambda x: model.generate(x), [c.input_features for c in clips], None, target)
+
+
+def check_published(generate, inputs, dynamic, target):
+    library = compile_model(generate, [(inputs[0],)], via="capture", dynamic=dynamic, target=target)
+    texts = [generate(x) for x in inputs]
+    assert len({text.shape for text in texts}) == len(inputs)
+    for x, text in zip(inputs, texts):
+        assert_same(library(x), text)

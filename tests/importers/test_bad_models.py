@@ -161,16 +161,16 @@ def test_one_changed_number_never_crashes(sample, tmp_path, full):
 def test_unsupported_operators_are_all_listed_with_their_lines(tmp_path):
     class M(nn.Module):
         def forward(self, x):
-            torch.linalg.eigvalsh(x)
-            first = torch.linalg.svdvals(x)
+            torch.linalg.ldl_factor(x)
+            first = torch.linalg.matrix_exp(x)
             second = torch.linalg.eigvals(x)
-            return first, second, torch.linalg.svdvals(x + 1)
+            return first, second, torch.linalg.matrix_exp(x + 1)
 
     model = nn.Sequential(M())
     message = refusal(rewrite(tmp_path / "m.pt2", save(model, (torch.eye(2),))), tmp_path)
     line = M.forward.__code__.co_firstlineno
-    assert f"{__file__}:{line + 2}: error: aten.linalg_svdvals.default: unsupported" in message
+    assert f"{__file__}:{line + 2}: error: aten.linalg_matrix_exp.default: unsupported" in message
     assert f"{__file__}:{line + 3}: error: aten.linalg_eigvals.default: unsupported" in message
     assert "used 2 times" in message
     assert "second = torch.linalg.eigvals(x)\n    in 0" in message
-    assert "eigvalsh" not in message
+    assert "ldl_factor" not in message
