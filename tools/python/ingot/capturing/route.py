@@ -12,18 +12,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import variables
-from .flow import Flow, Fork, Join, Jump, Mark, Number, Question, Segment, Witness
+from .flow import Flow, Fork, Join, Jump, Mark, Number, Question, Return, Segment, Shape, Witness
 from .ir import Block, Node, Slot, Value
 from .stops import DeadEnd, Failure, Mismatch, Stop
 
 if TYPE_CHECKING:
     from .knowledge import Knowledge
     from .moments import View
+    from .variables import Template
 
 _MOST_FORCED_VISITS = 64  # of one fork in the source, on a path that no input is known to take
 _LONGEST_DETOUR = 20  # How many times longer than any example a forced path may get.
 _LONGEST_DRY_RUN = 5000  # calls
 _MOST_MARKS = 6  # of one place in one segment: a loop settles by then, or never
+_LARGE_MODEL = 500  # calls
+_FEW_PATHS = 4
 _MOST_WITNESSES = 3
 
 
@@ -234,6 +237,8 @@ class Route:
         if not shape.allows(self.segment, target):
             return False
         is_loop = shape.dominates(target, self.segment)
+        if not is_loop and self._is_better_apart(shape, target, template):
+            return False
         if isinstance(meeting, Mark):
             self.flow.cut(target, meeting.when[0], meeting.values)
             body = Segment(target.witnesses[target.tried :], is_natural=target.is_natural)
@@ -260,6 +265,19 @@ class Route:
         self.target = None
         self._bind(join, view)
         return True
+
+    def _is_better_apart(self, shape: Shape, target: Segment, template: Template) -> bool:
+        """A size that leaves a branch is a new unknown, which costs the compiler what it had proved,
+        such as that a padded length is a multiple. In a large model that outweighs a few copies."""
+        if self.knowledge.longest_run < _LARGE_MODEL or self.knowledge.loops:
+            return False
+        common = self.segment
+        while not shape.dominates(common, target):
+            common = shape.parent[common]
+        is_on_sizes = isinstance(common.exit, Fork) and not common.exit.question.value.is_read
+        paths = sum(isinstance(segment.exit, Return) for segment in shape.order)
+        is_resized = any(variable.is_dynamic for variable in template.parameters)
+        return is_on_sizes and is_resized and paths < _FEW_PATHS
 
     def _bind(self, join: Join, view: View) -> None:
         self._enter(join.body)
