@@ -1,8 +1,8 @@
-"""Moves the calls that both sides of a branch make out of it.
+"""Shares the calls that a function makes whatever form its state has.
 
-Paths whose Python state differs in form stay apart, as a streaming model's first call does from the
-later ones, although most of their work is the same. This only rewrites the graph: what differs
-stays in smaller branches on the same condition, between the calls that are shared.
+Each form is traced on its own, as a streaming model's first call is apart from the later ones,
+although most of their work is the same. This only rewrites the graph: what differs stays in smaller
+branches on the same condition, between the calls that are shared.
 """
 
 from __future__ import annotations
@@ -30,20 +30,17 @@ _FEWEST_SHARED = 12  # calls. Fewer do not pay for the copies that a branch's re
 
 
 def factor(block: Block, constants: set[Value]) -> None:
-    nodes, meanings = block.nodes, dict[Value, Any]()
-    block.nodes = []
-    for node in nodes:
-        node = substituted(node, meanings)
-        for inner in node.arguments.values():
-            if isinstance(inner, Block):
-                factor(inner, constants)
-        zipper = _Zipper(node, constants) if node.name == COND else None
-        if zipper and zipper.shared >= _FEWEST_SHARED:
-            meanings |= zip(node.results, zipper.results, strict=True)
-            block.nodes += zipper.nodes
-        else:
-            block.nodes.append(node)
-    block.yields = substituted(block.yields, meanings)
+    """Of a block that ends in a branch on the form of the state, with any others in its `else`."""
+    last = block.nodes[-1] if block.nodes else None
+    if last is None or last.name != COND or last.location:
+        return
+    factor(last.arguments["false_fn"], constants)
+    zipper = _Zipper(last, constants)
+    if zipper.shared >= _FEWEST_SHARED:
+        block.nodes[-1:] = zipper.nodes
+        block.yields = substituted(
+            block.yields, dict(zip(last.results, zipper.results, strict=True))
+        )
 
 
 def _skeleton(item: Any, inner: dict[Value, int]) -> Any:

@@ -54,7 +54,7 @@ def assemble(explorer: Explorer, options: Options) -> list[Recorded]:
     recorded = [_entry(explorer, tracer, forms, options) for tracer in explorer.tracers]
     blocks = [item.block for item in recorded]
     prune(blocks)
-    if options.factors and not options.is_draft:
+    if options.factors and not options.is_draft and len(forms) > 1:
         constants = {constant.value for constant in explorer.knowledge.constants.values()}
         for block in blocks:
             factor(block, constants)
