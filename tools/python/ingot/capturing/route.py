@@ -267,8 +267,8 @@ class Route:
         return True
 
     def _is_better_apart(self, shape: Shape, target: Segment, template: Template) -> bool:
-        """A size that leaves a branch is a new unknown, which costs the compiler what it had
-        proved, such as that a padded length is a multiple. In a large model that outweighs copies."""
+        """A size that leaves a branch is a new unknown. The compiler loses what it had proved, such
+        as that a padded length is a multiple, and in a large model that costs more than copies."""
         if self.knowledge.longest_run < _LARGE_MODEL or self.knowledge.loops:
             return False
         common = self.segment
