@@ -3,6 +3,7 @@
 import collections
 import enum
 import functools
+import itertools
 import os
 import pty
 import subprocess
@@ -341,6 +342,13 @@ def test_a_failed_capture_leaves_nothing_behind():
     with pytest.raises(ingot.CaptureError):
         ingot.capture(model, [(randn(3),)])
     assert (type(peak), peak, Model.last, vars(model)) == (float, 0.0, None, {})
+
+
+def test_a_refused_counter_is_as_it_was():
+    model = Holder(lambda m, x: x * next(m.ticks), ticks=itertools.count(3, 2))
+    with pytest.raises(ingot.CaptureError, match="ticks is a count"):
+        ingot.capture(model, [(randn(3),)])
+    assert [next(model.ticks), next(model.ticks)] == [3, 5]
 
 
 def test_the_net_catches_what_capture_cannot_see():

@@ -8,6 +8,7 @@ and a moment (moments.py) describes only those that have been seen to.
 from __future__ import annotations
 
 import dis
+import itertools
 import operator
 import random
 import sys
@@ -123,6 +124,9 @@ class Saved:
             map(_same, now.values(), self._items)
         )
 
+    def replace(self, old: Any, new: Any) -> None:
+        self._items = [new if item is old else item for item in self._items]
+
     def restore(self) -> None:
         if self.has_changed():
             parts = dict(zip(self._keys, self._items, strict=True))
@@ -199,6 +203,7 @@ class Baseline:
         self._saved: list[tuple[Owner, Saved]] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with its .data
         self._sealed: list[tuple[str, Any, Any, Callable[[], Any] | None]] = []
+        self._counts: list[tuple[Any, Any]] = []  # each with a copy
         self._modules: list[types.ModuleType] = []  # Python's, that objects refer to
         self._alive: list[Any] = []
         self.draws = Draws()
@@ -243,6 +248,14 @@ class Baseline:
         for _, item, summary, put_back in self._sealed:
             if put_back and _summary(item) != summary:
                 put_back()
+
+    def leave(self) -> None:
+        """Restores for the last time. A count() cannot be rewound, so a new one takes its place."""
+        for old, fresh in self._counts:
+            if repr(old) != repr(fresh):
+                for _, saved in self._saved:
+                    saved.replace(old, fresh)
+        self.restore()
 
     def changed(self) -> list[Owner]:
         return list(dict.fromkeys(owner for owner, saved in self._saved if saved.has_changed()))
@@ -297,6 +310,8 @@ class Baseline:
             self.names[id(item)] = name
         if isinstance(item, LRU_CACHE):
             self.caches.append(item)
+        if count := holdings.count_arguments(item):
+            self._counts.append((item, itertools.count(*count)))
         if hidden := holdings.hidden_state(item):
             self._sealed.append((name, item, *hidden))
             return False

@@ -86,7 +86,7 @@ def _capture(entries: Mapping[str, Entry]) -> Graph:
             try:
                 graph = _Capture(tracers, knowledge, list(symbols.values()), progress).graph()
             finally:
-                baseline.restore()
+                baseline.leave()
                 forget_bytecode()
                 location_at.cache_clear()
     report.warn_of(graph.guards)

@@ -6,9 +6,11 @@ import array
 import enum
 import functools
 import gc
+import itertools
 import logging
 import os
 import random
+import re
 import sysconfig
 import threading
 import types
@@ -233,6 +235,8 @@ def hidden_state(item: Any) -> tuple[Any, Callable[[], Any] | None] | None:
                 if type(x) not in (dict, types.FrameType)
             ],
         ), None
+    if type(item) is itertools.count:
+        return repr(item), None
     if is_built_in_iterator(item):
         recipe = recipe_of(item)
         can_rewind = len(recipe) > 2 and isinstance(recipe[2], int)
@@ -248,6 +252,14 @@ def _summary(part: Any) -> Any:
     if is_built_in_iterator(part):
         return _summary(recipe_of(part))
     return repr(part) if is_value(part) else len(part) if type(part) is list else type(part)
+
+
+def count_arguments(item: Any) -> tuple[int, int] | None:
+    """The next number and the step of an itertools.count() of integers."""
+    found = type(item) is itertools.count and re.fullmatch(
+        r"count\((-?\d+)(?:, (-?\d+))?\)", repr(item)
+    )
+    return (int(found[1]), int(found[2] or 1)) if found else None
 
 
 def is_built_in_iterator(item: Any) -> bool:

@@ -6,7 +6,6 @@ alike, and take their place in a loop that is to stay a loop.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -141,9 +140,8 @@ def _counter_for(iterator: Any) -> Counter | None:
         _, (whole,), done = holdings.recipe_of(iterator)
         rest = whole[done or 0 :]
         return Counter(rest.start, rest.stop, rest.step)
-    if type(iterator) is itertools.count and "." not in repr(iterator):
-        at, step = (*map(int, repr(iterator)[len("count(") : -1].split(",")), 1)[:2]
-        return Counter(at, None, step)
+    if count := holdings.count_arguments(iterator):
+        return Counter(count[0], None, count[1])
     return None
 
 
