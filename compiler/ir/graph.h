@@ -326,7 +326,9 @@ typedef struct Port {
     PortKind kind;
     bool is_written; /* an input that the model mutates */
     int position;    /* an input's number in `structure`, set before any input is bound */
-    float scale;     /* what one step of an integer input stands for; 0 if it is not scaled */
+    /* An integer q stands for scale * (q - zero_point). The scale is 0 if it stands for itself. */
+    float scale;
+    int32_t zero_point;
 } Port;
 
 typedef struct Function {

@@ -42,7 +42,8 @@ static IngotOffset add_tensor(Text *blob, Port port, const Value *value)
     IngotTensorInfo info = {.type = type_codes[value->dtype],
                             .element_bytes = dtype_bytes(value->dtype),
                             .rank = rank,
-                            .scale = port.scale != 0 ? port.scale : 1};
+                            .scale = port.scale != 0 ? port.scale : 1,
+                            .zero_point = port.zero_point};
     info.flags = (shape_is_static(&value->shape) ? 0 : INGOT_TENSOR_DYNAMIC) |
                  (port.is_written ? INGOT_TENSOR_WRITTEN : 0) |
                  (port.kind == PORT_COMPLEX ? INGOT_TENSOR_COMPLEX : 0);

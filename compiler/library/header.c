@@ -122,11 +122,17 @@ static void put_macros(Header *h, const Function *function, const Signature *sig
             put(h, "#define %s_MAX %lld\n", *stems, (long long)range.high);
     }
     for (int i = 0; i < signature->tensors.count; i++, stems++) {
-        const Shape *shape = &function_tensor(function, i, NULL)->shape;
+        Port port;
+        const Shape *shape = &function_tensor(function, i, &port)->shape;
         int64_t count = largest_count(shape);
         if (count != INT64_MAX)
             put(h, "#define %s_COUNT %lld /* elements%s */\n", *stems, (long long)count,
                 shape_is_static(shape) ? "" : ", at most");
+        if (port.scale != 0)
+            put(h,
+                "#define %s_SCALE %.8ef /* q stands for SCALE * (q - ZERO_POINT) */\n"
+                "#define %s_ZERO_POINT (%d)\n",
+                *stems, (double)port.scale, *stems, port.zero_point);
     }
 }
 

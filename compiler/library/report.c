@@ -74,9 +74,13 @@ static json_t *report_port(Port port, const Value *value)
                                                            : json_text(size_text(dim)));
         json_array_append_new(largest, report_bound(size_capped_range(dim).high));
     }
-    return json_pack("{so ss ss so so}", "name", json_text(port.name), "kind", kinds[port.kind],
-                     "type", dtype_user_name(value->dtype), "shape", shape, "largest_shape",
-                     largest);
+    json_t *json =
+        json_pack("{so ss ss so so}", "name", json_text(port.name), "kind", kinds[port.kind],
+                  "type", dtype_user_name(value->dtype), "shape", shape, "largest_shape", largest);
+    if (port.scale != 0)
+        json_object_update_new(
+            json, json_pack("{sf si}", "scale", (double)port.scale, "zero_point", port.zero_point));
+    return json;
 }
 
 static json_t *report_function(const Function *function)

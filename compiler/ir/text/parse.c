@@ -7,6 +7,7 @@
 #include "ir/verify.h"
 
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -424,6 +425,16 @@ static void add_function_symbol(Size leaf, void *data)
     PUSH(finder->context, finder->function->symbols, leaf);
 }
 
+static void parse_scale(Parser *p, Port *port)
+{
+    if (!scan_accept_word(p->s, "scale"))
+        return;
+    port->scale = (float)scan_real(p->s);
+    if (!isfinite(port->scale))
+        fail(p->program->context, "the scale of '%s' is not finite", port->name);
+    port->zero_point = scan_accept_word(p->s, "zero_point") ? (int32_t)scan_integer(p->s) : 0;
+}
+
 static void parse_input(Parser *p, SymbolFinder *finder)
 {
     Definition d = {.number = parse_number(p, '%')};
@@ -433,7 +444,7 @@ static void parse_input(Parser *p, SymbolFinder *finder)
     port.is_written = scan_accept_word(p->s, "written");
     port.position = scan_accept_word(p->s, "position") ? scan_integer_below(p->s, INT_MAX)
                                                        : finder->function->inputs.count;
-    port.scale = scan_accept_word(p->s, "scale") ? (float)scan_real(p->s) : 0;
+    parse_scale(p, &port);
     for (int axis = 0; axis < d.shape.rank; axis++)
         size_visit_leaves(d.shape.dims[axis], add_function_symbol, finder);
     define_value(p, &d, function_add_input(p->program, finder->function, port, d.dtype, d.shape));
@@ -443,6 +454,7 @@ static void parse_output(Parser *p, Function *function)
 {
     Port port = {.name = scan_string_or_none(p->s)};
     port.kind = (PortKind)max_int(scan_accept_choice(p->s, port_words), 0);
+    parse_scale(p, &port);
     function_add_output(p->program, function, port, parse_value(p));
 }
 

@@ -463,6 +463,16 @@ static void print_node(Printer *p, const Node *node)
         print_tile(p, node->results[0], &node->results[0]->placement.tiles.items[i]);
 }
 
+static void print_scale(Text *out, const Port *port)
+{
+    if (port->scale == 0)
+        return;
+    text_print(out, " scale ");
+    print_real(out, DTYPE_F32, port->scale);
+    if (port->zero_point)
+        text_print(out, " zero_point %d", port->zero_point);
+}
+
 static void print_function(Printer *p, const Function *function)
 {
     Text *out = &p->body;
@@ -486,10 +496,7 @@ static void print_function(Printer *p, const Function *function)
         text_print(out, "%s", port->is_written ? " written" : "");
         if (port->position > i)
             text_print(out, " position %d", port->position);
-        if (port->scale != 0) {
-            text_print(out, " scale ");
-            print_real(out, DTYPE_F32, port->scale);
-        }
+        print_scale(out, port);
         text_print(out, "\n");
     }
     FOR_EACH_NODE (node, function->body)
@@ -500,6 +507,7 @@ static void print_function(Printer *p, const Function *function)
         print_string(out, port->name);
         if (port->kind != PORT_TENSOR)
             text_print(out, " %s", port_words[port->kind]);
+        print_scale(out, port);
         print_value(p, " ", function->body->yields.items[i]);
         text_print(out, "\n");
     }

@@ -32,6 +32,7 @@ class Entry:
 
     def __init__(self, number: int, entry: dict[str, Any], backend: Backend, lock: Any) -> None:
         self._signature = Signature(number, entry)
+        self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._structure = Structure(entry)
         self._backend = backend
         self._lock = lock
@@ -85,6 +86,7 @@ class Library:
 
     report: what `ingot compile` writes as JSON.
     entries: each entry point by name. Calling the library calls the first.
+    inputs, outputs: those of the first, each with a name, type, shape, scale and zero_point.
     """
 
     def __init__(self, report: dict[str, Any], backend: Backend) -> None:
@@ -96,6 +98,7 @@ class Library:
             for number, entry in enumerate(report["entries"])
         }
         self._first = next(iter(self.entries.values()))
+        self.inputs, self.outputs = self._first.inputs, self._first.outputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._first(*args, **kwargs)

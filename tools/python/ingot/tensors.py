@@ -36,6 +36,9 @@ class Port:
         self.shape: tuple[Any, ...] = tuple(entry["shape"])
         self.rank = len(self.shape) - len(self.pair)
         self.is_static = all(isinstance(dim, int) for dim in self.shape)
+        # An integer q stands for scale * (q - zero_point). The report has a float32's digits.
+        self.scale = float(np.float32(entry.get("scale", 1)))
+        self.zero_point: int = entry.get("zero_point", 0)
         largest = entry["largest_shape"]
         self.largest_count = None if None in largest else math.prod(largest)
 
