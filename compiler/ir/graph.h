@@ -240,21 +240,31 @@ typedef struct TileChoice {
 
 /* How a contraction is computed. */
 typedef struct Algorithm {
-    enum { ALGORITHM_UNDECIDED, ALGORITHM_DIRECT, ALGORITHM_WINOGRAD, ALGORITHM_SPLIT } kind;
+    enum {
+        ALGORITHM_UNDECIDED,
+        ALGORITHM_DIRECT,
+        ALGORITHM_BANDED,
+        ALGORITHM_WINOGRAD,
+        ALGORITHM_SPLIT
+    } kind;
     int number; /* Winograd's results along each axis of a tile, or the parts of a split sum */
 } Algorithm;
 
 /* What the schedule decides about a value. */
 typedef struct Placement {
-    Algorithm algorithm; /* until restructure() has carried it out */
+    Algorithm algorithm; /* until restructure() has carried it out; a banded one stays */
     bool has_order;
     int8_t order[MAX_RANK]; /* the axes in memory, outermost first */
     Storage storage;
+    bool is_ring; /* with STORAGE_BAND: it keeps the rows that the next band reads too */
     /* The extent of one band of its kernel along each axis of its domain; 0 for the whole axis. */
     int64_t band[MAX_RANK];
+    /* Or along one of its summed axes, so that the sum is carried from band to band. */
+    int64_t carry[MAX_RANK];
     LIST(TileChoice) tiles;
     Value *shares; /* the earlier value whose buffer this one takes over, or NULL */
     Space space;
+    int arena;      /* which of several */
     int64_t offset; /* bytes into the arena at the bounds, or into the state; or a port's number */
     bool is_dense;  /* something outside a formula sees it, so its rows are not spaced out */
 } Placement;

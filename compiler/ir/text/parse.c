@@ -100,8 +100,9 @@ static void parse_type(Parser *p, Definition *definition)
     if (p->program->stage < STAGE_PURE)
         return;
     if (scan_accept_word(s, "algorithm"))
-        placement->algorithm.kind = scan_choice(s, algorithm_words, "direct, winograd or split");
-    if (placement->algorithm.kind > ALGORITHM_DIRECT)
+        placement->algorithm.kind =
+            scan_choice(s, algorithm_words, "direct, banded, winograd or split");
+    if (placement->algorithm.kind > ALGORITHM_BANDED)
         placement->algorithm.number = scan_integer_below(s, INT_MAX);
     if (scan_accept_word(s, "order")) {
         placement->has_order = true;
@@ -112,14 +113,20 @@ static void parse_type(Parser *p, Definition *definition)
             placement->order[i] = (int8_t)scan_integer_below(s, definition->shape.rank);
         }
     }
-    placement->storage = (Storage)max_int(scan_accept_choice(s, storage_words), 0);
+    placement->is_ring = scan_accept_word(s, "ring");
+    placement->storage = placement->is_ring
+                             ? STORAGE_BAND
+                             : (Storage)max_int(scan_accept_choice(s, storage_words), 0);
     if (scan_accept_word(s, "bands"))
         parse_naturals(p, placement->band);
+    if (scan_accept_word(s, "carries"))
+        parse_naturals(p, placement->carry);
     if (scan_accept_word(s, "shares"))
         placement->shares = parse_value(p);
     if (scan_accept_word(s, "in")) {
         placement->space = scan_choice(s, space_words, "a memory space");
         placement->offset = scan_integer(s);
+        placement->arena = scan_accept_word(s, "of") ? scan_integer_below(s, INT_MAX) : 0;
     }
 }
 

@@ -221,7 +221,7 @@ static void print_type(Printer *p, const Value *value)
     const Placement *placement = &value->placement;
     if (placement->algorithm.kind != ALGORITHM_UNDECIDED)
         text_print(out, " algorithm %s", algorithm_words[placement->algorithm.kind]);
-    if (placement->algorithm.kind > ALGORITHM_DIRECT)
+    if (placement->algorithm.kind > ALGORITHM_BANDED)
         text_print(out, " %d", placement->algorithm.number);
     if (placement->has_order) {
         text_print(out, " order [");
@@ -230,7 +230,7 @@ static void print_type(Printer *p, const Value *value)
         text_print(out, "]");
     }
     if (placement->storage != STORAGE_UNDECIDED)
-        text_print(out, " %s", storage_words[placement->storage]);
+        text_print(out, " %s", placement->is_ring ? "ring" : storage_words[placement->storage]);
     int band_rank = 0;
     for (int i = 0; i < MAX_RANK; i++)
         band_rank = placement->band[i] ? (int)max_int(i + 1, value->shape.rank) : band_rank;
@@ -238,10 +238,19 @@ static void print_type(Printer *p, const Value *value)
         text_print(out, " bands ");
         print_integers(out, band_rank, placement->band);
     }
+    for (int i = 0; i < MAX_RANK; i++) {
+        if (placement->carry[i]) {
+            text_print(out, " carries ");
+            print_integers(out, i + 1, placement->carry);
+            break;
+        }
+    }
     if (placement->shares)
         print_value(p, " shares ", placement->shares);
     if (placement->space != SPACE_NONE)
         text_print(out, " in %s %" PRId64, space_words[placement->space], placement->offset);
+    if (placement->arena)
+        text_print(out, " of %d", placement->arena);
 }
 
 static void print_definitions(Printer *p, int count, Value *const *values)
