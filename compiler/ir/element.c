@@ -18,6 +18,7 @@ bool element_accepts(ElementOp op, DType dtype)
     if (dtype == DTYPE_F16 || dtype == DTYPE_BF16)
         return op == ELEMENT_CAST || op == ELEMENT_BITCAST || op == ELEMENT_SELECT;
     int class = dtype_is_float(dtype) ? ON_FLOAT : ON_INTEGER;
+    class |= dtype == DTYPE_I32 ? ON_I32 : 0;
     return element_info(op)->types & (dtype == DTYPE_BOOL ? ON_BOOL : class);
 }
 
@@ -75,6 +76,13 @@ static uint64_t divide_integers(ElementOp op, bool is_signed, uint64_t a, uint64
     return (uint64_t)(op == ELEMENT_DIV ? (int64_t)a / (int64_t)b : (int64_t)a % (int64_t)b);
 }
 
+static int64_t shift_rounding(int64_t x, int shift)
+{
+    if (shift <= -32 || shift >= 32)
+        return 0;
+    return shift >= 0 ? x * (INT64_C(1) << shift) : ((x >> (-shift - 1)) + 1) >> 1;
+}
+
 static uint64_t apply_to_integers(ElementOp op, DType dtype, const Scalar *x)
 {
     uint64_t a = (uint64_t)x[0].integer;
@@ -114,6 +122,10 @@ static uint64_t apply_to_integers(ElementOp op, DType dtype, const Scalar *x)
         if (is_signed)
             return (uint64_t)((int64_t)a >> (shifts_out ? 63 : b));
         return shifts_out ? 0 : a >> b;
+    case ELEMENT_MUL_HIGH:
+        return (uint64_t)min_int(((int64_t)(a * b) + (1 << 30)) >> 31, INT32_MAX);
+    case ELEMENT_SHL_ROUND:
+        return (uint64_t)shift_rounding((int64_t)a, (int8_t)b);
     case ELEMENT_EQ:
         return a == b;
     case ELEMENT_NE:

@@ -2,8 +2,8 @@
  * that the model brought along. */
 #include "quantize/quantizer.h"
 
+#include "ir/padding.h"
 #include "ir/value_facts.h"
-#include "passes/padding.h"
 
 #include <float.h>
 #include <math.h>

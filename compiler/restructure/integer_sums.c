@@ -3,7 +3,7 @@
 #include "restructure/rewrites.h"
 
 #include "ir/evaluate.h"
-#include "passes/padding.h"
+#include "ir/padding.h"
 
 /* The sum of the weights for each result, as a constant that is 1 long where they do not vary. */
 static Value *weight_totals(Builder *b, const Node *node)

@@ -1,8 +1,8 @@
 /* Rewrites a pure program into the forms from which fast kernels come: contractions that read
  * without conditions, and elementwise tails that have the shape of the sum before them. */
 #include "restructure/restructure.h"
+#include "ir/padding.h"
 #include "ir/value_facts.h"
-#include "passes/padding.h"
 #include "passes/passes.h"
 #include "restructure/rewrites.h"
 

@@ -143,6 +143,16 @@ static const char *integer_operation_text(CPrinter *p, ElementOp op, DType dtype
     case ELEMENT_SHR:
         return FORMAT("%s%s < %d ? %s >> %s : %s", word, x[1], bits, x[0], x[1],
                       is_signed ? FORMAT("%s >> %d", x[0], bits - 1) : "0");
+    case ELEMENT_MUL_HIGH:
+        return FORMAT("%s == INT32_MIN && %s == INT32_MIN ? INT32_MAX "
+                      ": ((int64_t)%s * %s + 0x40000000) >> 31",
+                      x[0], x[1], x[0], x[1]);
+    case ELEMENT_SHL_ROUND: {
+        const char *by = FORMAT("(int8_t)%s", x[1]);
+        return FORMAT("%s < -31 || %s > 31 ? 0 : %s >= 0 ? (int64_t)((uint32_t)%s << %s) "
+                      ": ((int64_t)(%s >> (-1 - %s)) + 1) >> 1",
+                      by, by, by, x[0], by, x[0], by);
+    }
     case ELEMENT_MULADD:
         return FORMAT("%s%s * %s%s + %s%s", word, x[0], word, x[1], word, x[2]);
     default:

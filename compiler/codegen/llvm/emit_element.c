@@ -171,6 +171,10 @@ static LLVMValueRef emit_integer(Emitter *e, ElementOp op, DType dtype, const LL
     case ELEMENT_SHL:
     case ELEMENT_SHR:
         return emit_shift(e, op, is_signed, x[0], x[1]);
+    case ELEMENT_MUL_HIGH:
+        return emit_multiply_high(e, x);
+    case ELEMENT_SHL_ROUND:
+        return emit_rounding_shift(e, x);
     case ELEMENT_MULADD:
         return LLVMBuildAdd(b, LLVMBuildMul(b, x[0], x[1], ""), x[2], "");
     default:

@@ -109,6 +109,10 @@ LLVMValueRef emit_element(Emitter *e, ElementOp op, DType dtype, const LLVMValue
 LLVMValueRef emit_reduce(Emitter *e, ElementOp op, DType dtype, LLVMValueRef x);
 bool has_fused_multiply(const Target *target, DType dtype);
 
+/* emit_fixed_point.c */
+LLVMValueRef emit_multiply_high(Emitter *e, const LLVMValueRef *operands);
+LLVMValueRef emit_rounding_shift(Emitter *e, const LLVMValueRef *operands);
+
 /* emit_cast.c */
 LLVMValueRef emit_cast(Emitter *e, const Instruction *cast);
 

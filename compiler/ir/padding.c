@@ -1,8 +1,8 @@
-#include "passes/padding.h"
+#include "ir/padding.h"
 
 #include "ir/value_facts.h"
 
-Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill)
+Value *pad_with(Builder *b, Value *x, Map *map, Value *fill)
 {
     if (!map->condition)
         return x;
@@ -24,5 +24,10 @@ Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill)
     }
     *map = read;
     map_require(&padding, map_in_bounds(b->context, &padding, &x->shape));
-    return ir_map_or(b, x, shape, &padding, ir_fill(b, x->dtype, shape, fill));
+    return ir_map_or(b, x, shape, &padding, fill);
+}
+
+Value *pad_for_map(Builder *b, Value *x, Map *map, Scalar fill)
+{
+    return map->condition ? pad_with(b, x, map, ir_fill(b, x->dtype, (Shape){0}, fill)) : x;
 }
