@@ -44,12 +44,15 @@ add_bitcode(math ${PROJECT_SOURCE_DIR}/kernels/math.c ${flags_64} -O2 -ffp-contr
 # What runs a model on other machines, the page of `ingot inspect`, and the thread pool for Python.
 file(GLOB harness_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/harness/*
      ${PROJECT_SOURCE_DIR}/tools/ingot/page.html)
-add_custom_command(OUTPUT ${embed_dir}/pool.so
-  COMMAND ${CMAKE_C_COMPILER} -O2 -shared -fPIC -pthread -I${PROJECT_SOURCE_DIR}/runtime
-          ${PROJECT_SOURCE_DIR}/runtime/harness/pool.c -o ${embed_dir}/pool.so
-  DEPENDS ${PROJECT_SOURCE_DIR}/runtime/harness/pool.c ${routine_headers}
-  COMMENT "Building pool.so" VERBATIM)
-set(built_files ${bitcode_files} ${embed_dir}/pool.so)
+set(built_files ${bitcode_files})
+foreach(name pool counter)
+  add_custom_command(OUTPUT ${embed_dir}/${name}.so
+    COMMAND ${CMAKE_C_COMPILER} -O2 -shared -fPIC -pthread -I${PROJECT_SOURCE_DIR}/runtime
+            ${PROJECT_SOURCE_DIR}/runtime/harness/${name}.c -o ${embed_dir}/${name}.so
+    DEPENDS ${PROJECT_SOURCE_DIR}/runtime/harness/${name}.c ${routine_headers}
+    COMMENT "Building ${name}.so" VERBATIM)
+  list(APPEND built_files ${embed_dir}/${name}.so)
+endforeach()
 
 # Any build can compile for XNNPACK. To run such a library here, it needs the glue built against it.
 set(xnnpack_glue ${PROJECT_SOURCE_DIR}/runtime/xnnpack.c)

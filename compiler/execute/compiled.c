@@ -141,14 +141,27 @@ static void reset(Executor *base)
     self->next.seed = 0;
 }
 
-Executor *compiled_executor(const Library *library, int workers)
+static Compiled *compiled_new(const Library *library, int workers)
 {
     Compiled *self = NEW(library->context, Compiled);
     *self = (Compiled){.base = {run, reset}, .library = library, .next.workers = workers};
     self->state = allocate(library->context, (size_t)library->figures.state, 1);
+    return self;
+}
+
+Executor *emulated_executor(const Library *library, Emulator emulator)
+{
+    Compiled *self = compiled_new(library, 1);
+    self->emulator = emulator;
+    return &self->base;
+}
+
+Executor *compiled_executor(const Library *library, int workers)
+{
+    Compiled *self = compiled_new(library, workers);
     if (runs_in_process(library))
         self->model = load_model(library);
     else
-        self->emulator = emulator_prepare(library);
+        self->emulator = emulator_prepare(library, COUNT_NOTHING);
     return &self->base;
 }

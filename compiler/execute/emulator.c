@@ -61,6 +61,7 @@ static void write_sources(const Library *library, const Target *target, const ch
     if (target->board)
         add_embedded(outputs, context, folder,
                      format_string(context, "targets/boards/%s.ld", target->board));
+    outputs_add_embedded(outputs, path_join(context, folder, "counter.so"), "counter.so");
     const char *header = header_text(library);
     outputs_add(outputs, path_join(context, folder, "model.h"), header, strlen(header));
     Image archive = archive_image(library);
@@ -86,11 +87,11 @@ static StringList build_command(const Library *library, const Target *target)
     return command;
 }
 
-Emulator emulator_prepare(const Library *library)
+Emulator emulator_prepare(const Library *library, Counting counting)
 {
     Context *context = library->context;
     const Target *target = &library_compilation(library)->target;
-    bool is_native = target_runs_on_host(context, target);
+    bool is_native = !counting && target_runs_on_host(context, target);
     if (!target->c_compiler ||
         !(is_native || (target->emulator && (target->board || target->emulator_cpu))))
         fail(context,
@@ -103,19 +104,25 @@ Emulator emulator_prepare(const Library *library)
     Emulator emulator = {.folder = scratch_folder(context)};
     write_sources(library, target, emulator.folder);
     show_progress(library->options, "link");
-    run_program(context, emulator.folder, build_command(library, target),
+    StringList build = build_command(library, target);
+    if (counting)
+        PUSH(context, build, format_string(context, "-DCOUNTS=%d", counting));
+    run_program(context, emulator.folder, build,
                 format_string(context, "link the model for %s", target->name));
     show_progress(library->options, NULL);
 
     const char *command = "./runner";
+    const char *qemu = counting
+                           ? format_string(context, "%s -plugin ./counter.so -d plugin -D counts",
+                                           target->emulator)
+                           : target->emulator;
     if (target->board)
         command = format_string(context,
                                 "%s -M %s -display none -monitor none -serial none -nic none "
                                 "-semihosting -kernel runner",
-                                target->emulator, target->board);
+                                qemu, target->board);
     else if (!is_native)
-        command =
-            format_string(context, "%s -cpu %s runner", target->emulator, target->emulator_cpu);
+        command = format_string(context, "%s -cpu %s runner", qemu, target->emulator_cpu);
     add_words(context, &emulator.command, command);
     return emulator;
 }

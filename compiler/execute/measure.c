@@ -218,36 +218,38 @@ static json_t *time_steps(Bench *bench)
     return describe_steps(bench, &c->lowered, samples, percentile(peaks, 50) * bench->what.threads);
 }
 
-json_t *measure(const Library *library, Measurement what)
+static json_t *time_runs(const Library *library, Measurement what)
 {
     Context *context = library->context;
     const Compilation *c = library_compilation(library);
-    if (!runs_in_process(library))
-        fail(context,
-             "this process cannot run code for %s, and time under emulation means nothing. "
-             "`ingot compile --with-bench` makes a benchmark to run on the device.",
-             c->target.name);
     Bench bench = {.context = context,
                    .library = library,
                    .function = c->model.program->functions.items[what.entry],
                    .what = what,
                    .model = load_model(library)};
     set_up(&bench);
-    json_t *shapes = json_object();
-    for (int i = 0; i < bench.function->inputs.count; i++)
-        json_object_set_new(shapes, library->signatures.items[what.entry].tensors.items[i],
-                            json_text(array_shape_text(context, &what.inputs[i])));
     json_t *result = json_owned(
         context,
-        json_pack("{ss so si so sI}", "name", library->name, "target",
+        json_pack("{ss so si sI}", "name", library->name, "target",
                   json_text(library->variants.items[bench.run.variant].compilation->target.name),
-                  "threads", what.threads, "inputs", shapes, "arena_bytes",
-                  (json_int_t)bench.run.arenas[0].bytes));
+                  "threads", what.threads, "arena_bytes", (json_int_t)bench.run.arenas[0].bytes));
     show_progress(library->options, "measure");
     json_object_update_new(result, time_latency(&bench));
     if (what.wants_profile)
         json_object_update_new(result, time_steps(&bench));
     ingot_release(&bench.run);
     show_progress(library->options, NULL);
+    return result;
+}
+
+json_t *measure(const Library *library, Measurement what)
+{
+    json_t *result = (runs_in_process(library) ? time_runs : count_instructions)(library, what);
+    const Program *program = library_compilation(library)->model.program;
+    json_t *shapes = json_object();
+    for (int i = 0; i < program->functions.items[what.entry]->inputs.count; i++)
+        json_object_set_new(shapes, library->signatures.items[what.entry].tensors.items[i],
+                            json_text(array_shape_text(library->context, &what.inputs[i])));
+    json_object_set_new(result, "inputs", shapes);
     return result;
 }

@@ -1,4 +1,4 @@
-/* Times a library in this process. */
+/* Times a library in this process, or counts its instructions under emulation. */
 #ifndef INGOT_EXECUTE_MEASURE_H
 #define INGOT_EXECUTE_MEASURE_H
 
@@ -16,6 +16,7 @@ typedef struct Measurement {
 
 /* What `ingot bench --json` prints. The context owns it. */
 json_t *measure(const Library *library, Measurement what);
+json_t *count_instructions(const Library *library, Measurement what); /* its part under emulation */
 
 /* A function that does the most floating-point work that one core of the target can. */
 typedef struct Peak {

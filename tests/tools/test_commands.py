@@ -115,9 +115,25 @@ def test_run_verify_bench_and_inspect(tmp_path, dense):
     timing = json.loads(run_ingot("bench", path, "--json", "--profile", "--runs", "3").stdout)
     assert timing["runs"] == 3 and 0 < timing["min_ms"] <= timing["median_ms"]
     assert timing["peak_gflops"] > 0 and timing["steps"][0]["gflops"] > 0
-    assert "--with-bench" in refusal("bench", path, "--target", "cortex-m4")
     assert "input: float32[40, 32]" in run_ingot("inspect", path).stdout
     assert "stage pure" in run_ingot("inspect", path, "--dump-after", "simplify").stdout
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-a53"])
+def test_emulated_code_has_its_instructions_counted(tmp_path, dense, cpu):
+    path, module = dense
+    command = "bench", path, "--target", cpu
+    whole = json.loads(run_ingot(*command, "--json").stdout)["instructions"]
+    page = tmp_path / "page.html"
+    report = run_ingot("inspect", *command[1:], "--profile", "--json", "--html", page).stdout
+    steps = [step["instructions"] for step in json.loads(report)["profile"]["steps"]]
+    # The two differ by the hook after each step, and the return after the last.
+    assert abs(sum(steps) - whole) < 100 * (len(steps) + 1)
+    products = 40 * sum(p.numel() for p in module.parameters() if p.dim() == 2)
+    lanes = 4 if cpu == "cortex-a53" else 1
+    assert products / lanes < whole < 4 * products / lanes
+    assert f"{whole} instructions" in run_ingot(*command).stdout
+    assert "--with-bench" in refusal(*command, "--threads", "2")
 
 
 def test_inputs_by_name_and_as_constants(tmp_path):

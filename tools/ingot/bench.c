@@ -1,4 +1,4 @@
-/* `ingot bench`: times a model on this machine. */
+/* `ingot bench`: times a model on this machine, or counts its instructions under emulation. */
 #include "execute/measure.h"
 #include "print.h"
 #include "session.h"

@@ -17,7 +17,7 @@ static const Command commands[] = {
     {"verify", "MODEL [options]",
      "Check compiled code against stored outputs or the reference evaluator.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_VERIFY, command_verify},
-    {"bench", "MODEL [options]", "Time a model on this machine.",
+    {"bench", "MODEL [options]", "Time a model, or count its instructions under emulation.",
      FLAGS_MODEL | FLAGS_EXECUTE | FLAGS_INPUT | FLAGS_SIZES | FLAGS_BENCH | FLAGS_JSON,
      command_bench},
     {"inspect", "MODEL [options]", "Show a model's inputs, sizes, operators, kernels and memory.",

@@ -64,15 +64,21 @@ static void print_step(const json_t *step, int name_width, double total_ms, doub
     printf("  %-*s  %s\n", name_width, text_at(step, "kernel"), text_at(step, "source"));
 }
 
+static int longest_name(const json_t *steps)
+{
+    size_t width = strlen("kernel");
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        width = (size_t)max_int((int64_t)width,
+                                (int64_t)strlen(text_at(json_array_get(steps, i), "kernel")));
+    return (int)width;
+}
+
 static void print_profile(const json_t *measurement, const json_t *steps)
 {
     double peak = real_at(measurement, "peak_gflops"), total_ms = 1e-12;
-    int name_width = 6;
-    for (size_t i = 0; i < json_array_size(steps); i++) {
+    int name_width = longest_name(steps);
+    for (size_t i = 0; i < json_array_size(steps); i++)
         total_ms += real_at(json_array_get(steps, i), "ms");
-        name_width =
-            (int)max_int(name_width, (int64_t)strlen(text_at(json_array_get(steps, i), "kernel")));
-    }
     printf("%5s %9s %6s %8s %6s %7s  %-*s  %s\n", "step", "ms", "share", "GFLOP/s", "peak", "GB/s",
            name_width, "kernel", "source");
     for (size_t i = 0; i < json_array_size(steps); i++)
@@ -86,9 +92,26 @@ static void print_profile(const json_t *measurement, const json_t *steps)
                peak);
 }
 
-void print_measurement(const json_t *m)
+static void print_counts(const json_t *m, const json_t *steps)
 {
-    const json_t *steps = json_object_get(m, "steps");
+    int name_width = longest_name(steps);
+    if (steps)
+        printf("%5s %13s %6s  %-*s  %s\n", "step", "instructions", "share", name_width, "kernel",
+               "source");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i);
+        printf("%5d %13lld %5.1f%%  %-*s  %s\n", (int)integer_at(step, "step"),
+               (long long)integer_at(step, "instructions"),
+               100 * real_at(step, "instructions") / real_at(m, "instructions"), name_width,
+               text_at(step, "kernel"), text_at(step, "source"));
+    }
+    printf("%s%s for %s under emulation: %lld instructions\n", steps ? "\n" : "",
+           text_at(m, "name"), text_at(m, "target"), (long long)integer_at(m, "instructions"));
+    printf("  For times, `ingot compile --with-bench` makes a benchmark to run on the device.\n");
+}
+
+static void print_times(const json_t *m, const json_t *steps)
+{
     if (steps)
         print_profile(m, steps);
     int threads = (int)integer_at(m, "threads");
@@ -97,6 +120,12 @@ void print_measurement(const json_t *m)
     printf("  %lld runs: min %.4g, p90 %.4g, p99 %.4g, first %.4g ms\n",
            (long long)integer_at(m, "runs"), real_at(m, "min_ms"), real_at(m, "p90_ms"),
            real_at(m, "p99_ms"), real_at(m, "first_ms"));
+}
+
+void print_measurement(const json_t *m)
+{
+    (json_object_get(m, "instructions") ? print_counts : print_times)(m,
+                                                                      json_object_get(m, "steps"));
     json_t *inputs = json_object_get(m, "inputs");
     for (void *at = json_object_iter(inputs); at; at = json_object_iter_next(inputs, at))
         printf("  %s %s\n", json_object_iter_key(at),
