@@ -60,7 +60,7 @@ static bool node_has_effect(const Node *node)
     for (int i = 0; i < node->region_count; i++)
         if (region_has_effect(node->regions[i]))
             return true;
-    return op_info(node->op)->has_effect;
+    return op_info(node->op)->has_effect || (node->op == OP_EXTERNAL && !node->result_count);
 }
 
 static bool region_has_effect(const Region *region)

@@ -32,6 +32,7 @@ QuantizeOptions quantize_options(const Compilation *c)
     QuantizeOptions options = given->quantize;
     if (options.mode != QUANTIZE_INT8)
         return options;
+    options.runner_options = given;
     options.samples = calibration_read(c->context, c->model.program->functions.items[0],
                                        given->calibration_folder);
     if (c->target.name)

@@ -3,6 +3,7 @@
 #define INGOT_PIPELINE_COMPILATION_H
 
 #include "import/import.h"
+#include "ir/snapshot.h"
 #include "lower/lower.h"
 #include "passes/bind.h"
 #include "passes/sensors.h"
@@ -11,6 +12,7 @@
 
 typedef struct Options {
     const char *model_path;
+    const Model *model; /* if not NULL, in place of the file, and in the compilation's context */
     ImportOptions import;
     const char *name;    /* NULL for the file's stem */
     const char *targets; /* names, separated by commas */
@@ -34,6 +36,8 @@ typedef struct Compilation {
     const Options *options;
     Target target;
     Model model;
+    Snapshot quantized; /* the program just after that pass, if the options quantize it */
+    SampleList samples; /* that calibrated it */
     Schedule schedule;
     const Plan *plan;
     Lowered lowered;
@@ -53,7 +57,7 @@ QuantizeOptions quantize_options(const Compilation *c);
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 
-#define LAST_FLOAT_PASS "simplify"
+#define LAST_FLOAT_PASS "bound"
 #define LAST_PURE_PASS "quantize"
 #define LAST_PASS "lower"
 

@@ -23,7 +23,9 @@ typedef struct {
 
 static void import(Compilation *c)
 {
-    c->model = import_model(c->context, c->options->model_path, c->options->import);
+    const Options *options = c->options;
+    c->model = options->model ? *options->model
+                              : import_model(c->context, options->model_path, options->import);
     c->schedule.program = c->model.program;
 }
 
@@ -75,6 +77,9 @@ static void quantize_and_simplify(Compilation *c)
     QuantizeOptions options = quantize_options(c);
     quantize(c->model.program, &options);
     simplify(c->model.program);
+    c->samples = options.samples;
+    if (options.mode || options.weights)
+        c->quantized = snapshot_of(c->model.program);
 }
 
 /* A file of IR text may start at any stage, so each pass runs only up to the stage that it takes.

@@ -3,8 +3,6 @@
  * outliers. */
 #include "quantize/quantizer.h"
 
-#include "ir/evaluate.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -13,47 +11,50 @@ enum { BIN_SHIFT = 20, FIRST_BIN = (127 - 32) << 3, BIN_COUNT = 64 << 3 };
 
 struct Statistics {
     float low, high;
-    bool has_special;
+    bool has_special, is_seen;
     float counts[2][BIN_COUNT]; /* of positive and of negative numbers */
 };
 
-static bool is_plain_constant(const Value *value)
+static float float_of(uint32_t bits)
 {
-    if (value_is(value, OP_MAP) && value->node->operand_count == 1)
-        value = value->node->operands[0];
-    return value_array(value) || value_is(value, OP_FILL);
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
 }
 
+/* On the bits, a number's sign, bin and order all come without a branch. */
 static void observe(const Value *value, const Array *array, void *data)
 {
-    const Quantizer *q = data;
-    int64_t count = array_count(array);
-    if (value->dtype != DTYPE_F32 || !count || is_plain_constant(value))
-        return;
-    Note *note = note_of(q, value);
-    if (!note->statistics) {
-        note->statistics = NEW(q->program->context, Statistics);
-        *note->statistics = (Statistics){.low = INFINITY, .high = -INFINITY};
+    enum { RAW_BINS = 1 << (32 - BIN_SHIFT), SPECIAL_BIN = 255 << 3, RUN = 1 << 30 };
+    Statistics *s = note_of(data, value)->statistics;
+    const float *x = array->data;
+    for (int64_t left = array_count(array); left > 0; left -= RUN, x += RUN) {
+        uint32_t counts[2][RAW_BINS] = {0}; /* two, or a run of zeros would wait on one counter */
+        int32_t most_positive = INT32_MIN;
+        uint32_t most_negative = 0, least = UINT32_MAX;
+        for (int64_t i = 0, count = min_int(left, RUN); i < count; i++) {
+            uint32_t bits;
+            memcpy(&bits, &x[i], sizeof bits);
+            counts[i & 1][bits >> BIN_SHIFT]++;
+            most_positive = (int32_t)bits > most_positive ? (int32_t)bits : most_positive;
+            most_negative = bits > most_negative ? bits : most_negative;
+            least = bits < least ? bits : least;
+        }
+        const uint32_t extremes[] = {(uint32_t)most_positive, most_negative, least};
+        for (size_t i = 0; i < COUNT_OF(extremes); i++) {
+            s->low = fminf(s->low, float_of(extremes[i]));
+            s->high = fmaxf(s->high, float_of(extremes[i]));
+        }
+        for (int raw = 0; raw < RAW_BINS; raw++) {
+            uint32_t count = counts[0][raw] + counts[1][raw];
+            int bin = raw % (RAW_BINS / 2);
+            s->has_special |= count && bin >= SPECIAL_BIN;
+            if (count && bin >= FIRST_BIN)
+                s->counts[raw >= RAW_BINS / 2][min_int(bin - FIRST_BIN, BIN_COUNT - 1)] +=
+                    (float)count;
+        }
+        s->is_seen = true;
     }
-    Statistics *s = note->statistics;
-    int64_t counts[2][BIN_COUNT + 1] = {0}; /* the last holds what is too small to matter */
-    float low = s->low, high = s->high;
-    bool has_special = s->has_special;
-    for (const float *x = array->data, *end = x + count; x < end; x++) {
-        has_special |= !isfinite(*x);
-        low = *x < low ? *x : low;
-        high = *x > high ? *x : high;
-        uint32_t bits;
-        memcpy(&bits, x, sizeof bits);
-        int64_t bin = (int64_t)((bits & INT32_MAX) >> BIN_SHIFT) - FIRST_BIN;
-        counts[*x < 0][bin < 0 ? BIN_COUNT : min_int(bin, BIN_COUNT - 1)]++;
-    }
-    s->low = low;
-    s->high = high;
-    s->has_special = has_special;
-    for (int side = 0; side < 2; side++)
-        for (int bin = 0; bin < BIN_COUNT; bin++)
-            s->counts[side][bin] += (float)counts[side][bin];
 }
 
 Array *copy_inputs(Context *context, const Function *function, const Array *inputs)
@@ -65,19 +66,148 @@ Array *copy_inputs(Context *context, const Function *function, const Array *inpu
     return copies;
 }
 
+static Statistics *no_statistics(Context *context)
+{
+    Statistics *s = NEW(context, Statistics);
+    *s = (Statistics){.low = INFINITY, .high = -INFINITY};
+    return s;
+}
+
+Statistics *statistics_joined(Context *context, Statistics *a, Statistics *b)
+{
+    if (!a || !b)
+        return a ? a : b;
+    Statistics *both = duplicate(context, a, 1, sizeof *a);
+    both->low = fminf(a->low, b->low);
+    both->high = fmaxf(a->high, b->high);
+    both->has_special |= b->has_special;
+    for (int side = 0; side < 2; side++)
+        for (int bin = 0; bin < BIN_COUNT; bin++)
+            both->counts[side][bin] += b->counts[side][bin];
+    return both;
+}
+
+/* Whether a map shows each element of its operand, and each as often. */
+static bool shows_all(const Node *node)
+{
+    if (node->op != OP_MAP || node->operand_count > 1)
+        return false;
+    const Map *map = node->attributes.maps[0];
+    const Shape *source = &node->operands[0]->shape, *result = &node->results[0]->shape;
+    bool is_broadcast = true;
+    uint32_t slots = 0;
+    for (int axis = 0; axis < map->rank; axis++) {
+        Size index = map->index[axis];
+        is_broadcast &= size_is(source->dims[axis], 1) ||
+                        (index->kind == SIZE_INDEX && !(slots & size_slots(index)) &&
+                         index->operands[0] == source->dims[axis]);
+        slots |= size_slots(index);
+    }
+    Map inverse;
+    return is_broadcast ||
+           (map->rank && map_invert(source->dims[0]->context, map, source, result, &inverse));
+}
+
+/* A step of a loop fills a row of such a buffer, and to look at all of it each time would take
+ * quadratic time. */
+static bool is_filled_in_loop(const Quantizer *q, const Value *value)
+{
+    while (value_is(value, OP_SCATTER) && !value->node->attributes.combines)
+        value = value->node->operands[0];
+    const Region *region = note_of(q, value)->region;
+    for (int i = 0; region->owner && i < region->parameters.count; i++)
+        if (region->parameters.items[i] == value)
+            return value_is(region->owner->operands[i + 1], OP_UNDEFINED);
+    return false;
+}
+
+/* The operand of a step with a constant or of a clamp, if nothing else reads it. It gets no grid.
+ */
+static const Value *passing_operand(const Quantizer *q, const Node *node)
+{
+    double limit;
+    const Value *x = node->op == OP_ELEMENTWISE ? split_clamp(node->results[0], &limit) : NULL;
+    x = x || node->op != OP_ELEMENTWISE ? x : split_constant(NULL, node->results[0], NULL);
+    bool is_arithmetic = x && (value_is(x, OP_CONTRACT) || value_is_element(x, ELEMENT_ADD));
+    return is_arithmetic && note_of(q, x)->uses == 1 && !note_of(q, x)->is_output &&
+                   note_of(q, x)->region == node->parent
+               ? x
+               : NULL;
+}
+
+static bool needs_watching(const Quantizer *q, const Value *value)
+{
+    const Value *source = value_is(value, OP_MAP) && value->node->operand_count == 1
+                              ? value->node->operands[0]
+                              : value;
+    return value->dtype == DTYPE_F32 && !value_array(source) && !value_is(source, OP_FILL) &&
+           !value_is(value, OP_UNDEFINED) && !is_filled_in_loop(q, value) &&
+           !(value->node && shows_all(value->node));
+}
+
+typedef struct {
+    Quantizer *quantizer;
+    bool *is_watched;
+} Watching;
+
+static void watch_region(const Watching *w, const Region *region);
+
+static void watch_values(const Watching *w, int count, Value *const *values)
+{
+    for (int i = 0; i < count; i++)
+        if ((w->is_watched[values[i]->id] = needs_watching(w->quantizer, values[i])))
+            note_of(w->quantizer, values[i])->statistics =
+                no_statistics(w->quantizer->program->context);
+}
+
+static void watch_region(const Watching *w, const Region *region)
+{
+    watch_values(w, region->parameters.count, region->parameters.items);
+    FOR_EACH_NODE (node, region) {
+        watch_values(w, node->result_count, node->results);
+        const Value *passing = passing_operand(w->quantizer, node);
+        if (passing)
+            w->is_watched[passing->id] = false;
+        for (int i = 0; i < node->region_count; i++)
+            watch_region(w, node->regions[i]);
+    }
+}
+
+/* The last bits of a float depend on the CPU that ran the samples, and the library should not. */
+static float coarsened(float x)
+{
+    enum { KEPT_BITS = 12 };
+    int exponent;
+    float fraction = frexpf(x, &exponent);
+    float near = ldexpf(rintf(ldexpf(fraction, KEPT_BITS)), exponent - KEPT_BITS);
+    return isfinite(near) ? near : x;
+}
+
 void calibrate(Quantizer *q)
 {
     Context *context = q->program->context;
-    const Function *function = q->program->functions.items[0];
-    Evaluator *evaluator = evaluator_new(q->program);
-    evaluator_observe(evaluator, observe, q);
-    Array *outputs = NEW_ARRAY(context, Array, function->outputs.count);
-    for (int i = 0; i < q->options->samples.count; i++) {
-        const CalibrationSample *sample = &q->options->samples.items[i];
-        context->subject = sample->name;
-        evaluator_run(evaluator, function, copy_inputs(context, function, sample->inputs), outputs);
+    bool *is_watched = NEW_ARRAY(context, bool, q->note_count);
+    watch_region(&(Watching){q, is_watched}, q->program->functions.items[0]->body);
+    q->options->run_samples(q->options->runner_options, q->program,
+                            &(Watch){q->options->samples, is_watched, observe, q});
+    for (Note *note = q->notes; note < q->notes + q->note_count; note++) {
+        Statistics *s = note->statistics;
+        note->statistics = s && s->is_seen ? s : NULL;
+        if (s && coarsened(s->low) < coarsened(s->high)) {
+            s->low = coarsened(s->low);
+            s->high = coarsened(s->high);
+        }
     }
-    context->subject = NULL;
+    for (int i = q->nodes.count - 1; i >= 0; i--) { /* these say only that it ran, and was finite */
+        const Value *passing = passing_operand(q, q->nodes.items[i]);
+        if (passing)
+            note_of(q, passing)->statistics = note_of(q, q->nodes.items[i]->results[0])->statistics;
+    }
+    for (int i = 0; i < q->nodes.count; i++) {
+        const Node *node = q->nodes.items[i];
+        if (shows_all(node))
+            note_of(q, node->results[0])->statistics = note_of(q, node->operands[0])->statistics;
+    }
 }
 
 bool statistics_are_finite(const Statistics *statistics)
@@ -92,10 +222,7 @@ bool statistics_are_constant(const Statistics *statistics)
 
 static double bin_middle(int bin)
 {
-    uint32_t bits = (uint32_t)(bin + FIRST_BIN) << BIN_SHIFT | 1U << (BIN_SHIFT - 1);
-    float middle;
-    memcpy(&middle, &bits, sizeof middle);
-    return middle;
+    return float_of((uint32_t)(bin + FIRST_BIN) << BIN_SHIFT | 1U << (BIN_SHIFT - 1));
 }
 
 /* `limits` are the largest magnitudes of positive and of negative numbers. */

@@ -73,6 +73,9 @@ SampleList calibration_read(Context *context, const Function *function, const ch
     SampleList samples = {0};
     for (int i = 0; i < paths.count; i++)
         PUSH(context, samples,
-             (CalibrationSample){paths.items[i], read_sample(context, function, paths.items[i])});
+             (CalibrationSample){.name = paths.items[i],
+                                 .inputs = read_sample(context, function, paths.items[i])});
+    for (int64_t i = 0; i < CHECKED_SAMPLES; i++)
+        samples.items[i * samples.count / CHECKED_SAMPLES].is_checked = true;
     return samples;
 }

@@ -7,7 +7,6 @@
 typedef struct {
     Quantizer quantizer;
     bool *was_matched; /* for each --keep-float pattern */
-    LIST(Node *) nodes;
 } Pass;
 
 static void survey(Pass *p, Region *region)
@@ -22,7 +21,7 @@ static void survey(Pass *p, Region *region)
             survey(p, node->regions[i]);
         for (int i = 0; i < node->result_count; i++)
             note_of(q, node->results[i])->region = region;
-        PUSH(q->program->context, p->nodes, node);
+        PUSH(q->program->context, q->nodes, node);
     }
     for (int i = 0; i < region->yields.count; i++)
         note_of(q, region->yields.items[i])->is_output = true;
@@ -92,9 +91,10 @@ static void check_patterns(const Pass *p)
         if (p->was_matched[i])
             continue;
         const char *example = NULL;
-        for (int k = 0; k < p->nodes.count && !example; k++)
-            if (p->nodes.items[k]->op == OP_CONTRACT && p->nodes.items[k]->location)
-                example = p->nodes.items[k]->location->module;
+        for (int k = 0; k < p->quantizer.nodes.count && !example; k++)
+            if (p->quantizer.nodes.items[k]->op == OP_CONTRACT &&
+                p->quantizer.nodes.items[k]->location)
+                example = p->quantizer.nodes.items[k]->location->module;
         fail(context, "--keep-float '%s' matches no layer with weights%s", options->keep_float[i],
              example ? format_string(context, ". A module path looks like '%s'", example) : "");
     }
@@ -115,15 +115,15 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
         survey(&p, program->functions.items[i]->body);
     if (options->mode == QUANTIZE_INT8)
         calibrate(q);
-    for (int i = 0; (options->mode || options->weights) && i < p.nodes.count; i++) {
-        const Node *node = p.nodes.items[i];
+    for (int i = 0; (options->mode || options->weights) && i < q->nodes.count; i++) {
+        const Node *node = q->nodes.items[i];
         if (node->op == OP_ELEMENTWISE && (value_is_element(node->results[0], ELEMENT_LOG) ||
                                            value_is_element(node->results[0], ELEMENT_LOG1P)))
             protect_from_logarithm(q, node->operands[0], true, LOGARITHM_REACH);
     }
 
-    for (int i = 0; i < p.nodes.count; i++) {
-        Node *node = p.nodes.items[i];
+    for (int i = 0; i < q->nodes.count; i++) {
+        Node *node = q->nodes.items[i];
         if (node->op == OP_CONTRACT || node->op == OP_GATHER)
             quantize_layer(&p, node);
         note_integrality(q, node);
@@ -131,8 +131,8 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     context->location = NULL;
     check_patterns(&p);
 
-    for (int i = 0; i < p.nodes.count; i++) {
-        Value *value = p.nodes.items[i]->result_count ? p.nodes.items[i]->results[0] : NULL;
+    for (int i = 0; i < q->nodes.count; i++) {
+        Value *value = q->nodes.items[i]->result_count ? q->nodes.items[i]->results[0] : NULL;
         if (value && note_of(q, value)->replacement)
             value_replace(value, note_of(q, value)->replacement);
     }

@@ -13,9 +13,26 @@ typedef enum { WEIGHTS_FLOAT, WEIGHTS_F16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFo
 typedef struct CalibrationSample {
     const char *name;
     Array *inputs;
+    bool is_checked; /* one of the few on which the cost of quantizing is measured */
+    Array *outputs;  /* of the float program, if it is checked and calibration found them */
 } CalibrationSample;
 
 typedef LIST(CalibrationSample) SampleList;
+
+/* Copies of those that the function writes to, and the others as they are. */
+Array *copy_inputs(Context *context, const Function *function, const Array *inputs);
+
+/* What calibration wants to see, each time that the first function computes it on the samples. */
+typedef struct Watch {
+    SampleList samples;
+    const bool *is_watched;                                              /* by value id */
+    void (*observe)(const Value *value, const Array *array, void *data); /* must not fail() */
+    void *data;
+} Watch;
+
+/* Running code is a later layer's job. It leaves the program as it is. */
+struct Options;
+typedef void SampleRunner(const struct Options *options, Program *program, const Watch *watch);
 
 typedef struct QuantizeOptions {
     QuantizeMode mode;
@@ -23,7 +40,10 @@ typedef struct QuantizeOptions {
     int pattern_count;
     const char *const *keep_float; /* shell patterns of module paths */
     bool is_integer_only;          /* between integer layers, for a core without an FPU */
-    SampleList samples;            /* for QUANTIZE_INT8 */
+    /* The rest are for QUANTIZE_INT8. */
+    SampleList samples;
+    SampleRunner *run_samples;
+    const struct Options *runner_options;
 } QuantizeOptions;
 
 /* A value of the float program, and the one that now stands for it. */

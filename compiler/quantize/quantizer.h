@@ -41,6 +41,7 @@ typedef struct Quantizer {
     Note *notes;    /* by value id */
     Table *weights; /* what has been made of each, for the layers that share it */
     LayerList layers;
+    LIST(Node *) nodes; /* in order, each after those of its regions */
 } Quantizer;
 
 static inline Note *note_of(const Quantizer *q, const Value *value)
@@ -50,8 +51,8 @@ static inline Note *note_of(const Quantizer *q, const Value *value)
 }
 
 /* calibrate.c */
-Array *copy_inputs(Context *context, const Function *function, const Array *inputs);
 void calibrate(Quantizer *q);
+Statistics *statistics_joined(Context *context, Statistics *a, Statistics *b); /* or NULLs */
 bool statistics_are_finite(const Statistics *statistics);
 bool statistics_are_constant(const Statistics *statistics);
 Grid choose_grid(const Statistics *statistics);

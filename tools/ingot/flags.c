@@ -1,4 +1,5 @@
 /* Every flag in one table, which drives both parsing and --help. */
+#include "execute/samples.h"
 #include "request.h"
 
 #include <errno.h>
@@ -291,6 +292,7 @@ static void finish_quantization(Request *request)
     options->weights =
         parse_choice(request, request->weights, (const char *[]){"f16", "int8", "int4", NULL},
                      "--weights needs f16, int8 or int4");
+    options->run_samples = run_samples;
     options->pattern_count = request->keep_float.count;
     options->keep_float = request->keep_float.items;
     if (options->mode == QUANTIZE_INT8 && !request->options.calibration_folder)

@@ -1,13 +1,14 @@
 /* Warns when quantizing has cost a model far more than it usually does. The outputs are compared on
  * a few samples or the stored example, and only if they are bad is each layer measured. */
 #include "execute/link.h"
+#include "execute/samples.h"
 #include "quantize/calibration.h"
 #include "session.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SAMPLES = 3, MOST_NAMED_LAYERS = 8 };
+enum { MOST_NAMED_LAYERS = 8 };
 
 /* Above the worst error of each mode in docs/quantization.md. f16 has checks of its own. */
 static double usual_limit(const QuantizeOptions *options)
@@ -23,7 +24,7 @@ typedef struct {
     const Compilation *quantized;
     Compilation *floats; /* in a context of its own */
     SampleList samples;
-    Executor *executor;
+    Executor *executor, *float_executor;
 
     /* The call with the worst output so far. */
     Deviation worst;
@@ -31,13 +32,12 @@ typedef struct {
     int entry;
 } Check;
 
-/* Compiled code is far faster than the evaluator, where this machine can run it. */
 static Executor *quantized_executor(const Check *check)
 {
     const Library *library = check->library;
     if (library && !library->options->emits_c && runs_in_process(library))
         return compiled_executor(library, 1);
-    return reference_executor(check->quantized->model.program);
+    return quickest_executor(check->floats->context, &check->quantized->quantized, CHECKED_SAMPLES);
 }
 
 static const Array *call(const Check *check, Executor *executor, int entry, const Array *inputs)
@@ -51,13 +51,15 @@ static const Array *call(const Check *check, Executor *executor, int entry, cons
     return outputs;
 }
 
-/* Without `want`, the float model is evaluated. */
+/* Without `want`, the float model is run. */
 static void compare(Check *check, int entry, CalibrationSample sample, const Array *want)
 {
-    if (!want) {
+    if (!want && !check->float_executor) {
         run_pipeline(check->floats, LAST_FLOAT_PASS);
-        want = call(check, reference_executor(check->floats->model.program), entry, sample.inputs);
+        Snapshot floats = snapshot_of(check->floats->model.program);
+        check->float_executor = quickest_executor(check->floats->context, &floats, CHECKED_SAMPLES);
     }
+    want = want ? want : call(check, check->float_executor, entry, sample.inputs);
     check->executor = check->executor ? check->executor : quantized_executor(check);
     const Array *got = call(check, check->executor, entry, sample.inputs);
     const Function *function = check->quantized->model.program->functions.items[entry];
@@ -104,9 +106,10 @@ static void compare_and_warn(void *data)
 {
     Check *check = data;
     const Model *model = &check->quantized->model;
-    int count = (int)min_int(check->samples.count, MOST_SAMPLES);
+    int count = check->samples.count;
     for (int i = 0; i < count; i++)
-        compare(check, 0, check->samples.items[i * check->samples.count / count], NULL);
+        if (check->samples.items[i].is_checked)
+            compare(check, 0, check->samples.items[i], check->samples.items[i].outputs);
     if (!count && !model->examples.count) {
         run_pipeline(check->floats, "prune");
         model = &check->floats->model;
@@ -115,7 +118,7 @@ static void compare_and_warn(void *data)
         const Example *example = model->examples.items;
         const Function *function = model->program->functions.items[example->function];
         compare(check, example->function,
-                (CalibrationSample){"the stored example", example->inputs.items},
+                (CalibrationSample){.name = "the stored example", .inputs = example->inputs.items},
                 example->outputs.count == function->outputs.count ? example->outputs.items : NULL);
     }
     double limit = usual_limit(&check->request->options.quantize);
@@ -134,7 +137,7 @@ static void try_comparing(void *data)
 /* A model that cannot be run here, as one with a custom operator cannot, goes unchecked. */
 void check_quantization(const Request *request, const Library *library, const Compilation *c)
 {
-    if (usual_limit(&request->options.quantize) == 0)
+    if (usual_limit(&request->options.quantize) == 0 || !c->quantized.text)
         return;
     Context *context = request->context;
     Options *options = duplicate(context, &request->options, 1, sizeof *options);
@@ -144,8 +147,9 @@ void check_quantization(const Request *request, const Library *library, const Co
     Check check = {.request = request,
                    .library = library,
                    .quantized = c,
+                   .samples = c->samples,
                    .floats = compilation_new(context_beside(context), options, NULL)};
-    if (options->calibration_folder)
+    if (options->calibration_folder && !c->samples.count)
         check.samples = calibration_read(context, c->model.program->functions.items[0],
                                          options->calibration_folder);
     show_progress(&request->options, "measure quantization");
