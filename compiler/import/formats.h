@@ -12,6 +12,7 @@ Model import_pt2(Context *context, ZipFile *archive, const char *folder, const c
                  ImportOptions options);
 Model import_ingot_file(Context *context, ZipFile *archive);
 Model import_onnx(Context *context, const char *path, ImportOptions options);
+Model import_tflite(Context *context, const char *path, ImportOptions options);
 
 /* Refuses a file, and gives the command that converts it. */
 NORETURN void fail_and_suggest_conversion(Context *context, const char *path, const char *what);

@@ -83,9 +83,8 @@ static void refuse_known_strangers(Context *context, const Text *head)
         {0, "RIFF", "a WAV or other RIFF file, not a model"},
         {0, "\x1f\x8b", "compressed with gzip. Unpack it first"},
         {0, "<", "a web page or XML, not a model. The download may have failed"},
-        {4, "TFL3", "a LiteRT model. Ingot reads .pt2, .ingot and .onnx files"},
         {4, "ET12", "an ExecuTorch program. Ingot reads the .pt2 that it was made from"},
-        {0, "GGUF", "a GGUF file. Ingot reads .pt2, .ingot and .onnx files"},
+        {0, "GGUF", "a GGUF file. Ingot reads .pt2, .ingot, .onnx and .tflite files"},
     };
     for (size_t i = 0; i < COUNT_OF(strangers); i++) {
         size_t length = strlen(strangers[i].signature);
@@ -117,6 +116,8 @@ static Model import_by_content(Context *context, const char *path, ImportOptions
     Text head = read_start(context, path, HEAD_BYTES);
     if (!head.length)
         fail(context, "the file is empty");
+    if (head.length >= 8 && !memcmp(head.data + 4, "TFL3", 4))
+        return import_tflite(context, path, options);
     if (!strncmp(head.data, "PK", 2))
         return import_archive(context, path, options);
     if (is_onnx(&head))
@@ -128,7 +129,7 @@ static Model import_by_content(Context *context, const char *path, ImportOptions
         return (Model){.program = program_parse(context, text.data, text.length, NULL, NULL)};
     }
     refuse_known_strangers(context, &head);
-    fail(context, "this is not a model. Ingot reads .pt2, .ingot and .onnx files");
+    fail(context, "this is not a model. Ingot reads .pt2, .ingot, .onnx and .tflite files");
 }
 
 static const char *stem_of(Context *context, const char *path)

@@ -25,6 +25,8 @@ typedef struct Model {
 typedef struct {
     int64_t channel_block;     /* of ONNX Runtime's NCHWc operators; 0 if the user did not say */
     bool reads_example_inputs; /* makes an example without outputs of those in a .pt2 */
+    const Bound *bounds;       /* from --max: only with one does a size of a .tflite vary */
+    int bound_count;
 } ImportOptions;
 
 /* Fails with a message that says what the file is and what to do, if it is not a model. */

@@ -23,8 +23,9 @@ const char *location_text(Context *context, const Location *location)
     if (!location->file)
         return module;
     const char *slash = strrchr(location->file, '/');
-    return format_string(context, *module ? "%s (%s:%d)" : "%s%s:%d", module,
-                         slash ? slash + 1 : location->file, location->line);
+    const char *line = location->line ? format_string(context, ":%d", location->line) : "";
+    return format_string(context, *module ? "%s (%s%s)" : "%s%s%s", module,
+                         slash ? slash + 1 : location->file, line);
 }
 
 const char *described(Context *context, const char *what, const Location *source)

@@ -11,6 +11,7 @@
 #include "support/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A pass has one of the three functions, by how much it needs to see. */
@@ -21,11 +22,23 @@ typedef struct {
     void (*on_schedule)(const Schedule *schedule);
 } Pass;
 
+static ImportOptions import_options(const Compilation *c)
+{
+    const SettingList *settings = &c->options->bind.bounds;
+    Bound *bounds = NEW_ARRAY(c->context, Bound, settings->count);
+    for (int i = 0; i < settings->count; i++)
+        bounds[i] = (Bound){settings->items[i].name, strtoll(settings->items[i].value, NULL, 10)};
+    ImportOptions options = c->options->import;
+    options.bounds = bounds;
+    options.bound_count = settings->count;
+    return options;
+}
+
 static void import(Compilation *c)
 {
     const Options *options = c->options;
     c->model = options->model ? *options->model
-                              : import_model(c->context, options->model_path, options->import);
+                              : import_model(c->context, options->model_path, import_options(c));
     c->schedule.program = c->model.program;
 }
 

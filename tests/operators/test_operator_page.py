@@ -14,6 +14,8 @@ TITLES = {
     "ai_onnx_ml": "ONNX: ai.onnx.ml",
     "com_microsoft": "ONNX: com.microsoft",
     "com_microsoft_nchwc": "ONNX: com.microsoft.nchwc",
+    "tflite": "TensorFlow Lite",
+    "tflite_custom": "TensorFlow Lite: custom",
     "torchvision": "torchvision",
     "higher_order": "Control flow",
 }
