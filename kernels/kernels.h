@@ -22,13 +22,37 @@ void ingot_fft_f32(float *out, const float *in, const float *table, float *work,
 void ingot_fft_f64(double *out, const double *in, const double *table, double *work, intptr_t n,
                    int32_t kind);
 
-/* The positions that sort `keys`: stable, with NaN largest. `work` holds n positions. */
+/* Positions in the order that sorts the n `keys`: stable, with NaN largest.
+ *
+ *   sort         all n, by merging. `work` holds n positions.
+ *   sort_radix   all n, which is below 2^31, in linear time. `work` holds INGOT_RADIX_WORK_COUNT.
+ *   sort_first   the first `count`, which is at most n, through a heap.
+ *   sort_select  the one at `rank`, which is below n, in linear time. `work` holds n keys. */
+#define INGOT_RADIX_WORK_COUNT(n) ((n) + 512)
 void ingot_sort_f32(int64_t *positions, const float *keys, int64_t *work, intptr_t n,
                     int32_t descending);
+void ingot_sort_radix_f32(int64_t *positions, const float *keys, int64_t *work, intptr_t n,
+                          int32_t descending);
+void ingot_sort_first_f32(int64_t *positions, const float *keys, intptr_t count, intptr_t n,
+                          int32_t descending);
+void ingot_sort_select_f32(int64_t *position, const float *keys, void *work, intptr_t rank,
+                           intptr_t n, int32_t descending);
 void ingot_sort_f64(int64_t *positions, const double *keys, int64_t *work, intptr_t n,
                     int32_t descending);
+void ingot_sort_radix_f64(int64_t *positions, const double *keys, int64_t *work, intptr_t n,
+                          int32_t descending);
+void ingot_sort_first_f64(int64_t *positions, const double *keys, intptr_t count, intptr_t n,
+                          int32_t descending);
+void ingot_sort_select_f64(int64_t *position, const double *keys, void *work, intptr_t rank,
+                           intptr_t n, int32_t descending);
 void ingot_sort_i64(int64_t *positions, const int64_t *keys, int64_t *work, intptr_t n,
                     int32_t descending);
+void ingot_sort_radix_i64(int64_t *positions, const int64_t *keys, int64_t *work, intptr_t n,
+                          int32_t descending);
+void ingot_sort_first_i64(int64_t *positions, const int64_t *keys, intptr_t count, intptr_t n,
+                          int32_t descending);
+void ingot_sort_select_i64(int64_t *position, const int64_t *keys, void *work, intptr_t rank,
+                           intptr_t n, int32_t descending);
 
 /* Factors of a row-major matrix, whose elements are real if `parts` is 1 and pairs if it is 2. With
  * k = min(rows, columns), `out` gets k real values, then `left` vectors of `rows` elements, then

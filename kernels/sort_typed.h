@@ -1,8 +1,8 @@
-/* The sort for one type of key. sort.c includes this once for each. */
+/* The routines for one type of key. sort.c includes this once for each. */
 
-static inline bool TYPED(is_below)(Key x, Key y)
+static inline Ordinal TYPED(ordinal_at)(const Key *keys, intptr_t position, bool descending)
 {
-    return x < y || (IS_NAN(y) && !IS_NAN(x));
+    return TYPED(sort_ordinal)(keys[position]) ^ (0 - (Ordinal)descending);
 }
 
 /* Merges from[begin, middle) and from[middle, end) into to[begin, end). */
@@ -12,9 +12,8 @@ static void TYPED(merge)(int64_t *to, const int64_t *from, const Key *keys, intp
     intptr_t left = begin;
     intptr_t right = middle;
     while (left < middle && right < end) {
-        Key first = keys[from[descending ? left : right]];
-        Key second = keys[from[descending ? right : left]];
-        bool takes_right = TYPED(is_below)(first, second);
+        bool takes_right = TYPED(sort_ordinal)(keys[from[descending ? left : right]]) <
+                           TYPED(sort_ordinal)(keys[from[descending ? right : left]]);
         to[begin++] = from[takes_right ? right : left];
         right += takes_right;
         left += !takes_right;
@@ -41,6 +40,148 @@ void TYPED(ingot_sort)(int64_t *positions, const Key *keys, int64_t *work, intpt
     }
 }
 
+/* Where one of the ordinals would be after sorting. */
+static inline intptr_t TYPED(rank_among)(const Ordinal *ordinals, intptr_t n, intptr_t position)
+{
+    intptr_t rank = 0;
+    for (intptr_t i = 0; i < n; i++)
+        rank += (ordinals[i] < ordinals[position]) |
+                ((ordinals[i] == ordinals[position]) & (i < position));
+    return rank;
+}
+
+/* An item is 32 bits of a key's distance from the least, above its position. */
+void TYPED(ingot_sort_radix)(int64_t *positions, const Key *keys, int64_t *work, intptr_t n,
+                             int32_t descending)
+{
+    if (n <= SORT_FEW) {
+        Ordinal few[SORT_FEW];
+        for (intptr_t i = 0; i < n; i++)
+            few[i] = TYPED(ordinal_at)(keys, i, descending);
+        for (intptr_t i = 0; i < n; i++)
+            positions[TYPED(rank_among)(few, n, i)] = i;
+        return;
+    }
+    Ordinal least = sizeof(Ordinal) > 4 ? (Ordinal)-1 : 0, greatest = 0;
+    for (intptr_t i = 0; i < n && sizeof(Ordinal) > 4; i++) {
+        Ordinal ordinal = TYPED(ordinal_at)(keys, i, descending);
+        least = ordinal < least ? ordinal : least;
+        greatest = ordinal > greatest ? ordinal : greatest;
+    }
+    uint64_t *items = (uint64_t *)positions;
+    for (int shift = 0; shift <= ((uint64_t)(greatest - least) >> 32 ? 32 : 0); shift += 32) {
+        for (intptr_t i = 0; i < n; i++) {
+            intptr_t at = shift ? (intptr_t)positions[i] : i;
+            uint64_t distance = TYPED(ordinal_at)(keys, at, descending) - least;
+            items[i] = distance >> shift << 32 | (uint64_t)at;
+        }
+        const uint64_t *sorted = sort_items(items, (uint64_t *)work, (uint32_t *)(work + n), n);
+        for (intptr_t i = 0; i < n; i++)
+            positions[i] = (uint32_t)sorted[i];
+    }
+}
+
+static inline bool TYPED(comes_after)(const Key *keys, intptr_t x, intptr_t y, bool descending)
+{
+    Ordinal first = TYPED(ordinal_at)(keys, x, descending);
+    Ordinal second = TYPED(ordinal_at)(keys, y, descending);
+    return (first > second) | ((first == second) & (x > y));
+}
+
+/* Puts `position` into the hole of a heap whose top comes last. */
+static void TYPED(sift)(int64_t *heap, intptr_t count, intptr_t hole, intptr_t position,
+                        const Key *keys, bool descending)
+{
+    for (intptr_t child; (child = 2 * hole + 1) < count; hole = child) {
+        if (child + 1 < count)
+            child += TYPED(comes_after)(keys, (intptr_t)heap[child + 1], (intptr_t)heap[child],
+                                        descending);
+        if (TYPED(comes_after)(keys, position, (intptr_t)heap[child], descending))
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = position;
+}
+
+void TYPED(ingot_sort_first)(int64_t *positions, const Key *keys, intptr_t count, intptr_t n,
+                             int32_t descending)
+{
+    if (count <= 0)
+        return;
+    for (intptr_t i = count; i--;)
+        TYPED(sift)(positions, count, i, i, keys, descending);
+    Ordinal last = TYPED(ordinal_at)(keys, (intptr_t)positions[0], descending);
+    for (intptr_t i = count; i < n;) {
+        intptr_t end = n;
+#ifdef BLOCK_LOSES
+        while (n - i >= SORT_BLOCK && BLOCK_LOSES(keys + i, keys[positions[0]], descending))
+            i += SORT_BLOCK;
+        end = n - i > SORT_BLOCK ? i + SORT_BLOCK : n;
+#endif
+        for (; i < end; i++) {
+            if (TYPED(ordinal_at)(keys, i, descending) >= last)
+                continue;
+            TYPED(sift)(positions, count, 0, i, keys, descending);
+            last = TYPED(ordinal_at)(keys, (intptr_t)positions[0], descending);
+        }
+    }
+    while (--count) {
+        intptr_t moved = (intptr_t)positions[count];
+        positions[count] = positions[0];
+        TYPED(sift)(positions, count, 0, moved, keys, descending);
+    }
+}
+
+/* Quickselect, which keeps only the side that holds the rank. Leaves the rank among equals. */
+static Ordinal TYPED(ordinal_of_rank)(Ordinal *ordinals, intptr_t n, intptr_t *rank)
+{
+    Ordinal low = 0, high = (Ordinal)-1;
+    for (int round = 0;; round++) {
+        Ordinal pivot = round < SORT_LUCKY_ROUNDS ? ordinals[n / 2] : low + (high - low) / 2;
+        intptr_t below = 0, through = 0, kept = 0;
+        for (intptr_t i = 0; i < n; i++) {
+            below += ordinals[i] < pivot;
+            through += ordinals[i] <= pivot;
+        }
+        if (*rank < below) {
+            high = pivot - 1;
+        } else if (*rank >= through) {
+            low = pivot + 1;
+            *rank -= through;
+        } else {
+            *rank -= below;
+            return pivot;
+        }
+        for (intptr_t i = 0; i < n; i++) {
+            Ordinal ordinal = ordinals[kept] = ordinals[i];
+            kept += ordinal - low <= high - low;
+        }
+        n = kept;
+    }
+}
+
+void TYPED(ingot_sort_select)(int64_t *position, const Key *keys, void *work, intptr_t rank,
+                              intptr_t n, int32_t descending)
+{
+    Ordinal *ordinals = work;
+    for (intptr_t i = 0; i < n; i++)
+        ordinals[i] = TYPED(ordinal_at)(keys, i, descending);
+    intptr_t at = 0;
+#ifdef INGOT_VECTORS
+    if (n <= SORT_FEW_SELECTED) {
+        for (intptr_t i = 0; i < n; i++)
+            at += i * (TYPED(rank_among)(ordinals, n, i) == rank);
+        *position = at;
+        return;
+    }
+#endif
+    Ordinal found = TYPED(ordinal_of_rank)(ordinals, n, &rank);
+    while (TYPED(ordinal_at)(keys, at, descending) != found || rank--)
+        at++;
+    *position = at;
+}
+
 #undef TYPED
 #undef Key
-#undef IS_NAN
+#undef Ordinal
+#undef BLOCK_LOSES

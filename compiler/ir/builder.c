@@ -297,6 +297,18 @@ Value *ir_sort(Builder *b, Value *x, int axis, bool descending)
     return along_last_axis(b, OP_SORT, (Attributes){.descending = descending}, DTYPE_I64, x, axis);
 }
 
+Value *ir_sort_select(Builder *b, Value *x, int axis, Value *ranks)
+{
+    int last = x->shape.rank - 1;
+    Shape shape = x->shape;
+    shape.dims[axis] = ranks->shape.dims[axis];
+    Value *operands[] = {ir_move_axis(b, x, axis, last),
+                         ir_move_axis(b, ir_broadcast(b, ranks, shape), axis, last)};
+    Value *found =
+        ir_value(b, OP_SORT, 2, operands, (Attributes){0}, DTYPE_I64, operands[1]->shape);
+    return ir_move_axis(b, found, last, axis);
+}
+
 Value *ir_compact(Builder *b, Value *mask)
 {
     ASSERT(mask->dtype == DTYPE_BOOL && mask->shape.rank == 1);

@@ -85,6 +85,8 @@ Value *ir_contract(Builder *b, DType dtype, Shape shape, Shape summed, Value *x,
                    Value *y, const Map *y_map);
 Value *ir_scan(Builder *b, ElementOp op, Value *x, int axis);
 Value *ir_sort(Builder *b, Value *x, int axis, bool descending);
+/* ir_sort()'s positions at `ranks`, which is in range and broadcasts on the other axes. */
+Value *ir_sort_select(Builder *b, Value *x, int axis, Value *ranks);
 Value *ir_compact(Builder *b, Value *mask);
 Value *ir_fft(Builder *b, FftKind kind, Value *x);
 Value *ir_factor(Builder *b, FactorKind kind, Value *x, Size left, Size right);

@@ -136,9 +136,11 @@ typedef struct Argument {
     /* Slots are the result's axes, then the summed axes, whose extents are `sizes`. An element */ \
     /* that fails its condition is 0. */                                                           \
     X(CONTRACT, "contract", PRIMITIVE, PLANNED, false)                                             \
-    X(SCAN, "scan", PRIMITIVE, PLANNED, false) /* (x): inclusive `element` along the last axis */  \
+    /* (x): inclusive `element` along the last axis or, from restructure on, the one in `axes`. */ \
+    X(SCAN, "scan", PRIMITIVE, PLANNED, false)                                                     \
     /* (x): the i64 positions that sort the last axis upwards, or down if `descending`. Stable, */ \
-    /* and NaN is largest. */                                                                      \
+    /* and NaN is largest. A shorter result has the first of them. (x, ranks) has those at the */  \
+    /* i64 `ranks`, which are in range and have the result's shape. */                             \
     X(SORT, "sort", PRIMITIVE, PLANNED, false)                                                     \
     /* (mask[n]): the i64 positions of the true elements. It defines their count, symbols[0]. */   \
     X(COMPACT, "compact", PRIMITIVE, PLANNED, false)                                               \

@@ -34,6 +34,12 @@ bool value_accumulates(const Value *value)
     return value_is(value, OP_REDUCE) || value_is(value, OP_CONTRACT);
 }
 
+int scanned_axis(const Node *scan)
+{
+    uint32_t axes = scan->attributes.axes;
+    return axes ? __builtin_ctz(axes) : scan->results[0]->shape.rank - 1;
+}
+
 bool value_is_sparse(const Value *value)
 {
     return value && value_array(value) && value->node->attributes.constant->is_sparse;

@@ -11,6 +11,7 @@ int *count_uses(const Program *program);
  * whole contiguous buffers. */
 bool op_is_formula(Op op);
 bool value_accumulates(const Value *value); /* a reduction or a contraction */
+int scanned_axis(const Node *scan);
 
 /* Whether it is a transform matrix whose zeros are to be left out. Takes NULL too. */
 bool value_is_sparse(const Value *value);

@@ -99,6 +99,19 @@ static void check_alike(Verifier *v, const Value *a, const Value *b)
     expect(v, shapes_agree(a, b), "mixes shapes");
 }
 
+static void check_sort(Verifier *v, const Node *node)
+{
+    const Value *x = node->operands[0], *result = node->results[0];
+    int last = x->shape.rank - 1;
+    if (!expect(v,
+                last >= 0 && result->shape.rank == x->shape.rank &&
+                    dims_agree(&x->shape, &result->shape, last) && result->dtype == DTYPE_I64,
+                "has the wrong type or shape"))
+        return;
+    if (node->operand_count > 1)
+        check_alike(v, node->operands[1], result);
+}
+
 static bool is_scalar(const Value *value, DType dtype)
 {
     return value->dtype == dtype && value->shape.rank == 0;
@@ -117,7 +130,7 @@ static const struct {
     [OP_MAP] = {1, 2, 1, 1, 0, 0, false},          [OP_GATHER] = {1, ANY, 1, 1, 0, 0, false},
     [OP_SCATTER] = {2, ANY, 1, 1, 0, 0, false},    [OP_REDUCE] = {1, 1, 1, 0, 0, 0, false},
     [OP_CONTRACT] = {2, 2, 1, 2, 0, 0, false},     [OP_SCAN] = {1, 1, 1, 0, 0, 0, false},
-    [OP_SORT] = {1, 1, 1, 0, 0, 0, false},         [OP_COMPACT] = {1, 1, 1, 0, 1, 0, false},
+    [OP_SORT] = {1, 2, 1, 0, 0, 0, false},         [OP_COMPACT] = {1, 1, 1, 0, 1, 0, false},
     [OP_FFT] = {1, 1, 1, 0, 0, 0, false},          [OP_RANDOM] = {0, 0, 1, 0, 0, 0, false},
     [OP_READ] = {1, 1, 0, 0, 1, 0, false},         [OP_CHECK] = {0, 0, 0, 0, 0, 0, true},
     [OP_IF] = {0, 0, ANY, 0, ANY, 2, true},        [OP_LOOP] = {1, ANY, ANY, 0, 1, 1, false},
@@ -333,11 +346,11 @@ static void check_computation(Verifier *v, const Node *node, const Value *x, con
     case OP_SCAN:
         check_alike(v, x, result);
         check_combiner(v, a->element);
-        expect(v, x->shape.rank > 0, "needs an axis");
+        expect(v, x->shape.rank > 0 && !(a->axes >> x->shape.rank) && !(a->axes & (a->axes - 1)),
+               "needs an axis");
         break;
     case OP_SORT:
-        expect(v, x->shape.rank && shapes_agree(x, result) && result->dtype == DTYPE_I64,
-               "has the wrong type or shape");
+        check_sort(v, node);
         break;
     case OP_COMPACT:
         expect(v,

@@ -165,8 +165,9 @@ static void lower_node(EntryBuilder *e, LoopBuilder *b, const Node *node)
         return;
     if (op_is_formula(node->op))
         launch(e, b, lower_kernel(l, node->results[0]), node->results[0]);
-    else if (node->op == OP_SCAN || node->op == OP_SORT || node->op == OP_FFT ||
-             node->op == OP_FACTOR)
+    else if (node->op == OP_SCAN)
+        launch(e, b, lower_scan(l, node), node->results[0]);
+    else if (node->op == OP_SORT || node->op == OP_FFT || node->op == OP_FACTOR)
         launch(e, b, lower_routine(l, node), node->results[0]);
     else if (node->op == OP_COMMIT)
         entry_copy(e, b, node->operands[0], node->operands[1]);
@@ -278,6 +279,7 @@ Lowered lower(const Schedule *schedule, const Plan *plan)
     Context *context = program->context;
     Lowered lowered = {plan, .module = loop_module_new(context, schedule->target->pointer_bytes)};
     Lowering l = {.context = context,
+                  .schedule = schedule,
                   .plan = plan,
                   .lowered = &lowered,
                   .target = schedule->target,

@@ -1,19 +1,11 @@
-/* Lowers the primitives that work on whole rows or matrices: scan, sort, fft and factor. Each row
+/* Lowers the primitives that work on whole rows or matrices: sort, fft and factor. Each row
  * or matrix is a task. */
 #include "cost/estimate.h"
 #include "ir/text/words.h"
 #include "kernels/kernels.h"
-#include "lower/lowering.h"
+#include "lower/row.h"
 
 #include <math.h>
-
-typedef struct {
-    KernelBuilder *kernel;
-    LoopBuilder b;
-    const Node *node;
-    Size length;
-    Instruction *in, *out; /* this row's */
-} Row;
 
 static Instruction *index_value(Row *row, Size size)
 {
@@ -23,39 +15,6 @@ static Instruction *index_value(Row *row, Size size)
 static Instruction *flag(Row *row, int value)
 {
     return loop_integer(&row->b, loop_type(DTYPE_I32, 1), value);
-}
-
-/* Eager carries a float32 total in float64, and long sums such as a phase rely on that. A
- * microcontroller may have to emulate float64, so it is spared that for short ones. */
-static void emit_scan(Row *row)
-{
-    enum { LONGEST_FLOAT32_SCAN = 64 };
-    DType dtype = row->node->results[0]->dtype;
-    bool is_spared = row->kernel->lowering->target->has_slow_floats &&
-                     (row->node->attributes.element == ELEMENT_MIN ||
-                      row->node->attributes.element == ELEMENT_MAX ||
-                      size_range(row->length).high <= LONGEST_FLOAT32_SCAN);
-    DType wide = dtype == DTYPE_F32 && !is_spared ? DTYPE_F64 : dtype;
-    ElementOp op = row->node->attributes.element;
-    Instruction *total = loop_variable(
-        &row->b, loop_constant(&row->b, loop_type(wide, 1), element_identity(op, wide)));
-    Size i;
-    LoopBuilder b = repeat(&row->b, row->length, &i);
-    Instruction *x = loop_cast(&b, loop_load(&b, loop_type(dtype, 1), row->in, i), wide);
-    x = loop_binary(&b, op, loop_get(&b, total), x);
-    loop_set(&b, total, x);
-    loop_store(&b, row->out, i, loop_cast(&b, x, dtype));
-}
-
-static void emit_sort(Row *row)
-{
-    DType dtype = row->node->operands[0]->dtype;
-    Instruction *arguments[] = {row->out, row->in, row->kernel->scratch,
-                                index_value(row, row->length),
-                                flag(row, row->node->attributes.descending)};
-    loop_call_named(&row->b, loop_void_type(),
-                    format_string(row->b.context, "ingot_sort_%s", dtype_name(dtype)),
-                    COUNT_OF(arguments), arguments);
 }
 
 static Address fft_table(Lowering *l, DType dtype, int64_t n, FftKind kind)
@@ -156,10 +115,9 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     row.in = row_of(&row, x, rows.rank, number);
     row.out = row_of(&row, result, rows.rank, number);
     double length = (double)max_int(size_largest(row.length), 1), each = 1;
-    if (node->op == OP_SCAN) {
-        emit_scan(&row);
-    } else if (node->op == OP_SORT) {
-        emit_sort(&row);
+    if (node->op == OP_SORT) {
+        const Value *ranks = node->operand_count > 1 ? node->operands[1] : NULL;
+        emit_sort(&row, ranks ? row_of(&row, ranks, rows.rank, number) : NULL);
     } else if (node->op == OP_FACTOR) {
         each = emit_factor(&row);
     } else {

@@ -7,6 +7,7 @@
 
 typedef struct {
     Context *context;
+    const Schedule *schedule;
     const Plan *plan;
     Lowered *lowered;
     const Target *target;
@@ -60,7 +61,8 @@ LoopBuilder repeat(LoopBuilder *b, Size count, Size *counter);
 void limit_counter(Size counter, Size count);
 
 KernelBuilder *lower_kernel(Lowering *l, const Value *root);
-/* Scan, sort and fft. */
+KernelBuilder *lower_scan(Lowering *l, const Node *node);
+/* Sort, fft and factor. */
 KernelBuilder *lower_routine(Lowering *l, const Node *node);
 const char *kernel_name(Context *context, const Kernel *kernel);
 

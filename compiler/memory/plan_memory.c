@@ -4,6 +4,7 @@
  * Each worker's scratch follows the arena, and a kernel uses the top of it. The first worker's
  * therefore doubles as room for buffers while kernels with less scratch run. */
 #include "cost/estimate.h"
+#include "cost/sorts.h"
 #include "ir/value_facts.h"
 #include "kernels/kernels.h"
 #include "memory/lifetimes.h"
@@ -174,8 +175,10 @@ static int64_t routine_scratch(Planner *p, const Node *node)
     const Value *x = node->operands[0];
     bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
     Size length = x->shape.dims[x->shape.rank - 1 - has_pairs];
-    int64_t bound = plan_for_bound(p->plan, length), bytes = bound * (int64_t)sizeof(int64_t);
-    if (node->op == OP_FFT)
+    int64_t bound = plan_for_bound(p->plan, length), bytes;
+    if (node->op == OP_SORT)
+        bytes = sort_scratch_bytes(p->schedule, node, bound);
+    else
         bytes = dtype_bytes(x->dtype) *
                 (size_is_constant(length)
                      ? ingot_fft_work_count(max_int(bound, 1), node->attributes.fft)

@@ -52,6 +52,37 @@ static Value *decompose_searchsorted(Builder *b, Call *call)
     return ir_cast(b, found, arg_bool_or(call, "out_int32", false) ? DTYPE_I32 : DTYPE_I64);
 }
 
+/* Finds the last of the sorted set that is not above x. NaN sorts last, and is passed over. */
+static Value *is_among_sorted(Builder *b, Value *x, Value *set)
+{
+    Size count = last_size(set), room = size_max_int(count, 1);
+    set = slice_or_zero(b, take_rows(b, set, ir_sort(b, set, 0, false)), 0, ir_size(b, 0), room);
+    Value *at = ir_broadcast(b, ir_integer(b, DTYPE_I64, 0), x->shape);
+    Value *last = ir_from_size(b, size_add_int(room, -1));
+    for (int64_t left = size_range(room).high; left > 1; left -= left / 2) {
+        Value *next = ir_min(b, ir_add(b, at, ir_integer(b, DTYPE_I64, left / 2)), last);
+        at = ir_select(b, ir_le(b, search_row(b, set, next), x), next, at);
+    }
+    return ir_and(b, ir_eq(b, search_row(b, set, at), x),
+                  size_as(b, size_less(ir_size(b, 0), count), DTYPE_BOOL));
+}
+
+/* Whether sorting would pay, and there is a bound to plan its memory for. */
+static bool is_worth_sorting(Size count)
+{
+    enum { FEWEST_SEARCHED = 64 };
+    return size_range(count).high >= FEWEST_SEARCHED && size_range(count).high <= INT32_MAX;
+}
+
+static Value *is_among(Builder *b, Value *x, Value *set)
+{
+    if (is_worth_sorting(last_size(set)) && is_worth_sorting(shape_count(b->context, &x->shape)))
+        return is_among_sorted(b, x, set);
+    uint32_t last = axis_bit(x->shape.rank);
+    Value *matches = ir_eq(b, ir_unsqueeze(b, x, x->shape.rank), set);
+    return ir_drop_axes(b, ir_reduce(b, ELEMENT_MAX, matches, last), last);
+}
+
 static Value *decompose_isin(Builder *b, Call *call)
 {
     arg_ignore(call, "assume_unique");
@@ -61,10 +92,7 @@ static Value *decompose_isin(Builder *b, Call *call)
     };
     DType dtype = promote_arguments(b, 2, operands);
     Value *x = argument_as(b, operands[0], dtype);
-    Value *set = flattened(b, argument_as(b, operands[1], dtype));
-    uint32_t last = axis_bit(x->shape.rank);
-    Value *matches = ir_eq(b, ir_unsqueeze(b, x, x->shape.rank), set);
-    Value *found = ir_drop_axes(b, ir_reduce(b, ELEMENT_MAX, matches, last), last);
+    Value *found = is_among(b, x, flattened(b, argument_as(b, operands[1], dtype)));
     return arg_bool_or(call, "invert", false) ? ir_not(b, found) : found;
 }
 

@@ -53,13 +53,30 @@ static Value *decompose_msort(Builder *b, Call *call)
     return values_and_order(b, &s, true).items[0].value;
 }
 
-static void keep_ranks(Builder *b, Sorted *s, Size first, Size count)
+static void require_ranks(Builder *b, const Sorted *s, Size first, Size count)
 {
     Size fits = size_less_equal(size_add(first, count), length_of(s));
     ir_check(b, size_and(fits, size_nonnegative(size_min(first, count))), CHECK_INDEX,
              "`k` is out of range for a dimension of size %s", size_text(length_of(s)));
-    s->order = ir_slice(b, s->order, s->axis, first, count, 1);
-    s->values = take_along(b, s->x, s->axis, s->order);
+}
+
+static void keep_positions(Builder *b, Sorted *s, Value *order)
+{
+    s->order = order;
+    s->values = take_along(b, s->x, s->axis, order);
+}
+
+/* Of an ascending sort. A few ranks are selected one by one, which leaves the sort unused. */
+static void keep_rank(Builder *b, Sorted *s, Value *rank)
+{
+    enum { MOST_SELECTED = 2 };
+    while (rank->shape.rank < s->x->shape.rank)
+        rank = ir_unsqueeze(b, rank, 0);
+    rank = clamped_index(b, rank, length_of(s));
+    keep_positions(b, s,
+                   size_range(rank->shape.dims[s->axis]).high <= MOST_SELECTED
+                       ? ir_sort_select(b, s->x, s->axis, rank)
+                       : take_along(b, s->order, s->axis, rank));
 }
 
 static Argument decompose_topk(Builder *b, Call *call)
@@ -70,14 +87,17 @@ static Argument decompose_topk(Builder *b, Call *call)
     Size k = arg_size(call, "k");
     if (largest && size_is(k, 1))
         s.order = position_of_extreme(b, ELEMENT_MAX, s.x, s.axis);
-    keep_ranks(b, &s, ir_size(b, 0), k);
+    require_ranks(b, &s, ir_size(b, 0), k);
+    keep_positions(b, &s, ir_slice(b, s.order, s.axis, ir_size(b, 0), k, 1));
     return values_and_order(b, &s, true);
 }
 
 static Argument decompose_kthvalue(Builder *b, Call *call)
 {
     Sorted s = read_sorted(b, call, false);
-    keep_ranks(b, &s, size_add_int(arg_size(call, "k"), -1), ir_size(b, 1));
+    Size rank = size_add_int(arg_size(call, "k"), -1);
+    require_ranks(b, &s, rank, ir_size(b, 1));
+    keep_rank(b, &s, ir_from_size(b, rank));
     return values_and_order(b, &s, arg_bool_or(call, "keepdim", false));
 }
 
@@ -86,16 +106,12 @@ static void require_elements(Builder *b, const Sorted *s)
     ir_check(b, size_less(ir_size(b, 0), length_of(s)), CHECK_ASSERTION, "the dimension is empty");
 }
 
-static void keep_rank(Builder *b, Sorted *s, Value *rank)
-{
-    s->order = take_along(b, s->order, s->axis, clamped_index(b, rank, length_of(s)));
-    s->values = take_along(b, s->x, s->axis, s->order);
-}
-
 /* NaN sorts last, so this is also the rank of the first. */
 static Value *count_numbers(Builder *b, const Sorted *s)
 {
-    return sum_over(b, ir_cast(b, ir_eq(b, s->x, s->x), DTYPE_I64), axis_bit(s->axis));
+    DType dtype = size_range(length_of(s)).high <= INT32_MAX ? DTYPE_I32 : DTYPE_I64;
+    Value *is_number = ir_cast(b, ir_eq(b, s->x, s->x), dtype);
+    return ir_cast(b, sum_over(b, is_number, axis_bit(s->axis)), DTYPE_I64);
 }
 
 enum { SKIPS_NAN = 1 };
@@ -137,13 +153,16 @@ static Argument decompose_mode(Builder *b, Call *call)
     Value *previous = slice_or_zero(b, s.values, s.axis, ir_size(b, -1), length_of(&s));
     Value *run_start =
         ir_scan(b, ELEMENT_MAX, only_if(b, ir_ne(b, s.values, previous), rank), s.axis);
-    keep_rank(b, &s, position_of_extreme(b, ELEMENT_MAX, ir_sub(b, rank, run_start), s.axis));
+    Value *end = position_of_extreme(b, ELEMENT_MAX, ir_sub(b, rank, run_start), s.axis);
+    keep_positions(b, &s, take_along(b, s.order, s.axis, end));
     return values_and_order(b, &s, arg_bool_or(call, "keepdim", false));
 }
 
 static Value *value_at_rank(Builder *b, const Sorted *s, Value *rank)
 {
-    return take_along(b, s->values, s->axis, clamped_index(b, rank, length_of(s)));
+    Sorted at = *s;
+    keep_rank(b, &at, rank);
+    return at.values;
 }
 
 static Value *interpolate_ranks(Builder *b, Call *call, const Sorted *s, Value *rank)

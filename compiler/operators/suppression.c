@@ -1,39 +1,56 @@
-/* torchvision's non-maximum suppression, as a loop over the boxes in order of score. */
+/* torchvision's non-maximum suppression, as a loop over the surviving boxes in order of score. */
 #include "operators/vocabulary.h"
 
-static Value *of_box(Builder *b, Value *x, Size box)
+/* The intersection over union of each row's `box` with each of the row's boxes. */
+static Value *overlaps(Builder *b, Value *const *edges, Value *area, Value *box)
 {
-    return ir_slice(b, x, x->shape.rank - 1, box, ir_size(b, 1), 1);
-}
-
-/* The intersection over union of one box with each of them. */
-static Value *overlaps(Builder *b, Value *const *edges, Value *area, Size box)
-{
+    int last = area->shape.rank - 1;
     Value *sides[2];
     for (int i = 0; i < 2; i++) {
-        Value *low = ir_max(b, edges[i], of_box(b, edges[i], box));
-        Value *high = ir_min(b, edges[2 + i], of_box(b, edges[2 + i], box));
+        Value *low = ir_max(b, edges[i], take_along(b, edges[i], last, box));
+        Value *high = ir_min(b, edges[2 + i], take_along(b, edges[2 + i], last, box));
         sides[i] = at_least(b, ir_sub(b, high, low), 0);
     }
     Value *shared = ir_mul(b, sides[0], sides[1]);
-    return ir_div(b, shared, ir_sub(b, ir_add(b, area, of_box(b, area, box)), shared));
+    return ir_div(b, shared, ir_sub(b, ir_add(b, area, take_along(b, area, last, box)), shared));
 }
 
-Value *surviving_boxes(Builder *b, Value *const *edges, Value *alive, Size contenders,
-                       Value *threshold)
+/* The least position of each row, where removed boxes have the row's length for theirs. */
+static Value *first_of(Builder *b, Value *places)
 {
+    Value *first = ir_reduce(b, ELEMENT_MIN, places, axis_bit(places->shape.rank - 1));
+    return ir_min(b, first, size_as(b, last_size(places), first->dtype));
+}
+
+static Value *is_any_below(Builder *b, Value *x, Size limit)
+{
+    Value *is_below = ir_lt(b, x, size_as(b, limit, x->dtype));
+    return ir_reduce(b, ELEMENT_MAX, is_below, axes_between(0, x->shape.rank));
+}
+
+Value *surviving_boxes(Builder *b, Value *const *edges, Value *alive, Size most, Value *threshold)
+{
+    int last = alive->shape.rank - 1;
+    Size count = last_size(alive);
     Value *width = ir_sub(b, edges[2], edges[0]);
     Value *area = ir_mul(b, width, ir_sub(b, edges[3], edges[1]));
-    Repeat r = repeat_begin(b, contenders, 1, &alive);
-    Builder *body = &r.body;
-    Value *is_removed = ir_lt(body, threshold, overlaps(body, edges, area, r.step));
-    Size box = size_index(alive->shape.rank - 1, last_size(alive));
-    Value *is_later = ir_iota(body, alive->shape, size_less(r.step, box));
-    is_removed = ir_and(body, is_removed, ir_cast(body, is_later, DTYPE_BOOL));
-    is_removed = ir_and(body, is_removed, of_box(body, alive, r.step));
-    alive = ir_and(body, alive, ir_not(body, is_removed));
-    repeat_finish(b, &r);
-    return alive;
+    Value *none = size_as(b, count, DTYPE_I32);
+    Value *places = ir_select(b, alive, ir_cast(b, positions(b, alive, last), DTYPE_I32), none);
+    Value *first = first_of(b, places);
+
+    Node *loop =
+        ir_loop_begin(b, most, is_any_below(b, first, count), 2, (Value *[]){places, first});
+    Builder inside = builder_at_end(b->program, loop->regions[0]), *body = &inside;
+    Value *before = body->region->parameters.items[0], *box = body->region->parameters.items[1];
+    Value *overlap = overlaps(body, edges, area, clamped_index(body, box, count));
+    Value *is_removed = ir_and(body, ir_lt(body, threshold, overlap), ir_lt(body, box, before));
+    Value *after = ir_select(body, is_removed, none, before);
+    Value *next = first_of(body, ir_select(body, ir_lt(body, box, after), after, none));
+    PUSH(b->context, body->region->yields, is_any_below(body, next, count));
+    PUSH(b->context, body->region->yields, after);
+    PUSH(b->context, body->region->yields, next);
+    ir_loop_finish(b, loop);
+    return ir_lt(b, loop->results[0], none);
 }
 
 static Value *survivors(Builder *b, Value *boxes, double threshold)

@@ -199,10 +199,9 @@ Value *linear_layer(Builder *b, Value *x, Value *matrix, Value *bias);
 /* In grouped-query attention, neighbouring heads of the query share one of x. */
 Value *share_heads(Builder *b, Value *x, const Value *query);
 /* Non-maximum suppression along the last axis, whose boxes are in order of score. Each of the first
- * `contenders`, if still alive, removes the later ones that it overlaps. `edges` holds two low
- * coordinates, then two high ones. */
-Value *surviving_boxes(Builder *b, Value *const *edges, Value *alive, Size contenders,
-                       Value *threshold);
+ * `most` survivors removes the later ones that it overlaps. `edges` holds two low coordinates, then
+ * two high ones. */
+Value *surviving_boxes(Builder *b, Value *const *edges, Value *alive, Size most, Value *threshold);
 Value *layer_norm_over(Builder *b, Value *x, uint32_t axes, Value *weight, Value *bias, double eps);
 Value *drop_out(Call *call, Value *x, double rate);
 

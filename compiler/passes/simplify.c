@@ -58,7 +58,8 @@ static Value *apply_rules(Simplifier *s, Builder *b, Node *node)
         simpler = simplify_reduce(b, node);
         return simpler ? simpler : reduce_before_stack(s, b, node);
     case OP_MAP:
-        return simplify_map(b, node);
+        simpler = simplify_map(b, node);
+        return simpler ? simpler : shorten_sort(s, b, node);
     case OP_GATHER:
         return simplify_gather(b, node);
     case OP_SCATTER:

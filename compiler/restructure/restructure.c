@@ -130,6 +130,12 @@ static Value *rewrite_tails(Builder *b, Node *node, void *data)
     return node->op == OP_ELEMENTWISE ? sink_map(b, node, data) : NULL;
 }
 
+static Value *rewrite_scans(Builder *b, Node *node, void *data)
+{
+    (void)data;
+    return node->op == OP_SCAN ? rewrite_scan(b, node) : NULL;
+}
+
 static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
 {
     Program *program = schedule->program;
@@ -143,6 +149,7 @@ void restructure(const Schedule *schedule)
 {
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);
+    rewrite_program(schedule, rewrite_scans);
     rewrite_program(schedule, rewrite_tails);
     rewrite_program(schedule, rewrite_sums);
 }

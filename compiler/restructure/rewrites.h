@@ -19,6 +19,9 @@ const bool *find_stepped_values(const Program *program);
 int choose_split_parts(const Schedule *schedule, const Node *node);
 Value *rewrite_split(Builder *b, const Node *node, int parts);
 
+/* May give NULL. */
+Value *rewrite_scan(Builder *b, const Node *node);
+
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 

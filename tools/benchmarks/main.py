@@ -3,6 +3,7 @@
   tools/benchmark peers                         the reference models, against every installed peer
   tools/benchmark peers others operators        the other groups of cases
   tools/benchmark peers resnet18 --peers ingot onnxruntime
+  tools/benchmark layers [vocoders] [topk_5]    single layers, against eager and ONNX Runtime
   tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
@@ -19,6 +20,8 @@ import torch
 
 from arm_loops import arm_loops
 from cases import CASES, GROUPS
+from layer_cases import LAYER_GROUPS, LAYERS
+from layers import layers
 from microcontrollers import microcontrollers
 from peers import PEERS
 from race import race
@@ -55,7 +58,12 @@ def parse_arguments() -> argparse.Namespace:
     peers.add_argument("--rounds", type=int, default=21, help="0 only converts and checks")
     peers.add_argument("--fresh", action="store_true", help="convert the cases again")
     peers.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG or PNG chart")
+    single = commands.add_parser("layers", parents=[shared], help="Single layers beside others'.")
+    single.add_argument("layers", nargs="*", help=f"any of: {', '.join([*LAYER_GROUPS, *LAYERS])}")
+    single.add_argument("--fresh", action="store_true", help="convert the layers again")
     arguments = parser.parse_args()
+    if unknown := set(getattr(arguments, "layers", [])) - {*LAYER_GROUPS, *LAYERS}:
+        single.error(f"no such layer: {', '.join(sorted(unknown))}")
     if unknown := set(getattr(arguments, "cases", [])) - {*GROUPS, *CASES}:
         peers.error(f"no such case: {', '.join(sorted(unknown))}")
     return arguments
@@ -72,11 +80,20 @@ def against_peers(arguments: argparse.Namespace) -> str:
     return race_table(results)
 
 
+def single_layers(arguments: argparse.Namespace) -> str:
+    names = [one for name in arguments.layers or LAYERS for one in LAYER_GROUPS.get(name, [name])]
+    for name in names if arguments.fresh else []:
+        shutil.rmtree(CACHE / "layers" / name, ignore_errors=True)
+    return layers(names, CACHE / "layers", arguments.target)
+
+
 def main() -> None:
     arguments = parse_arguments()
     torch.set_grad_enabled(False)
     if arguments.command == "peers":
         text = against_peers(arguments)
+    elif arguments.command == "layers":
+        text = single_layers(arguments)
     else:
         with tempfile.TemporaryDirectory() as folder:
             text = ALONE[arguments.command](Path(folder), arguments.target)

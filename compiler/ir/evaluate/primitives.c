@@ -1,5 +1,6 @@
 /* Evaluates sources, elementwise operations, and what runs along axes. */
 #include "ir/evaluate/memory.h"
+#include "ir/value_facts.h"
 
 #include "ir/map.h"
 
@@ -97,11 +98,16 @@ static void evaluate_scan(Memory *m, const Node *node, const Array *result)
 {
     ElementOp op = node->attributes.element;
     Array x = memory_array(m, node->operands[0]);
+    int axis = scanned_axis(node);
+    int64_t length = x.dims[axis], columns = 1;
+    for (int i = axis + 1; i < x.rank; i++)
+        columns *= x.dims[i];
     Scalar total = {0};
     for (int64_t i = 0, count = array_count(&x); i < count; i++) {
-        bool is_first = i % x.dims[x.rank - 1] == 0;
-        total = is_first ? scalar_load(x.dtype, x.data, i) : accumulate(op, x.dtype, total, &x, i);
-        store_total(result, i, total);
+        int64_t step = i % length, scan = i / length;
+        int64_t at = (scan / columns * length + step) * columns + scan % columns;
+        total = step ? accumulate(op, x.dtype, total, &x, at) : scalar_load(x.dtype, x.data, at);
+        store_total(result, at, total);
     }
 }
 
@@ -134,6 +140,8 @@ static void evaluate_sort(Memory *m, const Node *node, const Array *result)
 {
     Array x = memory_array(m, node->operands[0]);
     int64_t length = x.dims[x.rank - 1];
+    int64_t kept = result->dims[x.rank - 1], next = 0;
+    const void *ranks = node->operand_count > 1 ? memory_array(m, node->operands[1]).data : NULL;
     SortKey *keys = memory_scratch(m, length, sizeof *keys);
     for (int64_t start = 0, count = array_count(&x); start < count; start += length) {
         for (int64_t i = 0; i < length; i++) {
@@ -141,8 +149,10 @@ static void evaluate_sort(Memory *m, const Node *node, const Array *result)
             keys[i] = (SortKey){node->attributes.descending ? ~rank : rank, i};
         }
         qsort(keys, (size_t)length, sizeof *keys, compare_keys);
-        for (int64_t i = 0; i < length; i++)
-            ((int64_t *)result->data)[start + i] = keys[i].position;
+        for (int64_t i = 0; i < kept; i++, next++) {
+            int64_t rank = ranks ? scalar_load(DTYPE_I64, ranks, next).integer : i;
+            ((int64_t *)result->data)[next] = keys[max_int(min_int(rank, length - 1), 0)].position;
+        }
     }
 }
 

@@ -368,7 +368,7 @@ static void print_own_attributes(Printer *p, const Node *node)
     const Attributes *a = &node->attributes;
     if (node->op == OP_REDUCE || node->op == OP_SCAN || a->combines)
         text_print(out, " by %s", element_info(a->element)->name);
-    if (node->op == OP_REDUCE) {
+    if (node->op == OP_REDUCE || a->axes) {
         text_print(out, " axes [");
         for (int axis = 0, count = 0; axis < MAX_RANK; axis++)
             if (a->axes >> axis & 1)

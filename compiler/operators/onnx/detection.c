@@ -8,13 +8,13 @@ static Value *scalar_or(Builder *b, Call *call, int position, DType dtype, doubl
 }
 
 /* For each batch and class, the boxes' low and high edges in order of score. */
-static void read_edges(Builder *b, Call *call, Value *order, Value **edges)
+static void read_edges(Builder *b, Call *call, const Value *scores, Value *order, Value **edges)
 {
     Value *boxes = onnx_input_of_rank(call, 0, 3, 3), *fields[4];
     ir_require_equal(b, last_size(boxes), ir_size(b, 4), "the coordinates of a box");
     for (int i = 0; i < 4; i++) {
         Value *field = ir_unsqueeze(b, element_at(b, boxes, 2, ir_size(b, i)), 1);
-        fields[i] = take_along(b, ir_broadcast(b, field, order->shape), 2, order);
+        fields[i] = take_along(b, ir_broadcast(b, field, scores->shape), 2, order);
     }
     bool is_centred = arg_int_or(call, "center_point_box", 0);
     for (int i = 0; i < 2; i++) {
@@ -25,21 +25,26 @@ static void read_edges(Builder *b, Call *call, Value *order, Value **edges)
     }
 }
 
-/* Every batch and class is suppressed at once, for as many steps as the fullest has candidates. */
+/* Every batch and class is suppressed at once, among as many boxes as the fullest has candidates.
+ */
 static Value *non_max_suppression(Builder *b, Call *call)
 {
-    Value *scores = onnx_input_of_rank(call, 1, 3, 3), *order = ir_sort(b, scores, 2, true),
-          *edges[4];
-    read_edges(b, call, order, edges);
+    Value *scores = onnx_input_of_rank(call, 1, 3, 3), *edges[4];
     Value *floor = scalar_or(b, call, 4, scores->dtype, -INFINITY);
-    Value *alive = ir_lt(b, floor, take_along(b, scores, 2, order));
-    Value *candidates = sum_over(b, ir_cast(b, alive, DTYPE_I64), axis_bit(2));
+    Value *is_candidate = ir_lt(b, floor, scores);
+    Value *candidates = sum_over(b, ir_cast(b, is_candidate, DTYPE_I32), axis_bit(2));
     candidates = at_least(b, ir_reduce(b, ELEMENT_MAX, candidates, axes_between(0, 3)), 0);
     Size boxes = last_size(scores);
-    Size steps = size_min(ir_read(b, candidates, (Range){0, size_range(boxes).high}), boxes);
-    alive = surviving_boxes(b, edges, alive, steps, scalar_or(b, call, 3, edges[0]->dtype, 0));
+    Size width = size_min(ir_read(b, candidates, (Range){0, size_range(boxes).high}), boxes);
+    Value *keys = ir_select(b, is_candidate, scores, number_like(b, scores, -INFINITY));
+    Value *order = ir_slice(b, ir_sort(b, keys, 2, true), 2, ir_size(b, 0), width, 1);
+    read_edges(b, call, scores, order, edges);
+    Value *most = at_least(b, scalar_or(b, call, 2, DTYPE_I64, 0), 0);
+    Value *alive = surviving_boxes(b, edges, ir_lt(b, floor, take_along(b, keys, 2, order)),
+                                   size_min(ir_read(b, most, (Range){0, INT64_MAX}), width),
+                                   scalar_or(b, call, 3, edges[0]->dtype, 0));
     Value *place = ir_scan(b, ELEMENT_ADD, ir_cast(b, alive, DTYPE_I64), 2);
-    alive = ir_and(b, alive, ir_le(b, place, scalar_or(b, call, 2, DTYPE_I64, 0)));
+    alive = ir_and(b, alive, ir_le(b, place, most));
 
     Value *found = onnx_coordinates(b, alive), *at[3];
     for (int i = 0; i < 3; i++)

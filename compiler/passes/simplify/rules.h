@@ -61,6 +61,8 @@ Value *contract_before_slice(Simplifier *s, Builder *b, Node *node);
 Value *compute_before_slice(Simplifier *s, Builder *b, Node *node);
 /* A reduction over a few stacked tensors combines them where they lie. */
 Value *reduce_before_stack(Simplifier *s, Builder *b, Node *node);
+/* A sort of which only the first positions are read finds no others. */
+Value *shorten_sort(Simplifier *s, Builder *b, Node *node);
 
 /* These give true if the node has no more use, having replaced its results and symbols. */
 bool simplify_control(Simplifier *s, Builder *b, Node *node);

@@ -1,6 +1,7 @@
 """A compiled model that is called like the module that it came from."""
 
 import math
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,6 +11,10 @@ from ingot.structure import Structure
 from ingot.tensors import Family, Port, family_of
 
 
+def size_names(port: Port) -> set[str]:
+    return set(re.findall(r"\b[A-Za-z_]\w*\b(?!\()", " ".join(map(str, port.shape))))
+
+
 class Signature:
     def __init__(self, number: int, entry: dict[str, Any]) -> None:
         self.number = number
@@ -17,6 +22,9 @@ class Signature:
         self.outputs = [Port(port) for port in entry["outputs"]]
         self.written = [k for k, port in enumerate(self.inputs) if port.is_written]
         self.numbers = [k for k, port in enumerate(self.outputs) if port.is_number]
+        given = {name for port in self.inputs for name in size_names(port)}
+        # The outputs whose capacity a call checks before it does any work.
+        self.foreseen = {k for k, port in enumerate(self.outputs) if size_names(port) <= given}
 
 
 class Backend(Protocol):

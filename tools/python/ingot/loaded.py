@@ -131,10 +131,12 @@ class Loaded:
             frame.words[3 * k] = family.address(value)
             if not port.is_static:
                 frame.shapes[k][:] = [*value.shape, *port.pair]
-        outputs = [
-            self.make_output(frame, k, port, family, first_capacity(port))
-            for k, port in enumerate(signature.outputs, len(inputs))
-        ]
+        outputs = []
+        for k, port in enumerate(signature.outputs, len(inputs)):
+            # Room for the bound would be fresh pages each time, so try the last call's size.
+            is_foreseen = k - len(inputs) in signature.foreseen
+            capacity = math.prod(frame.shapes[k]) if is_foreseen else first_capacity(port)
+            outputs.append(self.make_output(frame, k, port, family, capacity))
         status = self.run(self.address, signature.number, frame.words)
         while status == OUTPUT_TOO_SMALL and self.grow(signature, frame, family, outputs):
             status = self.run(self.address, signature.number, frame.words)
