@@ -8,6 +8,7 @@ enum {
     SCARCE_RAM = 1 << 0,
     SLOW_FLOATS = 1 << 1,
     SINGLE_ISSUE = 1 << 2,
+    MARKS_BRANCHES = 1 << 3, /* which x86-64 and AArch64 always do */
     MICROCONTROLLER = SCARCE_RAM | SLOW_FLOATS | SINGLE_ISSUE,
 };
 
@@ -18,12 +19,15 @@ typedef struct Core {
 } Core;
 
 typedef struct Cpu {
-    const char *name; /* also LLVM's name for it */
+    const char *name; /* also LLVM's name for it, unless `llvm_name` is given */
     const char *summary;
     const char *triple, *features;
     Core core;
     const char *emulated_as; /* QEMU's CPU, or its board for bare metal; NULL if it has none */
     const char *fpu;         /* GCC's -mfpu */
+    const char *board_flags; /* QEMU's further options for the board, or NULL */
+    const char *llvm_name;
+    const char *gcc_name; /* a CPU whose code it runs, if Debian's GCC does not know its own name */
 } Cpu;
 
 /* Ends with a row that has no name. */

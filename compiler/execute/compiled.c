@@ -2,7 +2,7 @@
  * and travels with each request, so a call whose output did not fit can simply be made again. */
 #include "execute/emulator.h"
 #include "execute/executor.h"
-#include "execute/link.h"
+#include "execute/load.h"
 #include "import/tensors.h"
 #include "runtime/harness/harness.h"
 #include "support/text.h"

@@ -2,6 +2,8 @@
  * the archive. Each call is one run of it, which finds its request in that folder. */
 #include "execute/emulator.h"
 
+#include "library/describe.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -17,7 +19,9 @@ static void add_words(Context *context, StringList *command, const char *words)
             PUSH(context, *command, word);
 }
 
-static void run_program(Context *context, const char *folder, StringList command, const char *job)
+/* Fails with `too_big`, unless that is NULL, if the program says that memory was short. */
+static void run_program(Context *context, const char *folder, StringList command, const char *job,
+                        const char *too_big)
 {
     const char *program = command.items[0], *log = path_join(context, folder, "log");
     const char **arguments = NEW_ARRAY(context, const char *, command.count + 1);
@@ -38,10 +42,26 @@ static void run_program(Context *context, const char *folder, StringList command
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR)
         continue;
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != 0)
-        fail(context, "cannot %s: %s %s\n%.2000s", job, program,
-             WIFEXITED(status) ? "failed" : strsignal(WTERMSIG(status)),
-             (const char *)file_read(context, log).data);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 0)
+        return;
+    const char *said = (const char *)file_read(context, log).data;
+    if (too_big && (strstr(said, "overflowed by") || strstr(said, "not enough memory")))
+        fail(context, "%s", too_big);
+    fail(context, "cannot %s: %s %s\n%.2000s", job, program,
+         WIFEXITED(status) ? "failed" : strsignal(WTERMSIG(status)), said);
+}
+
+static const char *too_big_text(const Library *library, const Target *target)
+{
+    Context *context = library->context;
+    const Figures *f = &library->figures;
+    return format_string(context,
+                         "the model does not fit the board on which QEMU runs %s, %s: it needs %s "
+                         "of flash, and %s of RAM beside its inputs and outputs. `ingot compile` "
+                         "still builds it, and --reference runs it. --quantize, --weights or "
+                         "--ram-limit need less.",
+                         target->label, target->board, bytes_text(context, f->flash),
+                         bytes_text(context, f->arena + f->state));
 }
 
 static void add_embedded(Outputs *outputs, Context *context, const char *folder, const char *path)
@@ -78,12 +98,8 @@ static StringList build_command(const Library *library, const Target *target)
         format_string(context,
                       "%s %s -O1 -include model.h -DMODEL=%s_MODEL -o runner runner.c harness.c",
                       target->c_compiler, target->c_flags, upper_case(context, library->name)));
-    add_words(context, &command,
-              target->board ? format_string(context,
-                                            "startup.c model.a -nostartfiles --specs=rdimon.specs "
-                                            "-T %s.ld -T cortex_m.ld",
-                                            target->board)
-                            : "model.a -static -pthread");
+    add_words(context, &command, "model.a");
+    add_words(context, &command, target->board ? target->link_flags : "-static -pthread");
     return command;
 }
 
@@ -102,13 +118,14 @@ Emulator emulator_prepare(const Library *library, Counting counting)
         fail(context, "a library with --kernels xnnpack runs only on its own kind of machine. To "
                       "check it there, compile with --with-bench");
     Emulator emulator = {.folder = scratch_folder(context)};
+    emulator.too_big = target->board ? too_big_text(library, target) : NULL;
     write_sources(library, target, emulator.folder);
     show_progress(library->options, "link");
     StringList build = build_command(library, target);
     if (counting)
         PUSH(context, build, format_string(context, "-DCOUNTS=%d", counting));
     run_program(context, emulator.folder, build,
-                format_string(context, "link the model for %s", target->name));
+                format_string(context, "link the model for %s", target->name), emulator.too_big);
     show_progress(library->options, NULL);
 
     const char *command = "./runner";
@@ -118,9 +135,9 @@ Emulator emulator_prepare(const Library *library, Counting counting)
                            : target->emulator;
     if (target->board)
         command = format_string(context,
-                                "%s -M %s -display none -monitor none -serial none -nic none "
+                                "%s -M %s %s -display none -monitor none -serial none -nic none "
                                 "-semihosting -kernel runner",
-                                qemu, target->board);
+                                qemu, target->board, target->board_flags);
     else if (!is_native)
         command = format_string(context, "%s -cpu %s runner", qemu, target->emulator_cpu);
     add_words(context, &emulator.command, command);
@@ -133,6 +150,6 @@ Bytes emulator_call(const Emulator *emulator, Context *call, Bytes request)
     outputs_add(outputs, path_join(call, emulator->folder, "request"), request.data,
                 request.length);
     outputs_commit(outputs);
-    run_program(call, emulator->folder, emulator->command, "run the model");
+    run_program(call, emulator->folder, emulator->command, "run the model", emulator->too_big);
     return file_read(call, path_join(call, emulator->folder, "response"));
 }

@@ -7,6 +7,7 @@
 typedef struct Emulator {
     const char *folder;
     StringList command;
+    const char *too_big; /* the error for a board's memory running out, or NULL */
 } Emulator;
 
 /* What a call leaves in the folder's files "counts" and "steps": see runtime/harness/runner.c. */

@@ -1,6 +1,5 @@
 /* Brings linked objects into this process through the system's loader. */
-#include "execute/link.h"
-#include "support/embedded.h"
+#include "execute/load.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -8,8 +7,7 @@
 bool runs_in_process(const Library *library)
 {
     const Target *target = &library_compilation(library)->target;
-    bool is_linkable = target->architecture == ARCH_X86_64 || target->architecture == ARCH_AARCH64;
-    return is_linkable && target->is_pic && target_runs_on_host(library->context, target);
+    return can_be_shared(target) && target_runs_on_host(library->context, target);
 }
 
 static void unload(void *handle)
@@ -21,7 +19,7 @@ void *load_members(Context *context, int count, const Member *members)
 {
     char *folder = scratch_folder(context);
     const char *path = path_join(context, folder, "model.so");
-    Image image = link_shared(context, count, members);
+    Image image = link_shared(context, count, members, "model.so", NULL);
     Outputs *outputs = outputs_new(context);
     image_write(&image, outputs_open(outputs, path));
     outputs_commit(outputs);
@@ -48,15 +46,6 @@ void *loaded_symbol(void *handle, const char *name)
 static void *exported(const Library *library, void *handle, const char *name)
 {
     return loaded_symbol(handle, format_string(library->context, "%s_%s", library->name, name));
-}
-
-void add_xnnpack_glue(Context *context, Outputs *outputs, const char *path)
-{
-    if (!embedded_file("xnnpack.so"))
-        fail(context,
-             "this ingot was built without libxnnpack-dev, so it can compile with --kernels "
-             "xnnpack but not run the result");
-    outputs_add_embedded(outputs, path, "xnnpack.so");
 }
 
 static void load_xnnpack_glue(Context *context)

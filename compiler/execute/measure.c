@@ -4,7 +4,7 @@
 #include "execute/measure.h"
 
 #include "execute/executor.h"
-#include "execute/link.h"
+#include "execute/load.h"
 #include "import/tensors.h"
 #include "library/describe.h"
 #include "library/report.h"

@@ -1,6 +1,6 @@
 /* The FMA peak comes from the same code generator as the kernels: independent chains of
  * multiply-adds, enough to hide their latency, with nothing to load. */
-#include "execute/link.h"
+#include "execute/load.h"
 #include "execute/measure.h"
 
 enum { MOST_CHAINS = 24 };

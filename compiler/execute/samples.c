@@ -3,7 +3,7 @@
 #include "execute/samples.h"
 
 #include "cost/estimate.h"
-#include "execute/link.h"
+#include "execute/load.h"
 #include "import/tensors.h"
 #include "ir/builder.h"
 #include "ir/evaluate.h"

@@ -58,7 +58,8 @@ static void put_opening(Header *h)
     const Signature *first = &library->signatures.items[0];
     put(h, "/* The model $, compiled by Ingot for %s. ",
         comment_text(h->context, library->options->targets));
-    put(h, library->options->emits_c ? "Compile $.c with it.\n *\n" : "Link with lib$.a.\n *\n");
+    put(h, library->options->emits_c ? "Compile %s with it.\n *\n" : "Link with %s.\n *\n",
+        library_file_name(library));
     put(h, " *     static INGOT_ALIGNED unsigned char arena[@_ARENA_BYTES];\n");
     if (library->figures.state)
         put(h, " *     static INGOT_ALIGNED unsigned char state[@_STATE_BYTES];\n");
@@ -93,7 +94,7 @@ static void put_figures(Header *h)
     if (!library->options->emits_c)
         put(h,
             "#define @_STACK_BYTES %lld /* at most, apart from your hooks and the C library */\n"
-            "\n/* Flash: all of the archive, before the linker drops what you do not use. */\n"
+            "\n/* Flash: the archive and its libgcc helpers, before the linker drops any. */\n"
             "#define @_FLASH_BYTES %lld\n",
             (long long)f->stack, (long long)f->flash);
     put(h,
@@ -276,21 +277,28 @@ static void put_closing(Header *h)
         h->library->tag);
 }
 
-const char *header_text(const Library *library)
+const char *interface_text(const Library *library)
 {
     Header h = {library->context, library, text_new(library->context)};
     const Program *program = library_compilation(library)->model.program;
-    put_opening(&h);
-    put_figures(&h);
-    put_data_sizes(&h);
-    put_custom_operators(&h);
-    put_set_up(&h);
     for (int i = 0; i < program->functions.count; i++) {
         put(&h, "\n");
         put_macros(&h, program->functions.items[i], &library->signatures.items[i]);
         put_run(&h, program->functions.items[i], &library->signatures.items[i]);
         put_arena_bytes(&h, &library->signatures.items[i]);
     }
+    return h.text.data;
+}
+
+const char *header_text(const Library *library)
+{
+    Header h = {library->context, library, text_new(library->context)};
+    put_opening(&h);
+    put_figures(&h);
+    put_data_sizes(&h);
+    put_custom_operators(&h);
+    put_set_up(&h);
+    text_print(&h.text, "%s", interface_text(library));
     put_closing(&h);
     return h.text.data;
 }

@@ -1,11 +1,8 @@
 /* Takes a model through the pipeline once for each target, and then through code generation. */
 #include "library/library.h"
 
-#include "formats/archive.h"
 #include "formats/elf_file.h"
 #include "library/api.h"
-#include "library/report.h"
-#include "support/embedded.h"
 #include "support/table.h"
 
 #include <string.h>
@@ -37,6 +34,11 @@ static TargetList parse_targets(Context *context, const Options *options)
             target.system != SYSTEM_ANDROID)
             fail(context, "--kernels xnnpack needs a Linux target, and %s is %s", target.name,
                  target.triple);
+        if (options->emits_shared && !can_be_shared(&target))
+            fail(context,
+                 "--emit shared needs position-independent code for Linux on x86-64 or AArch64, "
+                 "and %s is %s. Elsewhere, link the archive with `cc -shared`",
+                 target.name, target.triple);
         target = options->emits_c ? target_without_simd(target) : target;
         for (int i = 0; i < targets.count; i++)
             if (strcmp(targets.items[i].triple, target.triple) != 0 ||
@@ -100,8 +102,6 @@ static Member *add_member(Library *library, const char *stem, Object object)
     Context *context = library->context;
     const Target *target = &library_compilation(library)->target;
     if (target->object_format == OBJECT_ELF) {
-        if (target->system == SYSTEM_NONE)
-            object.bytes = elf_without_stack_note(context, object.bytes);
         ElfFile file = elf_open(context, object.bytes);
         library->figures.code += elf_loaded_bytes(&file);
     } else {
@@ -176,7 +176,8 @@ Library *library_build(Context *context, const Options *options)
     check_ram(library);
 
     name_signatures(library);
-    const char *header = header_text(library);
+    /* A shared object may be replaced under a program, by any with the same entry points. */
+    const char *header = options->emits_shared ? interface_text(library) : header_text(library);
     library->tag = format_string(context, "%08x", (uint32_t)hash_bytes(0, header, strlen(header)));
     for_each_variant(library, generate_variant);
     Figures *f = &library->figures;
@@ -185,61 +186,8 @@ Library *library_build(Context *context, const Options *options)
         f->stack +=
             add_module(library, dispatcher, &targets.items[0], library->name)->object.stack_bytes;
     }
+    f->code += helper_bytes(library);
     f->flash = f->code + (options->has_weights_file ? 0 : f->weights);
     check_flash(library);
     return library;
-}
-
-Image archive_image(const Library *library)
-{
-    Context *context = library->context;
-    ArchiveMemberList members = {0};
-    for (int i = 0; i < library->members.count; i++) {
-        const Member *member = &library->members.items[i];
-        Image contents = {0};
-        if (member->variant) {
-            ElfFile file = elf_open(context, member->object.bytes);
-            contents = elf_define(context, &file, weights_symbol(member->variant),
-                                  library->options->weights_section, &member->variant->weights);
-        } else {
-            image_append(context, &contents, member->object.bytes.data,
-                         member->object.bytes.length);
-        }
-        PUSH(context, members, (ArchiveMember){member->name, contents, member->exports});
-    }
-    return archive_of(context, members,
-                      library_compilation(library)->target.object_format == OBJECT_MACH_O);
-}
-
-static void add_xnnpack_source(Context *context, Outputs *outputs, const char *path)
-{
-    Text text = text_new(context);
-    append_embedded_source(&text, "runtime/ingot.h");
-    append_embedded_source(&text, "runtime/xnnpack_layer.h");
-    append_embedded_source(&text, "runtime/xnnpack.c");
-    outputs_add(outputs, path, text.data, text.length);
-}
-
-void library_write(const Library *library, Outputs *outputs, const char *folder)
-{
-    Context *context = library->context;
-    const char *stem = path_join(context, folder, library->name);
-    const char *header = header_text(library);
-    const char *report = json_pretty(context, report_library(library));
-    if (library->options->emits_c) {
-        const char *source = source_text(library);
-        outputs_add(outputs, format_string(context, "%s.c", stem), source, strlen(source));
-    } else {
-        Image archive = archive_image(library);
-        image_write(&archive, outputs_open(outputs, path_join(context, folder,
-                                                              format_string(context, "lib%s.a",
-                                                                            library->name))));
-    }
-    outputs_add(outputs, format_string(context, "%s.h", stem), header, strlen(header));
-    outputs_add(outputs, format_string(context, "%s.json", stem), report, strlen(report));
-    if (library->options->schedule.uses_xnnpack)
-        add_xnnpack_source(context, outputs, path_join(context, folder, "ingot_xnnpack.c"));
-    if (library->options->has_weights_file)
-        image_write(&library->variants.items[0].weights,
-                    outputs_open(outputs, format_string(context, "%s.weights", stem)));
 }

@@ -35,7 +35,7 @@ typedef struct Member {
 /* In bytes. Those of memory are the largest of any variant, and those of flash the sum. */
 typedef struct Figures {
     int64_t arena, worker, live, state, stack;
-    int64_t code, weights;
+    int64_t code, weights; /* `code` includes what it calls in libgcc */
     int64_t texts; /* the part of `code` that goes unless texts or the descriptor are used */
     int64_t flash; /* the code, and the weights if they are in the archive */
     int steps;
@@ -45,7 +45,7 @@ typedef struct Library {
     Context *context;
     const Options *options;
     const char *name;
-    const char *tag;        /* a hash of the header, which ends the symbols that depend on it */
+    const char *tag;        /* a hash that ends the symbols which depend on the header */
     LIST(Variant) variants; /* the least demanding CPU first */
     LIST(Signature) signatures;
     LIST(Member) members;
@@ -55,8 +55,14 @@ typedef struct Library {
 /* Compiles the model for each target. Fails if it is over a limit. */
 Library *library_build(Context *context, const Options *options);
 
-/* Adds libNAME.a, NAME.h, NAME.json and, if they are apart, NAME.weights. */
+/* Adds the code in the form that the options ask for, NAME.h, NAME.json and, if they are apart,
+ * NAME.weights. */
 void library_write(const Library *library, Outputs *outputs, const char *folder);
+/* Adds what `ingot.load` needs beside the report: libNAME.so, and what that runs with. */
+void library_write_shared(const Library *library, Outputs *outputs, const char *folder);
+const char *library_file_name(const Library *library); /* of its code */
+/* The shared object through which a loaded library calls XNNPACK. */
+void add_xnnpack_glue(Context *context, Outputs *outputs, const char *path);
 
 static inline Compilation *library_compilation(const Library *library)
 {
@@ -74,6 +80,9 @@ void name_signatures(Library *library);
 void lay_out_variant(Variant *variant);
 const char *weights_symbol(const Variant *variant);
 
+/* The flash of what the members call in libgcc, on bare metal. */
+int64_t helper_bytes(const Library *library);
+
 /* Fails, naming what is responsible. */
 void check_ram(const Library *library);
 void check_flash(const Library *library);
@@ -81,7 +90,14 @@ void check_flash(const Library *library);
 /* The IngotDescriptor, and all that its offsets reach. */
 Bytes descriptor_bytes(const Library *library);
 const char *header_text(const Library *library);
-const char *source_text(const Library *library); /* adds to its module, so call it once */
+const char *source_text(const Library *library);    /* adds to its module, so call it once */
+const char *interface_text(const Library *library); /* the header's part on entry points */
 Image archive_image(const Library *library);
+
+bool can_be_shared(const Target *target);
+/* A shared object of members for such a target. Functions whose names end in `tag`, unless that is
+ * NULL, are exported without it too. */
+Image link_shared(Context *context, int count, const Member *members, const char *file_name,
+                  const char *tag);
 
 #endif

@@ -220,6 +220,8 @@ json_t *report_library(const Library *library)
                   "name", library->name, "tag", library->tag, "target", report_target(&c->target),
                   "targets", targets, "memory", report_memory(&library->figures), "data_sizes",
                   sizes, "kernels", lowered->kernel_count);
+    json_object_set_new(whole, "weights_file", json_boolean(library->options->has_weights_file));
+    json_object_set_new(whole, "xnnpack", json_boolean(library->options->schedule.uses_xnnpack));
     json_object_update(whole, report);
     json_object_set_new(whole, "steps", steps);
     return json_owned(context, whole);

@@ -24,10 +24,10 @@ typedef struct Options {
     ScheduleOptions schedule;
     const char *weights_section; /* NULL for one in .rodata */
     bool has_weights_file;
-    bool emits_c;              /* instead of an archive */
-    int64_t flash_limit_bytes; /* 0 for none */
-    StringList dump_after;     /* names of passes, or "all" */
-    const char *dump_folder;   /* NULL to print the dumps */
+    bool emits_c, emits_shared; /* instead of an archive */
+    int64_t flash_limit_bytes;  /* 0 for none */
+    StringList dump_after;      /* names of passes, or "all" */
+    const char *dump_folder;    /* NULL to print the dumps */
     bool shows_progress, shows_timing;
 } Options;
 

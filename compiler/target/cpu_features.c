@@ -56,7 +56,11 @@ static const struct {
     {ARCH_ARM, "neon-vfpv4", "", "+vfp4"},
     {ARCH_ARM, "neon-fp-armv8", "", "+neon,+fp-armv8"},
     {ARCH_ARM, ".eabi_attribute\t48, 2", "", "+mve.fp"},
-    {ARCH_OTHER, "\"rv", "_f2p", "+f"}, /* RISC-V lists its extensions */
+    {ARCH_RISCV32, "\"rv", "_m2p", "+m"}, /* RISC-V lists its extensions */
+    {ARCH_RISCV32, "\"rv", "_c2p", "+c"},
+    {ARCH_RISCV32, "\"rv", "_f2p", "+f"},
+    {ARCH_RISCV32, "\"rv", "_d2p", "+d"},
+    {ARCH_OTHER, "\"rv", "_f2p", "+f"},
     {ARCH_OTHER, "\"rv", "_d2p", "+d"},
 };
 
@@ -134,7 +138,7 @@ const char *cpu_features(Context *context, const char *triple, const char *cpu)
     Target target = {.triple = triple, .cpu = cpu, .features = ""};
     machine_check(context, &target);
     Architecture architecture = triple_read(triple).architecture;
-    const char *assembly = assembly_of(context, &target, architecture == ARCH_OTHER ? "" : sample);
+    const char *assembly = assembly_of(context, &target, architecture <= ARCH_ARM ? sample : "");
     Text features = text_new(context);
     for (size_t i = 0; assembly && i < COUNT_OF(signs); i++)
         if (signs[i].architecture == architecture && strstr(assembly, signs[i].sign) &&

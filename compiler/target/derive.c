@@ -27,6 +27,7 @@ static bool needs(const char *feature, size_t length, const char *other, size_t 
         {"d", "f"},
         {"dotprod", "neon"},
         {"i8mm", "neon"},
+        {"hwdiv-arm", "hwdiv"},
         {"mve.fp", "mve"},
         {"mve", "dsp"},
         {"mve.fp", "fp-armv8d16sp"},
@@ -103,7 +104,8 @@ static void derive_arm(Target *t)
 {
     bool is_soft = strcmp(t->float_abi, "soft") == 0;
     bool has_neon = !is_soft && target_has(t, "neon");
-    bool has_helium = !is_soft && target_has(t, "mve.fp");
+    bool has_helium = !is_soft && target_has(t, "mve");
+    t->is_thumb_1 = triple_read(t->triple).is_thumb_1;
     t->has_fpu = !is_soft && target_has(t, "vfp2sp");
     t->has_fma = t->has_fpu && target_has(t, "vfp4d16sp");
     t->simd = has_helium ? SIMD_HELIUM : has_neon ? SIMD_NEON : SIMD_NONE;
@@ -124,19 +126,59 @@ static void derive_other(Target *t)
     t->has_fpu = t->system != SYSTEM_NONE || target_has(t, "f");
 }
 
+static void derive_riscv32(Target *t)
+{
+    t->vector_registers = 16;
+    t->has_fpu = target_has(t, "f");
+}
+
+static const char *riscv32_flags(Context *context, const Target *t)
+{
+    bool has_double = target_has(t, "d");
+    return format_string(context, "-march=rv32i%s%s -mabi=ilp32%s --specs=picolibc.specs",
+                         target_has(t, "m") ? "m" : "",
+                         has_double           ? "afdc"
+                         : t->has_fpu         ? "afc"
+                         : target_has(t, "c") ? "c"
+                                              : "",
+                         has_double   ? "d"
+                         : t->has_fpu ? "f"
+                                      : "");
+}
+
+static void derive_board(Context *context, Target *t, const Cpu *cpu)
+{
+    bool is_arm = t->architecture == ARCH_ARM;
+    t->c_compiler = is_arm ? "arm-none-eabi-gcc" : "riscv64-unknown-elf-gcc";
+    if (!is_arm)
+        t->c_flags = riscv32_flags(context, t);
+    if (!cpu->emulated_as || triple_read(cpu->triple).system != SYSTEM_NONE)
+        return;
+    t->board = cpu->emulated_as;
+    t->emulator = is_arm ? "qemu-system-arm" : "qemu-system-riscv32";
+    /* The board of a RISC-V target has just the target's own extensions. */
+    bool is_extended = !is_arm && strcmp(t->features, cpu->features) != 0;
+    t->board_flags = is_extended ? "-bios none" : cpu->board_flags ? cpu->board_flags : "";
+    t->link_flags = format_string(
+        context,
+        is_arm ? "startup.c -nostartfiles --specs=rdimon.specs -T %s.ld -T cortex_m.ld"
+               : "--oslib=semihost --crt0=semihost -T %s.ld",
+        t->board);
+}
+
 static void derive_tools(Context *context, Target *t, const Cpu *cpu)
 {
     bool is_on_board = cpu->emulated_as && triple_read(cpu->triple).system == SYSTEM_NONE;
     t->c_flags = "";
     if (t->architecture == ARCH_ARM)
-        t->c_flags = format_string(context, "-mcpu=%s%s -mfloat-abi=%s%s%s", t->cpu,
+        t->c_flags = format_string(context, "-mcpu=%s%s -mfloat-abi=%s%s%s",
+                                   cpu->gcc_name ? cpu->gcc_name : t->cpu,
                                    triple_read(t->triple).is_thumb ? " -mthumb" : "", t->float_abi,
                                    cpu->fpu ? " -mfpu=" : "", cpu->fpu ? cpu->fpu : "");
-    if (t->architecture == ARCH_ARM && t->system == SYSTEM_NONE) {
-        t->c_compiler = "arm-none-eabi-gcc";
-        t->board = is_on_board ? cpu->emulated_as : NULL;
-        t->emulator = t->board ? "qemu-system-arm" : NULL;
-    } else if (t->system == SYSTEM_LINUX && t->architecture != ARCH_OTHER) {
+    if ((t->architecture == ARCH_ARM || t->architecture == ARCH_RISCV32) &&
+        t->system == SYSTEM_NONE) {
+        derive_board(context, t, cpu);
+    } else if (t->system == SYSTEM_LINUX && t->architecture <= ARCH_ARM) {
         static const char *const tools[][2] = {
             [ARCH_X86_64] = {"x86_64-linux-gnu-gcc", "qemu-x86_64"},
             [ARCH_AARCH64] = {"aarch64-linux-gnu-gcc", "qemu-aarch64"},
@@ -155,10 +197,8 @@ static void derive_tools(Context *context, Target *t, const Cpu *cpu)
 void target_derive(Context *context, Target *target, const Cpu *cpu)
 {
     static void (*const derive[])(Target *) = {
-        [ARCH_X86_64] = derive_x86,
-        [ARCH_AARCH64] = derive_aarch64,
-        [ARCH_ARM] = derive_arm,
-        [ARCH_OTHER] = derive_other,
+        [ARCH_X86_64] = derive_x86,      [ARCH_AARCH64] = derive_aarch64, [ARCH_ARM] = derive_arm,
+        [ARCH_RISCV32] = derive_riscv32, [ARCH_OTHER] = derive_other,
     };
     static const int vector_bytes[] = {[SIMD_SSE] = 16,
                                        [SIMD_AVX2] = 32,
@@ -169,6 +209,10 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
     target->has_scarce_ram = cpu->core.traits & SCARCE_RAM;
     target->has_slow_floats = cpu->core.traits & SLOW_FLOATS;
     target->is_single_issue = cpu->core.traits & SINGLE_ISSUE;
+    target->marks_branches =
+        target->object_format == OBJECT_ELF &&
+        (target->architecture == ARCH_X86_64 || target->architecture == ARCH_AARCH64 ||
+         cpu->core.traits & MARKS_BRANCHES);
     target->sum_unroll = 2;
     target->fma_units = cpu->core.fma_units;
     target->fma_latency = cpu->core.fma_latency;

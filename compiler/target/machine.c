@@ -61,6 +61,15 @@ LLVMTargetMachineRef machine_new(Context *context, const Target *target)
     const char *features = target->features;
     if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
         features = format_string(context, "%s,+soft-float,-fpregs,-vfp2sp,-neon,-mve", features);
+    /* LLVM prefers the extensions of AMD's Bulldozers where it finds them, and no later CPU has
+     * them. Code without dot products may end up on a Cortex-A53, beside a larger core. */
+    Triple triple = triple_read(target->triple);
+    const char *comma = *features ? "," : "";
+    if (triple.architecture == ARCH_X86_64)
+        features = format_string(context, "%s%s-fma4,-xop,-tbm", features, comma);
+    if (triple.architecture == ARCH_AARCH64 && triple.system != SYSTEM_APPLE &&
+        !target_has(target, "dotprod"))
+        features = format_string(context, "+fix-cortex-a53-835769%s%s", comma, features);
     LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
         find_backend(context, target->triple), triple_for_backend(context, target->triple),
         target->cpu, features, LLVMCodeGenLevelDefault,

@@ -42,7 +42,7 @@ static Cpu unlisted_cpu(Context *context, const char *name, const char *text)
         name = triple.architecture == ARCH_X86_64 ? "x86-64" : "";
     Cpu cpu = {.name = name, .triple = text, .features = cpu_features(context, text, name)};
     bool is_small = strstr(cpu.features, "+mclass") ||
-                    (triple.architecture == ARCH_OTHER && triple.system == SYSTEM_NONE);
+                    (triple.architecture >= ARCH_RISCV32 && triple.system == SYSTEM_NONE);
     cpu.core = is_small ? unlisted_microcontroller : unlisted_core;
     if (triple.architecture == ARCH_ARM &&
         triple.system == SYSTEM_ANDROID) /* which requires NEON */
@@ -100,7 +100,8 @@ static void set_float_abi(Context *context, Target *target, const char *abi)
     bool is_hard = strcmp(abi, "hard") == 0;
     if (!is_hard && strcmp(abi, "soft") != 0 && strcmp(abi, "softfp") != 0)
         fail(context, "unknown float ABI '%s'; it is soft, softfp or hard", abi);
-    if (is_hard && find_row(target->cpu) && !target_has(target, "vfp2sp"))
+    if (is_hard && find_row(target->cpu) && !target_has(target, "vfp2sp") &&
+        !target_has(target, "mve"))
         fail(context, "the hard float ABI needs an FPU, which %s lacks; use soft", target->cpu);
     const char *triple = triple_with_float_abi(context, target->triple, is_hard);
     if (!triple)
@@ -121,7 +122,7 @@ Target target_configure(Context *context, const char *name, TargetOverrides over
         .label = name,
         .summary = cpu.summary ? cpu.summary : text,
         .triple = text,
-        .cpu = cpu.name,
+        .cpu = cpu.llvm_name ? cpu.llvm_name : cpu.name,
         .features = cpu.features,
         .architecture = triple.architecture,
         .system = triple.system,
@@ -135,7 +136,8 @@ Target target_configure(Context *context, const char *name, TargetOverrides over
     if (overrides.triple || overrides.cpu || overrides.features)
         target.pointer_bytes = machine_check(context, &target);
     else
-        target.pointer_bytes = target.architecture == ARCH_ARM ? 4 : 8;
+        target.pointer_bytes =
+            target.architecture == ARCH_ARM || target.architecture == ARCH_RISCV32 ? 4 : 8;
     if (overrides.triple || overrides.cpu)
         target.label =
             *cpu.name ? format_string(context, "%s (%s)", cpu.name, target.triple) : target.triple;

@@ -36,6 +36,8 @@ typedef struct Target {
     ObjectFormat object_format;
     int pointer_bytes;
     bool is_pic;
+    bool is_thumb_1;     /* it has only the 16-bit instructions, as a Cortex-M0 or M23 */
+    bool marks_branches; /* its code suits CET, or BTI and PAC, and says so */
 
     bool has_threads;     /* so large kernels are cut into tasks */
     bool has_scarce_ram;  /* bytes count for more than cycles */
@@ -61,6 +63,8 @@ typedef struct Target {
     const char *emulator;     /* such as "qemu-aarch64" or "qemu-system-arm" */
     const char *emulator_cpu; /* for -cpu, on Linux */
     const char *board;        /* for -M, on bare metal */
+    const char *board_flags;  /* QEMU's further options for it, separated by spaces */
+    const char *link_flags;   /* for a program on it, naming files of targets/boards */
     const char *c_compiler;   /* such as "aarch64-linux-gnu-gcc" */
     const char *c_flags;      /* separated by spaces, with the float ABI; may be empty */
 } Target;

@@ -33,6 +33,8 @@ static Architecture architecture_of(const char *text)
         return ARCH_X86_64;
     if (starts_with(text, "aarch64 arm64"))
         return ARCH_AARCH64;
+    if (starts_with(text, "riscv32"))
+        return ARCH_RISCV32;
     return starts_with(text, "arm thumb") ? ARCH_ARM : ARCH_OTHER;
 }
 
@@ -71,6 +73,7 @@ Triple triple_read(const char *text)
     Triple triple = {.architecture = architecture_of(text), .system = system_of(text)};
     triple.object_format = object_format_of(text, triple.system);
     triple.is_thumb = starts_with(text, "thumb");
+    triple.is_thumb_1 = starts_with(text, "thumbv6m thumbv8m.base armv6m");
     triple.is_hard_float = strstr(part(text, ENVIRONMENT), "eabihf");
     return triple;
 }

@@ -4,7 +4,7 @@
 
 #include "support/context.h"
 
-typedef enum { ARCH_X86_64, ARCH_AARCH64, ARCH_ARM, ARCH_OTHER } Architecture;
+typedef enum { ARCH_X86_64, ARCH_AARCH64, ARCH_ARM, ARCH_RISCV32, ARCH_OTHER } Architecture;
 
 typedef enum { SYSTEM_NONE, SYSTEM_LINUX, SYSTEM_ANDROID, SYSTEM_APPLE, SYSTEM_OTHER } System;
 
@@ -14,7 +14,7 @@ typedef struct Triple {
     Architecture architecture;
     System system;
     ObjectFormat object_format;
-    bool is_thumb;
+    bool is_thumb, is_thumb_1;
     bool is_hard_float; /* on 32-bit ARM: floats are passed in the FPU's registers */
 } Triple;
 

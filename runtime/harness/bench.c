@@ -151,8 +151,10 @@ static void report_system(void)
     put_number_field("threads", (uint64_t)options.threads);
     put_number_field("arena_bytes", context.arenas[0].bytes);
     put_number_field("state_bytes", descriptor->state_bytes);
-    put_number_field("stack_bytes", bench_case.stack_bytes);
-    put_number_field("flash_bytes", bench_case.flash_bytes);
+    if (bench_case.flash_bytes) { /* portable C has no such figures */
+        put_number_field("stack_bytes", bench_case.stack_bytes);
+        put_number_field("flash_bytes", bench_case.flash_bytes);
+    }
     if (bench_resident_bytes())
         put_number_field("resident_bytes", bench_resident_bytes());
 }

@@ -1,5 +1,5 @@
 /* The benchmark on bare metal. Link it with your start-up code and libNAME.a. It needs a clock and
- * a character output, and has defaults for a Cortex-M. These macros change things:
+ * a character output, and has defaults for Cortex-M and RV32. These macros change things:
  *
  *     INGOT_BENCH_CLOCK=f     uint64_t f(void), in cycles, in place of the cycle counter
  *     INGOT_BENCH_PUT=f       void f(char), in place of semihosting, which needs a debugger
@@ -13,6 +13,20 @@ uint64_t INGOT_BENCH_CLOCK(void);
 uint64_t bench_clock(void)
 {
     return INGOT_BENCH_CLOCK();
+}
+
+const char *bench_clock_unit(void)
+{
+    return "cycles";
+}
+#elif defined(__riscv)
+/* Reads mcycle, in a form that needs no zicsr in -march. */
+uint64_t bench_clock(void)
+{
+    static uint64_t cycles;
+    uint32_t low;
+    __asm__ volatile(".insn i 0x73, 2, %0, x0, -1280" : "=r"(low));
+    return cycles += low - (uint32_t)cycles;
 }
 
 const char *bench_clock_unit(void)
@@ -79,6 +93,17 @@ void INGOT_BENCH_PUT(char character);
 void bench_put(char character)
 {
     INGOT_BENCH_PUT(character);
+}
+#elif defined(__riscv)
+void bench_put(char character)
+{
+    register uintptr_t write_character __asm__("a0") = 3;
+    register const char *argument __asm__("a1") = &character;
+    __asm__ volatile(".balign 16; .option push; .option norvc\n"
+                     "slli zero, zero, 0x1f; ebreak; srai zero, zero, 7; .option pop"
+                     : "+r"(write_character)
+                     : "r"(argument)
+                     : "memory");
 }
 #else
 void bench_put(char character)

@@ -14,4 +14,4 @@ set(CMAKE_CXX_FLAGS_INIT ${CMAKE_C_FLAGS_INIT})
 set(CMAKE_EXE_LINKER_FLAGS_INIT "-nostartfiles --specs=rdimon.specs -Wl,--gc-sections \
 -T \"${BOARD_DIR}/${BOARD}.ld\" -T \"${BOARD_DIR}/cortex_m.ld\"")
 set(CMAKE_CROSSCOMPILING_EMULATOR
-    qemu-system-arm -M ${BOARD} -nographic -semihosting -icount shift=0 -kernel)
+    qemu-system-arm -M ${BOARD} ${BOARD_FLAGS} -nographic -semihosting -icount shift=0 -kernel)

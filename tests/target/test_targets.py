@@ -21,7 +21,7 @@ BUILT_ONLY = [
     "--triple armv7a-linux-androideabi",
     "--triple arm64-apple-macos --cpu apple-m1",
     "--target x86-64-v3 --triple x86_64-apple-macos",
-    "--triple thumbv6m-none-eabi --cpu cortex-m0plus",
+    "--triple thumbv8m.base-none-eabi --cpu cortex-m23",
     "--triple riscv64-linux-gnu --features +m,+a,+f,+d,+c",
     "--target cortex-m7 --features -fp64",
     "--target cortex-m4 --pic --optimize size",
@@ -76,6 +76,7 @@ def test_library_needs_no_other_and_has_no_writable_data(case, tmp_path, flags):
     defined = {name for name, kind in symbols if kind != "U"}
     allowed = r"_?mem(cpy|move|set)|__aeabi_(?!mem)\w+"
     allowed += r"|_+bzero|__aeabi_mem\w+" if re.search("apple|darwin|android", flags) else ""
+    allowed += r"|__\w+(sf|df|di|si)\d?" if "rv32" in flags else ""
     assert any("model_run" in name for name in defined)
     missing = {name for name, _ in symbols} - defined
     assert [name for name in missing if not re.fullmatch(allowed, name)] == []

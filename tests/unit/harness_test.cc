@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 extern "C" {
-#include "execute/link.h"
+#include "execute/load.h"
 #include "runtime/harness/harness.h"
 }
 

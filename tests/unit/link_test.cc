@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 extern "C" {
-#include "execute/link.h"
+#include "library/library.h"
 }
 
 namespace
@@ -26,19 +26,20 @@ TEST(Link, SharedObjectLoadsOnAArch64)
     Options options{};
     options.model_path = INGOT_SOURCE_DIR "/tests/compatibility/stream.ir";
     options.targets = "cortex-a53,cortex-a76";
+    options.emits_shared = true;
     const char *folder = nullptr;
     ASSERT_TRUE(context.attempt([&] {
         const Library *library = library_build(context, &options);
-        Image image = link_shared(context, library->members.count, library->members.items);
         Outputs *outputs = outputs_new(context);
         folder = scratch_folder(context);
         library_write(library, outputs, folder);
-        image_write(&image, outputs_open(outputs, path_join(context, folder, "stream.so")));
         outputs_commit(outputs);
     })) << context.error();
 
     std::string there = std::string("cd '") + folder + "' && ";
     ASSERT_TRUE(succeeds(there + "aarch64-linux-gnu-gcc -I. '" INGOT_SOURCE_DIR
-                                 "/tests/compatibility/api_v1.c' ./stream.so -o program"));
-    EXPECT_TRUE(succeeds(there + "qemu-aarch64 -L /usr/aarch64-linux-gnu ./program > /dev/null"));
+                                 "/tests/compatibility/api_v1.c' -L. -lstream -o program"));
+    EXPECT_TRUE(succeeds(
+        there +
+        "qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=. ./program > /dev/null"));
 }

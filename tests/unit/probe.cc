@@ -203,10 +203,9 @@ void Probe::run()
                        " -Wl,--fatal-warnings -o runner";
     std::string launch = "./runner";
     if (target.board) {
-        std::string boards = "'" INGOT_SOURCE_DIR "/targets/boards/'";
-        link += " -nostartfiles --specs=rdimon.specs -Wl,--gc-sections " + boards +
-                "startup.c -T " + boards + target.board + ".ld -T " + boards + "cortex_m.ld";
-        launch = std::string(target.emulator) + " -M " + target.board +
+        std::filesystem::copy(INGOT_SOURCE_DIR "/targets/boards", folder);
+        link += std::string(" -Wl,--gc-sections ") + target.link_flags;
+        launch = std::string(target.emulator) + " -M " + target.board + " " + target.board_flags +
                  " -display none -monitor none -serial none -semihosting -kernel runner";
     } else if (!target_runs_on_host(context, &target)) {
         link += " -static";

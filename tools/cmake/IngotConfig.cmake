@@ -2,6 +2,7 @@
 #
 #   ingot_add_model(<name> MODEL <file>
 #                   [TARGET <target>]       instead of the CPU that the C compiler builds for
+#                   [C_FLAGS <flag>...]     flags of the C compiler that are set only on targets
 #                   [OPTIONS <flag>...]     more flags for `ingot compile`
 #                   [DEPENDS <file>...])    other files that those flags read
 #
@@ -27,10 +28,10 @@ endif()
 include("${CMAKE_CURRENT_LIST_DIR}/IngotTarget.cmake")
 
 function(ingot_add_model name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET" "OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET" "C_FLAGS;OPTIONS;DEPENDS")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_MODEL)
     message(FATAL_ERROR "usage: ingot_add_model(<name> MODEL <file> [TARGET <target>] "
-                        "[OPTIONS <flag>...] [DEPENDS <file>...])")
+                        "[C_FLAGS <flag>...] [OPTIONS <flag>...] [DEPENDS <file>...])")
   endif()
   if(NOT name MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
     message(FATAL_ERROR "ingot_add_model: '${name}' prefixes C symbols, so it must be a letter "
@@ -41,12 +42,24 @@ function(ingot_add_model name)
   if(arg_TARGET)
     set(target_flags --target ${arg_TARGET})
   else()
-    _ingot_target_flags(target_flags)
+    _ingot_target_flags(target_flags ${arg_C_FLAGS})
     list(JOIN target_flags " " shown)
-    message(STATUS "Ingot compiles ${name} with ${shown}")
+    if(target_flags)
+      message(STATUS "Ingot compiles ${name} with ${shown}")
+    elseif(NOT ";${arg_OPTIONS};" MATCHES ";--(triple|target)[;=]")
+      message(FATAL_ERROR "ingot_add_model: no named target fits `${compiler_line}`. Add -mcpu to "
+                          "the toolchain's flags, name a TARGET from `ingot targets`, or give "
+                          "OPTIONS --triple TRIPLE --cpu CPU.")
+    endif()
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/ingot/${name}")
+  set(code "${folder}/lib${name}.a")
+  if("${arg_OPTIONS}" MATCHES "--emit[;=]shared")
+    set(code "${folder}/lib${name}.so")
+  elseif("${arg_OPTIONS}" MATCHES "--emit[;=]c(;|$)")
+    set(code "${folder}/${name}.c")
+  endif()
   set(command "${INGOT_EXECUTABLE}" compile "${arg_MODEL}" -o "${folder}" --name ${name}
               ${target_flags} ${arg_OPTIONS})
   set(glue "")
@@ -54,18 +67,25 @@ function(ingot_add_model name)
     set(glue "${folder}/ingot_xnnpack.c")
   endif()
   add_custom_command(
-    OUTPUT "${folder}/lib${name}.a" "${folder}/${name}.h" "${folder}/${name}.json" ${glue}
+    OUTPUT "${code}" "${folder}/${name}.h" "${folder}/${name}.json" ${glue}
     COMMAND ${command}
     DEPENDS "${arg_MODEL}" "${INGOT_EXECUTABLE}" ${arg_DEPENDS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Compiling model ${name}"
     VERBATIM)
-  add_custom_target(${name}_compile DEPENDS "${folder}/lib${name}.a")
+  add_custom_target(${name}_compile DEPENDS "${code}")
 
   add_library(${name} INTERFACE)
   add_dependencies(${name} ${name}_compile)
   target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${folder}>")
-  target_link_libraries(${name} INTERFACE "$<BUILD_INTERFACE:${folder}/lib${name}.a>")
+  if(code MATCHES "\\.c$")
+    add_library(${name}_source STATIC "${code}")
+    add_dependencies(${name}_source ${name}_compile)
+    target_compile_options(${name}_source PRIVATE ${arg_C_FLAGS})
+    target_link_libraries(${name} INTERFACE ${name}_source)
+  else()
+    target_link_libraries(${name} INTERFACE "$<BUILD_INTERFACE:${code}>")
+  endif()
   if(glue)
     add_library(${name}_xnnpack STATIC "${glue}")
     add_dependencies(${name}_xnnpack ${name}_compile)

@@ -28,7 +28,6 @@ void command_compile(const Request *request)
     if (request->is_quiet)
         return;
     print_summary(library);
-    const char *code =
-        format_string(context, request->options.emits_c ? "%s.c" : "lib%s.a", library->name);
-    printf("Wrote %s, %s.h and %s.json in %s\n", code, library->name, library->name, folder);
+    printf("Wrote %s, %s.h and %s.json in %s\n", library_file_name(library), library->name,
+           library->name, folder);
 }

@@ -42,6 +42,10 @@ static void append_case(Text *text, const Request *request, const Library *libra
                    (long long)array_count(array), i);
     }
     const char *macro = upper_case(context, library->name);
+    const char *figures =
+        request->options.emits_c /* which the user's compiler decides */
+            ? "0, 0"
+            : format_string(context, "%s_FLASH_BYTES, %s_STACK_BYTES", macro, macro);
     text_print(
         text,
         "\nstatic const BenchTensor stored_tensors[] = {\n%s    {NULL, NULL, 0, NULL},\n};\n"
@@ -51,9 +55,9 @@ static void append_case(Text *text, const Request *request, const Library *libra
         "static uint64_t step_ticks[%s_STEPS + 1];\n\n"
         "const BenchCase bench_case = {\n    %s_MODEL, %s_cpu_supported, %d, stored_tensors,\n"
         "    call_tensors, call_shapes, call_arena, call_state, step_ticks,\n"
-        "    %s_FLASH_BYTES, %s_STACK_BYTES, %g,\n};\n",
-        rows.data, count + 1, count + 1, macro, macro, macro, macro, library->name, entry, macro,
-        macro, request->tolerance);
+        "    %s, %g,\n};\n",
+        rows.data, count + 1, count + 1, macro, macro, macro, macro, library->name, entry, figures,
+        request->tolerance);
 }
 
 /* Only the first example starts from the first state, and its outputs are the float model's. */

@@ -39,7 +39,7 @@ static const Flag flags[] = {
     {"--output", "DIR", FLAGS_OUTPUT, TEXT, AT(output_folder),
      "the folder for libNAME.a, NAME.h and NAME.json; also -o"},
     {"--emit", "FORM", FLAGS_OUTPUT, TEXT, AT(emit),
-     "archive (the default), or c for portable C99 in NAME.c"},
+     "archive (the default), shared for libNAME.so, or c for portable C99"},
     {"--quiet", NULL, FLAGS_OUTPUT, SWITCH, AT(is_quiet), "print no progress and no summary"},
     {"--weights-file", NULL, FLAGS_SHIP, SWITCH, AT(options.has_weights_file),
      "write the weights to NAME.weights instead of into the archive"},
@@ -81,7 +81,7 @@ static const Flag flags[] = {
      "an LLVM triple in place of the target's"},
     {"--cpu", "CPU", FLAGS_MODEL, TEXT, AT(options.overrides.cpu),
      "an LLVM CPU in place of the target's"},
-    {"--features", "+A,-B", FLAGS_MODEL, TEXT, AT(options.overrides.features),
+    {"--features", "+A,-B", FLAGS_MODEL, TEXTS, AT(features),
      "LLVM features to turn on or off"},
     {"--float-abi", "ABI", FLAGS_MODEL, TEXT, AT(options.overrides.float_abi),
      "soft, softfp or hard, on 32-bit ARM"},
@@ -319,9 +319,18 @@ static void finish_options(Request *request)
     options->schedule.uses_xnnpack =
         parse_choice(request, request->kernels, (const char *[]){"generated", "xnnpack", NULL},
                      "--kernels needs generated or xnnpack") == 2;
-    options->emits_c = !strcmp(request->emit, "c");
-    if (!options->emits_c && strcmp(request->emit, "archive") != 0)
-        usage_error(request, "--emit needs archive or c, not '%s'", request->emit);
+    int form =
+        parse_choice(request, request->emit, (const char *[]){"c", "shared", "archive", NULL},
+                     "--emit needs archive, shared or c");
+    options->emits_c = form == 1;
+    options->emits_shared = form == 2;
+    if (options->emits_shared && options->weights_section)
+        usage_error(request, "--emit shared takes no --weights-section");
+    for (int i = 0; i < request->features.count; i++) {
+        const char *before = options->overrides.features;
+        options->overrides.features = format_string(request->context, "%s%s%s", i ? before : "",
+                                                    i ? "," : "", request->features.items[i]);
+    }
     if (options->emits_c &&
         (options->weights_section || options->flash_limit_bytes || strchr(options->targets, ',')))
         usage_error(request,

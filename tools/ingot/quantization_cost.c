@@ -1,6 +1,6 @@
 /* Warns when quantizing has cost a model far more than it usually does. The outputs are compared on
  * a few samples or the stored example, and only if they are bad is each layer measured. */
-#include "execute/link.h"
+#include "execute/load.h"
 #include "execute/samples.h"
 #include "quantize/calibration.h"
 #include "session.h"

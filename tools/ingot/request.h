@@ -29,7 +29,7 @@ typedef struct Request {
     const char *output_folder, *entry, *html_path, *shared_folder;
     const char *optimize, *kernels, *emit;
     const char *quantize, *weights;
-    StringList keep_float;
+    StringList keep_float, features;
     StringList inputs;
     SettingList sizes;
     int64_t threads, runs;

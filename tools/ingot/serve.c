@@ -5,9 +5,9 @@
  * each input, calls the model. The answer is {"error": text}, or {"shapes": [...]} followed by the
  * bytes of each output and of each mutated input.
  *
- * With --shared, a model that this machine can run is instead written as a shared object, which the
- * report names. */
-#include "execute/link.h"
+ * With --shared, a model that this machine can run is instead written as a shared object, and the
+ * report says so. */
+#include "execute/load.h"
 #include "library/report.h"
 #include "session.h"
 
@@ -92,22 +92,6 @@ static void answer_all(const Session *session)
     free(line);
 }
 
-static json_t *write_shared(const Request *request, const Library *library)
-{
-    Context *context = request->context;
-    const char *model = path_join(context, request->shared_folder, "model.so");
-    const char *pool = path_join(context, request->shared_folder, "pool.so");
-    Outputs *outputs = outputs_new(context);
-    Image image = link_shared(context, library->members.count, library->members.items);
-    image_write(&image, outputs_open(outputs, model));
-    outputs_add_embedded(outputs, pool, "pool.so");
-    const char *glue = request->options.schedule.uses_xnnpack ? "xnnpack.so" : NULL;
-    if (glue)
-        add_xnnpack_glue(context, outputs, path_join(context, request->shared_folder, glue));
-    outputs_commit(outputs);
-    return json_pack("{ss ss ss*}", "model", "model.so", "pool", "pool.so", "xnnpack", glue);
-}
-
 void command_serve(const Request *request)
 {
     Context *context = request->context;
@@ -128,10 +112,14 @@ void command_serve(const Request *request)
             library_write(library, outputs, request->output_folder);
             outputs_commit(outputs);
         }
-        if (request->shared_folder && runs_in_process(library))
-            json_object_set_new(report, "shared", write_shared(request, library));
-        else
+        if (request->shared_folder && runs_in_process(library) && !request->options.emits_c) {
+            Outputs *outputs = outputs_new(context);
+            library_write_shared(library, outputs, request->shared_folder);
+            outputs_commit(outputs);
+            json_object_set_new(report, "shared", json_true());
+        } else {
             session = session_of_library(request, library);
+        }
     }
     puts(json_line(context, report));
     if (session.executor)

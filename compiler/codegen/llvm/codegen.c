@@ -1,11 +1,11 @@
 /* Takes a loop module through LLVM. The loops are already tiled and vectorised, so a few cleaning
  * passes suffice, and they keep compilation quick. */
 #include "codegen/llvm/emitter.h"
+#include "formats/elf_file.h"
 #include "target/machine.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <string.h>
 
 static const char passes[] = "always-inline,globaldce,"
                              "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
@@ -59,50 +59,6 @@ static Emitter *emitter_open(Context *context, const Target *target, CodegenOpti
     return e;
 }
 
-static void set_attribute(Emitter *e, LLVMValueRef function, const char *key, const char *value)
-{
-    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
-                            LLVMCreateStringAttribute(e->llvm, key, (unsigned)strlen(key), value,
-                                                      (unsigned)strlen(value)));
-}
-
-static void set_attributes(Emitter *e, LLVMValueRef function)
-{
-    const Target *target = e->target;
-    add_attribute(e, function, "nounwind");
-    set_attribute(e, function, "warn-stack-size", "0");
-    if (e->options.optimize_size)
-        add_attribute(e, function, "optsize");
-    if (target->simd == SIMD_AVX512) {
-        set_attribute(e, function, "prefer-vector-width", "512");
-        set_attribute(e, function, "min-legal-vector-width", "512");
-    }
-    if (target->float_abi && strcmp(target->float_abi, "soft") == 0)
-        set_attribute(e, function, "use-soft-float", "true");
-    if (target->system == SYSTEM_APPLE)
-        set_attribute(e, function, "frame-pointer", "non-leaf");
-}
-
-/* A section for each symbol lets the user's linker drop what the program does not use. */
-static void set_section(Emitter *e, LLVMValueRef global, const char *kind)
-{
-    if (e->target->object_format == OBJECT_ELF && !LLVMIsDeclaration(global))
-        LLVMSetSection(global, format_string(e->context, ".%s.%s", kind, name_of(global)));
-}
-
-static void prepare_symbols(Emitter *e)
-{
-    for (LLVMValueRef f = LLVMGetFirstFunction(e->module); f; f = LLVMGetNextFunction(f)) {
-        if (!LLVMIsDeclaration(f))
-            set_attributes(e, f);
-        set_section(e, f, "text");
-    }
-    for (LLVMValueRef g = LLVMGetFirstGlobal(e->module); g; g = LLVMGetNextGlobal(g)) {
-        ASSERT(LLVMIsDeclaration(g) || LLVMIsGlobalConstant(g));
-        set_section(e, g, "rodata");
-    }
-}
-
 static NORETURN void fail_in_llvm(const Emitter *e, const char *reason)
 {
     fail(e->context, "LLVM cannot generate code for %s: %s", e->target->triple, reason);
@@ -131,21 +87,6 @@ static void dispose_buffer(void *buffer)
     LLVMDisposeMemoryBuffer(buffer);
 }
 
-/* Bare-metal GCC writes no such note, and its linker warns if only some objects have one. The name
- * is in the string table, which comes after all data. */
-static const void *without_stack_note(Context *context, const uint8_t *bytes, size_t length)
-{
-    static const char name[] = ".note.GNU-stack";
-    static const char other_name[sizeof name] = ".note.not-stack";
-    char *copy = duplicate(context, bytes, length, 1);
-    for (size_t end = length; end >= sizeof name; end--)
-        if (memcmp(copy + end - sizeof name, name, sizeof name) == 0) {
-            memcpy(copy + end - sizeof name, other_name, sizeof name);
-            break;
-        }
-    return copy;
-}
-
 static Object generate(Emitter *e)
 {
     LLVMCodeGenFileType kind = e->options.wants_assembly ? LLVMAssemblyFile : LLVMObjectFile;
@@ -157,11 +98,11 @@ static Object generate(Emitter *e)
         context_defer(e->context, dispose_buffer, buffer);
     if (e->error)
         fail_in_llvm(e, e->error);
-    Object object = {{(const uint8_t *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)},
-                     deepest_stack_bytes(e)};
-    if (e->target->system == SYSTEM_NONE)
-        object.bytes.data = without_stack_note(e->context, object.bytes.data, object.bytes.length);
-    return object;
+    Bytes bytes = {(const uint8_t *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+    if (!e->options.wants_assembly && e->target->system == SYSTEM_NONE &&
+        e->target->object_format == OBJECT_ELF)
+        bytes = elf_without_stack_note(e->context, bytes);
+    return (Object){bytes, deepest_stack_bytes(e)};
 }
 
 typedef struct {
@@ -178,7 +119,7 @@ static void run_job(void *data)
     Job *job = data;
     Emitter *e = emitter_open(job->context, job->target, job->options);
     job->emit(e, job->subject);
-    prepare_symbols(e);
+    prepare_for_platform(e);
     optimize(e);
     job->object = generate(e);
     close_emitter(e);

@@ -6,7 +6,7 @@ static bool has_float_unit(const Target *target, DType dtype)
 {
     if (target->architecture == ARCH_ARM)
         return target->has_fpu && (dtype == DTYPE_F32 || target_has(target, "fp64"));
-    return target->architecture != ARCH_OTHER;
+    return target->architecture == ARCH_X86_64 || target->architecture == ARCH_AARCH64;
 }
 
 bool has_fused_multiply(const Target *target, DType dtype)

@@ -1,6 +1,9 @@
 /* Loads, stores and gathers. None touches a lane that is not active, whatever the target lacks. */
 #include "codegen/llvm/emitter.h"
 
+#include <llvm/Config/llvm-config.h>
+#include <string.h>
+
 /* Up to here, a branch for each lane is shorter than a loop over the lanes. */
 enum { MOST_BRANCHING_LANES = 4 };
 
@@ -125,14 +128,31 @@ static LLVMValueRef vector_slot(Emitter *e, const Access *access, LLVMValueRef c
     return slot;
 }
 
-/* Calls a masked load or gather. */
-static LLVMValueRef masked_read(Emitter *e, const char *name, const Access *access,
-                                LLVMValueRef address)
+/* Calls a masked load or gather, or with `stored` a masked store. Up to LLVM 21 the alignment is an
+ * argument after the address, and from 22 on it is an attribute of the address. */
+static LLVMValueRef masked_access(Emitter *e, const char *name, const Access *access,
+                                  LLVMValueRef stored)
 {
     LLVMTypeRef type = vector_type(access->element, access->lanes);
-    LLVMValueRef arguments[] = {address, lane_number(e, access->element_bytes),
-                                lane_mask(e, access), LLVMConstNull(type)};
-    return build_intrinsic(e, name, (LLVMTypeRef[]){type, LLVMTypeOf(address), NULL}, 4, arguments);
+    LLVMValueRef arguments[4];
+    int count = 0;
+    if (stored)
+        arguments[count++] = stored;
+    arguments[count++] = access->address;
+    unsigned address_index = (unsigned)count; /* attributes count arguments from 1 */
+    if (LLVM_VERSION_MAJOR < 22)
+        arguments[count++] = lane_number(e, access->element_bytes);
+    arguments[count++] = lane_mask(e, access);
+    if (!stored)
+        arguments[count++] = LLVMConstNull(type);
+    LLVMTypeRef overloads[] = {type, LLVMTypeOf(access->address), NULL};
+    LLVMValueRef call = build_intrinsic(e, name, overloads, count, arguments);
+    unsigned align = LLVMGetEnumAttributeKindForName("align", strlen("align"));
+    if (LLVM_VERSION_MAJOR >= 22)
+        LLVMAddCallSiteAttribute(
+            call, address_index,
+            LLVMCreateEnumAttribute(e->llvm, align, (uint64_t)access->element_bytes));
+    return call;
 }
 
 static LLVMValueRef load_vector(Emitter *e, const Access *access)
@@ -148,7 +168,7 @@ static LLVMValueRef load_vector(Emitter *e, const Access *access)
         return x;
     }
     if (!goes_through_stack(e, access))
-        return masked_read(e, "llvm.masked.load", access, access->address);
+        return masked_access(e, "llvm.masked.load", access, NULL);
 
     LLVMValueRef is_partial =
         LLVMBuildICmp(e->builder, LLVMIntNE, access->active, lane_number(e, access->lanes), "");
@@ -216,10 +236,7 @@ static void store_vector(Emitter *e, const Access *access, LLVMValueRef x)
     } else if (goes_through_stack(e, access)) {
         copy_active_lanes(e, access, access->address, vector_slot(e, access, x));
     } else {
-        LLVMValueRef arguments[] = {x, access->address, lane_number(e, access->element_bytes),
-                                    lane_mask(e, access)};
-        build_intrinsic(e, "llvm.masked.store",
-                        (LLVMTypeRef[]){LLVMTypeOf(x), e->pointer_type, NULL}, 4, arguments);
+        masked_access(e, "llvm.masked.store", access, x);
     }
 }
 
@@ -269,6 +286,5 @@ LLVMValueRef emit_gather(Emitter *e, const Instruction *gather)
     }
     if (access.guard)
         access.mask = build_splat(e, access.guard, access.lanes);
-    return from_memory(e, gather->type,
-                       masked_read(e, "llvm.masked.gather", &access, access.address));
+    return from_memory(e, gather->type, masked_access(e, "llvm.masked.gather", &access, NULL));
 }

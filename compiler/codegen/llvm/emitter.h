@@ -133,6 +133,9 @@ const Reload *find_reloads(Emitter *e, const Block *block);
 LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValueRef *operands);
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload);
 
+/* platform.c: the attributes, sections and marks that the target's linker and system expect. */
+void prepare_for_platform(Emitter *e);
+
 /* stack.c */
 void record_frame(Emitter *e, const char *diagnostic);
 int64_t deepest_stack_bytes(Emitter *e);

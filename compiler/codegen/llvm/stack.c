@@ -8,6 +8,7 @@
 enum {
     /* Room for memcpy or one of libgcc's helpers, whose frames LLVM does not see. */
     HELPER_BYTES = 64,
+    PORTABLE_HELPER_BYTES = 160, /* where the helpers are written in C, and call each other */
     /* What x86 adds to a frame: the return address, and below a leaf, the red zone. */
     X86_RETURN_BYTES = 8,
     X86_RED_ZONE_BYTES = 128,
@@ -119,5 +120,7 @@ int64_t deepest_stack_bytes(Emitter *e)
             last = max_int(last, direct_depth(frame));
     }
     bool has_red_zone = e->target->architecture == ARCH_X86_64;
-    return entry + relays + last + HELPER_BYTES + (has_red_zone ? X86_RED_ZONE_BYTES : 0);
+    bool is_portable = e->target->is_thumb_1 || e->target->architecture >= ARCH_RISCV32;
+    int64_t helper = is_portable ? PORTABLE_HELPER_BYTES : HELPER_BYTES;
+    return entry + relays + last + helper + (has_red_zone ? X86_RED_ZONE_BYTES : 0);
 }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ingot.compiler import compile
 from ingot.errors import CaptureError, CompileError, CompileWarning, Error, RunError
 from ingot.library import Library
+from ingot.loaded import load
 
 if TYPE_CHECKING:
     from ingot.capturing import Entry, Graph, Guard, GuardWarning, capture, capture_entries
@@ -29,6 +30,7 @@ __all__ = [
     "capture",
     "capture_entries",
     "compile",
+    "load",
 ]
 
 

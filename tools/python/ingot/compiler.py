@@ -133,8 +133,7 @@ def compile(
             raise CompileError(server.last_words())
         relay(server.log_text())
         report = json.loads(line)
-        if "shared" not in report:
+        if not report.pop("shared", False):
             return Library(report, server)
         server.close()
-        shared = {role: str(folder / file) for role, file in report.pop("shared").items()}
-        return Library(report, Loaded(shared, report, threads))
+        return Library(report, Loaded(folder, report, threads))

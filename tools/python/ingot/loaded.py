@@ -2,16 +2,22 @@
 
 import _ctypes
 import ctypes
+import json
 import math
 import mmap
 import os
+import platform
+import struct
+import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 from ingot.errors import CompileError, RunError
-from ingot.library import Signature
+from ingot.library import Library, Signature
 from ingot.tensors import Family, Port
 
 OUTPUT_TOO_SMALL = 7
@@ -64,6 +70,24 @@ def pages(length: int) -> tuple[mmap.mmap, int]:
     return memory, ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
+def file_pages(path: Path) -> tuple[mmap.mmap, int]:
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return memory, ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def check_whole(path: Path) -> None:
+    """The system's loader maps a file that was cut short, and the process dies on touching it."""
+    with path.open("rb") as file:
+        head = file.read(1024).ljust(1024, b"\0")
+    first, count = struct.unpack_from("<Q16xH", head, 32)
+    segments = struct.iter_unpack(
+        "<8xQ16xQ16x", head[first:][: 56 * min(count, 16)] * (first == 64)
+    )
+    if path.stat().st_size < max((start + length for start, length in segments), default=0):
+        raise OSError(f"{path} is cut short")
+
+
 def stop_pool(destroy: Any, pool: int, owner: int) -> None:
     if os.getpid() == owner:
         destroy(pool)
@@ -74,46 +98,94 @@ def release(context: Context) -> None:
         context.release(ctypes.addressof(context))
 
 
-class Loaded:
-    def __init__(self, shared: dict[str, str], report: dict[str, Any], threads: int) -> None:
-        memory = report["memory"]
-        arena_bytes = memory["arena_bytes"] + (threads - 1) * memory["worker_bytes"]
+def open_shared(path: Path, held: ExitStack, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
+    """Goes through a fresh name: given a name that it has seen, the system's loader returns the
+    code that it loaded then, even if the file has been replaced."""
+    with tempfile.TemporaryDirectory(prefix="ingot-") as scratch:
+        link = Path(scratch, path.name)
+        link.symlink_to(path.resolve(strict=True))
         try:
-            if "xnnpack" in shared:
-                ctypes.CDLL(shared["xnnpack"], ctypes.RTLD_GLOBAL)
-            code = ctypes.CDLL(shared["model"])
-            self.memory = [pages(arena_bytes), pages(memory["state_bytes"])]
-        except (OSError, OverflowError) as error:
-            raise CompileError(f"cannot load the model or map its arena: {error}") from error
-        self.finalizers: list[Any] = [weakref.finalize(self, _ctypes.dlclose, code._handle)]
-        self.finalizers[0].atexit = False
-        name = report["name"]
-        self.run = function(code, f"{name}_call", c_int32, c_void_p, c_int32, c_void_p)
-        self.reset_state = function(code, f"{name}_reset", c_int32, c_void_p)
-        self.error_text = function(code, f"{name}_error_text", c_char_p, c_void_p)
+            code = ctypes.CDLL(str(link), mode)
+        except OSError as error:
+            raise OSError(str(error).replace(str(link), str(path))) from None
+    held.callback(_ctypes.dlclose, code._handle)
+    return code
+
+
+class Loaded:
+    """The files that `--emit shared` writes in a folder, with their report."""
+
+    def __init__(self, folder: Path, report: dict[str, Any], threads: int) -> None:
         self.frames: dict[int, Frame] = {}
         self.context = Context()
         self.address = ctypes.addressof(self.context)
-        init = function(
-            code, f"{name}_init_{report['tag']}", c_int32, c_void_p, c_size_t, c_void_p, c_size_t
-        )
-        init(self.address, ctypes.sizeof(Context), self.memory[0][1], arena_bytes)
-        self.context.state, self.context.state_bytes = self.memory[1][1], memory["state_bytes"]
-        self.finalizers.append(weakref.finalize(self, release, self.context))
         self.owner = os.getpid()
-        if threads > 1:
-            self.start_pool(ctypes.CDLL(shared["pool"]), threads)
-        self.reset()
+        with ExitStack() as held:
+            code = self.load_code(folder, report, held)
+            self.give_memory(code, folder, report, threads)
+            held.callback(release, self.context)
+            if threads > 1:
+                self.start_pool(folder, threads, held)
+            self.reset()
+            self.finalizer = weakref.finalize(self, held.pop_all().close)
+        self.finalizer.atexit = False  # another thread may still be in a call
 
-    def start_pool(self, code: ctypes.CDLL, threads: int) -> None:
-        pool = function(code, "ingot_pool_create", c_void_p, c_void_p, c_int32)(
-            self.address, threads
-        )
-        if not pool:
+    def load_code(self, folder: Path, report: dict[str, Any], held: ExitStack) -> ctypes.CDLL:
+        name, target = report["name"], report["targets"][0]
+        path = folder / f"lib{name}.so"
+        if not target["triple"].startswith(f"{platform.machine()}-"):
+            raise CompileError(
+                f"{path} is for {target['triple']}, and this machine is {platform.machine()}"
+            )
+        try:
+            if report["xnnpack"]:
+                open_shared(folder / "ingot_xnnpack.so", held, ctypes.RTLD_GLOBAL)
+            check_whole(path)
+            code = open_shared(path, held)
+        except OSError as error:
+            raise CompileError(f"cannot load the model: {error}") from error
+        if not hasattr(code, f"{name}_init_{report['tag']}"):
+            raise CompileError(f"{path} and {name}.json are not from the same compilation")
+        if not function(code, f"{name}_cpu_supported", c_int32)():
+            raise CompileError(
+                f"this CPU lacks instructions that {path} uses, which is for {target['name']} "
+                f"({target['cpu']}). Compile it for this CPU, or for several: see `ingot targets`"
+            )
+        self.run = function(code, f"{name}_call", c_int32, c_void_p, c_int32, c_void_p)
+        self.reset_state = function(code, f"{name}_reset", c_int32, c_void_p)
+        self.error_text = function(code, f"{name}_error_text", c_char_p, c_void_p)
+        return code
+
+    def give_memory(
+        self, code: ctypes.CDLL, folder: Path, report: dict[str, Any], threads: int
+    ) -> None:
+        name, memory, context = report["name"], report["memory"], self.context
+        arena_bytes = memory["arena_bytes"] + (threads - 1) * memory["worker_bytes"]
+        try:
+            self.memory = [pages(arena_bytes), pages(memory["state_bytes"])]
+            if report["weights_file"] and memory["weight_bytes"]:
+                self.memory.append(file_pages(folder / f"{name}.weights"))
+        except (OSError, OverflowError, ValueError) as error:
+            raise CompileError(f"cannot map the model's arena or weights: {error}") from error
+        init = function(code, f"{name}_init", c_int32, c_void_p, c_size_t, c_void_p, c_size_t)
+        init(self.address, ctypes.sizeof(Context), self.memory[0][1], arena_bytes)
+        context.state, context.state_bytes = self.memory[1][1], memory["state_bytes"]
+        for weights, address in self.memory[2:]:
+            context.weights, context.weights_bytes = address, len(weights)
+
+    def start_pool(self, folder: Path, threads: int, held: ExitStack) -> None:
+        try:
+            code = open_shared(folder / "ingot_pool.so", held)
+        except OSError as error:
+            raise CompileError(
+                f"threads need ingot_pool.so, which `--emit shared` writes on a machine of this "
+                f"architecture, and which serves any model: {error}"
+            ) from error
+        create = function(code, "ingot_pool_create", c_void_p, c_void_p, c_int32)
+        if not (pool := create(self.address, threads)):
             raise CompileError(f"cannot start {threads} threads")
         destroy = function(code, "ingot_pool_destroy", None, c_void_p)
-        self.finalizers.append(weakref.finalize(self, stop_pool, destroy, pool, self.owner))
-        self.finalizers[-1].atexit = False
+        held.callback(stop_pool, destroy, pool, self.owner)
 
     def check(self, status: int) -> None:
         if status:
@@ -171,9 +243,35 @@ class Loaded:
         self.check(self.reset_state(self.address))
 
     def close(self) -> None:
-        for finalizer in reversed(self.finalizers):
-            finalizer()
+        self.finalizer()
         self.memory = []
+
+
+def load(folder: str | os.PathLike[str], *, name: str | None = None, threads: int = 1) -> Library:
+    """Loads what `ingot compile --emit shared` wrote. It needs neither the compiler nor PyTorch.
+
+    name: which library, if the folder holds several.
+    threads: how many threads a call uses.
+    """
+    folder = Path(folder)
+    names = sorted(path.name[len("lib") : -len(".so")] for path in folder.glob("lib*.so"))
+    names = [found for found in names if (folder / f"{found}.json").is_file()]
+    if name is None and len(names) > 1:
+        raise CompileError(f"{folder} holds several libraries; give name= one of {names}")
+    if not names or name not in (None, *names):
+        wanted = name or "NAME"
+        raise CompileError(
+            f"{folder} is not a folder with lib{wanted}.so and {wanted}.json. "
+            f"`ingot compile MODEL --emit shared -o {folder}` writes them"
+        )
+    if threads < 1:
+        raise CompileError(f"threads must be at least 1, not {threads}")
+    path = folder / f"{name or names[0]}.json"
+    try:
+        report = json.loads(path.read_bytes())
+        return Library(report, Loaded(folder, report, threads))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CompileError(f"{path} is not a whole report from Ingot: {error!r}") from error
 
 
 def first_capacity(port: Port) -> int:

@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import json
+import os
+import shutil
+import signal
 import subprocess
 import tempfile
 import weakref
@@ -18,33 +21,44 @@ def memory_of(family: Family, value: Any) -> Any:
     return (ctypes.c_char * value.nbytes).from_address(family.address(value))
 
 
-def stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
+def kill(process: "subprocess.Popen[bytes]") -> None:
+    """Ends the server with whatever it has started, such as an emulator."""
+    if process.returncode is None:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def stop(process: "subprocess.Popen[bytes]", log: IO[bytes], scratch: str) -> None:
     """The server leaves when its input ends, unless it is in the middle of something long."""
     with contextlib.suppress(OSError, ValueError):
         try:
             process.communicate(timeout=2)
         except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+            kill(process)
     log.close()
+    if "INGOT_KEEP_FILES" not in os.environ:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 class Served:
     def __init__(self, command: list[str]) -> None:
         self.log = tempfile.TemporaryFile()
         pipe = subprocess.PIPE
+        scratch = tempfile.mkdtemp(prefix="ingot-")  # which a killed server cannot clear itself
+        env = os.environ | {"TMPDIR": scratch}
         # In a session of its own, so that Ctrl-C between calls does not take the library with it.
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=self.log, start_new_session=True
+            command, stdin=pipe, stdout=pipe, stderr=self.log, start_new_session=True, env=env
         )
         self.requests: Any = self.process.stdin
         self.answers: Any = self.process.stdout
-        self.stop = weakref.finalize(self, stop, self.process, self.log)
+        self.stop = weakref.finalize(self, stop, self.process, self.log, scratch)
 
     def first_line(self) -> bytes:
         """The report. What comes before it, such as --dump-after's text, is shown."""
-        while (line := self.answers.readline()) and not line.startswith(b'{"format"'):
-            print(line.decode(errors="replace"), end="")
+        with self.exchange():
+            while (line := self.answers.readline()) and not line.startswith(b'{"format"'):
+                print(line.decode(errors="replace"), end="")
         return bytes(line)
 
     def log_text(self) -> str:
@@ -66,7 +80,10 @@ class Served:
             yield
         except (BrokenPipeError, EOFError):
             raise RunError(self.last_words()) from None
-        except KeyboardInterrupt:
+        except RunError:
+            raise
+        except BaseException:  # Ctrl-C, or what another signal's handler raises
+            kill(self.process)
             self.close()
             raise
 

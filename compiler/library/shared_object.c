@@ -3,16 +3,16 @@
  *
  * File offsets equal addresses. The headers, the loader's tables, the code and its constants come
  * first. Then comes a writable page with the dynamic section and one slot for each global symbol,
- * and then the weights. Every function is named in the dynamic symbols, for debuggers and perf. */
-#include "execute/link.h"
-
+ * and then the weights. Every function is named in the dynamic symbols, for debuggers and perf, and
+ * those of the API are global. */
 #include "formats/elf_file.h"
+#include "library/library.h"
 #include "support/table.h"
 #include "support/text.h"
 
 #include <string.h>
 
-enum { PAGE_BYTES = 1 << 16, STUB_BYTES = 16, SEGMENT_COUNT = 5, DYNAMIC_COUNT = 9 };
+enum { PAGE_BYTES = 1 << 16, STUB_BYTES = 16, SEGMENT_COUNT = 6, DYNAMIC_COUNT = 10 };
 enum { SECTION_SYMBOLS = 1, SECTION_NAMES, SECTION_TEXT, SECTION_DYNAMIC, SECTION_COUNT };
 
 typedef struct {
@@ -32,12 +32,16 @@ typedef struct {
     LIST(Input) inputs;
     Table *globals_by_name;
     LIST(Global *) globals;
-    LIST(Elf64_Sym) symbols;
+    LIST(Elf64_Sym) symbols, exports; /* the exports join the symbols, after the local ones */
+    int local_count;
+    const char *ending; /* that the second name of an export leaves out, or NULL */
     Text names;
+    Elf64_Word own_name;
     /* Addresses. */
     int64_t text, stubs, text_end, symbol_table, name_table, hash_table, relocations, sections;
     int64_t dynamic, slots, data_end;
-    uint8_t *bytes; /* up to data_end */
+    int64_t marks, marks_end; /* the note on CET or BTI, which is the same in every object */
+    uint8_t *bytes;           /* up to data_end */
 } Linker;
 
 static int64_t reserve(int64_t *end, size_t bytes, int64_t alignment)
@@ -65,6 +69,22 @@ static Global *find_global(Linker *l, const char *name)
     return global;
 }
 
+static void add_function(Linker *l, const char *name, Elf64_Sym symbol, int64_t address)
+{
+    Elf64_Sym added = {add_name(l, name), symbol.st_info,    STV_DEFAULT,
+                       SECTION_TEXT,      (uint64_t)address, symbol.st_size};
+    if (ELF64_ST_BIND(symbol.st_info) == STB_LOCAL) {
+        PUSH(l->context, l->symbols, added);
+        return;
+    }
+    PUSH(l->context, l->exports, added);
+    const char *ending = l->ending ? strstr(name, l->ending) : NULL;
+    if (ending) {
+        added.st_name = add_name(l, format_string(l->context, "%.*s", (int)(ending - name), name));
+        PUSH(l->context, l->exports, added);
+    }
+}
+
 static void add_input(Linker *l, const Member *member, int64_t *end)
 {
     Input input = {elf_open(l->context, member->object.bytes), NULL};
@@ -76,6 +96,10 @@ static void add_input(Linker *l, const Member *member, int64_t *end)
         ASSERT(!(section->sh_flags & SHF_WRITE) || !section->sh_size);
         if (section->sh_flags & SHF_ALLOC)
             input.addresses[i] = reserve(end, section->sh_size, (int64_t)section->sh_addralign);
+        if (section->sh_type == SHT_NOTE && input.addresses[i]) {
+            l->marks = input.addresses[i];
+            l->marks_end = *end;
+        }
     }
     for (int i = 1; i < file->symbol_count; i++) {
         Elf64_Sym symbol = file->symbols[i];
@@ -87,9 +111,7 @@ static void add_input(Linker *l, const Member *member, int64_t *end)
         if (global)
             global->address = address;
         if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC)
-            PUSH(l->context, l->symbols,
-                 (Elf64_Sym){add_name(l, name), ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), STV_DEFAULT,
-                             SECTION_TEXT, (uint64_t)address, symbol.st_size});
+            add_function(l, name, symbol, address);
     }
     PUSH(l->context, l->inputs, input);
 }
@@ -103,7 +125,7 @@ static void import_undefined(Linker *l, const Input *input)
             continue;
         global->symbol = l->symbols.count;
         PUSH(l->context, l->symbols,
-             (Elf64_Sym){add_name(l, name), ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE), 0, 0, 0, 0});
+             (Elf64_Sym){add_name(l, name), input->file.symbols[i].st_info, 0, 0, 0, 0});
     }
 }
 
@@ -116,7 +138,7 @@ static void set_bits(uint8_t *at, int64_t value, int first, int count)
 static void check_reach(const Linker *l, int64_t distance, int bits)
 {
     if (distance < -((int64_t)1 << (bits - 1)) || distance >= (int64_t)1 << (bits - 1))
-        fail(l->context, "the library is too large to load into this process");
+        fail(l->context, "the library is too large for a shared object");
 }
 
 static void relocate(const Linker *l, uint32_t type, int64_t place, int64_t target)
@@ -243,6 +265,7 @@ static void write_tables(const Linker *l)
     for (uint32_t i = 1; i < hash[1]; i++)
         hash[3 + i] = i - 1;
     const int64_t dynamic[DYNAMIC_COUNT][2] = {
+        {DT_SONAME, l->own_name},
         {DT_HASH, l->hash_table},
         {DT_SYMTAB, l->symbol_table},
         {DT_SYMENT, sizeof(Elf64_Sym)},
@@ -265,16 +288,8 @@ static Elf64_Shdr section(Elf64_Word name, uint32_t type, uint64_t start, uint64
                           uint64_t entry_bytes)
 {
     uint64_t flags = SHF_ALLOC | (type == SHT_PROGBITS ? SHF_EXECINSTR : 0);
-    return (Elf64_Shdr){name,
-                        type,
-                        flags,
-                        start,
-                        start,
-                        bytes,
-                        entry_bytes ? SECTION_NAMES : 0,
-                        type == SHT_DYNSYM,
-                        1,
-                        entry_bytes};
+    return (Elf64_Shdr){
+        name, type, flags, start, start, bytes, entry_bytes ? SECTION_NAMES : 0, 0, 1, entry_bytes};
 }
 
 static void write_headers(const Linker *l, const Elf64_Word *names, int64_t end)
@@ -297,15 +312,17 @@ static void write_headers(const Linker *l, const Elf64_Word *names, int64_t end)
         segment(PT_LOAD, PF_R | PF_W, l->dynamic, l->data_end),
         segment(end > l->data_end ? PT_LOAD : PT_NULL, PF_R, l->data_end, end),
         segment(PT_DYNAMIC, PF_R | PF_W, l->dynamic, l->slots),
+        segment(l->marks ? PT_GNU_PROPERTY : PT_NULL, PF_R, l->marks, l->marks_end),
         segment(PT_GNU_STACK, PF_R | PF_W, 0, 0)};
     memcpy(l->bytes + sizeof(Elf64_Ehdr), segments, sizeof segments);
-    const Elf64_Shdr sections[SECTION_COUNT] = {
+    Elf64_Shdr sections[SECTION_COUNT] = {
         [SECTION_SYMBOLS] = section(names[0], SHT_DYNSYM, l->symbol_table,
                                     l->symbols.count * sizeof(Elf64_Sym), sizeof(Elf64_Sym)),
         [SECTION_NAMES] = section(names[1], SHT_STRTAB, l->name_table, l->names.length, 0),
         [SECTION_TEXT] = section(names[2], SHT_PROGBITS, l->text, l->text_end - l->text, 0),
         [SECTION_DYNAMIC] =
             section(names[3], SHT_DYNAMIC, l->dynamic, l->slots - l->dynamic, sizeof(Elf64_Dyn))};
+    sections[SECTION_SYMBOLS].sh_info = (Elf64_Word)l->local_count;
     memcpy(l->bytes + l->sections, sections, sizeof sections);
 }
 
@@ -324,11 +341,20 @@ static void place_tables(Linker *l, int64_t end)
     l->data_end = round_up(end, PAGE_BYTES);
 }
 
-Image link_shared(Context *context, int count, const Member *members)
+bool can_be_shared(const Target *target)
+{
+    return (target->architecture == ARCH_X86_64 || target->architecture == ARCH_AARCH64) &&
+           target->system == SYSTEM_LINUX && target->is_pic;
+}
+
+Image link_shared(Context *context, int count, const Member *members, const char *file_name,
+                  const char *tag)
 {
     Linker l = {
         .context = context, .globals_by_name = table_new(context), .names = text_new(context)};
     add_name(&l, "");
+    l.own_name = add_name(&l, file_name);
+    l.ending = tag ? format_string(context, "_%s", tag) : NULL;
     PUSH(context, l.symbols, (Elf64_Sym){0});
     const Elf64_Word section_names[] = {add_name(&l, ".dynsym"), add_name(&l, ".dynstr"),
                                         add_name(&l, ".text"), add_name(&l, ".dynamic")};
@@ -338,6 +364,9 @@ Image link_shared(Context *context, int count, const Member *members)
         if (members[i].variant) /* its address is set below */
             find_global(&l, weights_symbol(members[i].variant))->address = -1;
     }
+    l.local_count = l.symbols.count;
+    for (int i = 0; i < l.exports.count; i++)
+        PUSH(context, l.symbols, l.exports.items[i]);
     for (int i = 0; i < count; i++)
         import_undefined(&l, &l.inputs.items[i]);
     place_tables(&l, end);
