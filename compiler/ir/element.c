@@ -124,6 +124,8 @@ static uint64_t apply_to_integers(ElementOp op, DType dtype, const Scalar *x)
         return shifts_out ? 0 : a >> b;
     case ELEMENT_MUL_HIGH:
         return (uint64_t)min_int(((int64_t)(a * b) + (1 << 30)) >> 31, INT32_MAX);
+    case ELEMENT_MULADD_HIGH:
+        return (uint64_t)((((int64_t)(a * b) + (INT64_C(1) << 31)) >> 32) + x[2].integer);
     case ELEMENT_SHL_ROUND:
         return (uint64_t)shift_rounding((int64_t)a, (int8_t)b);
     case ELEMENT_EQ:

@@ -5,8 +5,9 @@
  * never trap. Float REM is fmod. ROUND goes to even. A shift by a negative amount, or by the width
  * or more, shifts every bit out. On bool, ADD and MAX are "or", and MUL and MIN are "and".
  *
- * Two serve fixed point, and round ties up. MUL_HIGH is a * b / 2^31, saturated. SHL_ROUND is
- * a * 2^b, where b is the low byte of its operand, with a sign. */
+ * Three serve fixed point, and round ties up. MUL_HIGH is a * b / 2^31, saturated, MULADD_HIGH is
+ * a * b / 2^32 + c, and SHL_ROUND is a * 2^b, where b is the low byte of its operand, with a sign.
+ */
 #ifndef INGOT_IR_ELEMENT_H
 #define INGOT_IR_ELEMENT_H
 
@@ -16,46 +17,47 @@ enum { ON_BOOL = 1, ON_INTEGER = 2, ON_FLOAT = 4, ON_NUMBER = 6, ON_BITS = 3, ON
 enum { ON_I32 = 8 };
 
 /* id, name, operands, types, whether it gives bool, rough cost in vector instructions */
-#define ELEMENT_OPS(X)                             \
-    X(CAST, "cast", 1, ON_ANY, false, 1)           \
-    X(BITCAST, "bitcast", 1, ON_NUMBER, false, 0)  \
-    X(NEG, "neg", 1, ON_NUMBER, false, 1)          \
-    X(ABS, "abs", 1, ON_NUMBER, false, 1)          \
-    X(NOT, "not", 1, ON_BITS, false, 1)            \
-    X(FLOOR, "floor", 1, ON_FLOAT, false, 1)       \
-    X(CEIL, "ceil", 1, ON_FLOAT, false, 1)         \
-    X(ROUND, "round", 1, ON_FLOAT, false, 1)       \
-    X(TRUNC, "trunc", 1, ON_FLOAT, false, 1)       \
-    X(SQRT, "sqrt", 1, ON_FLOAT, false, 8)         \
-    X(EXP, "exp", 1, ON_FLOAT, false, 12)          \
-    X(EXPM1, "expm1", 1, ON_FLOAT, false, 16)      \
-    X(LOG, "log", 1, ON_FLOAT, false, 20)          \
-    X(LOG1P, "log1p", 1, ON_FLOAT, false, 28)      \
-    X(TANH, "tanh", 1, ON_FLOAT, false, 18)        \
-    X(ERF, "erf", 1, ON_FLOAT, false, 18)          \
-    X(SIN, "sin", 1, ON_FLOAT, false, 24)          \
-    X(COS, "cos", 1, ON_FLOAT, false, 24)          \
-    X(ATAN, "atan", 1, ON_FLOAT, false, 24)        \
-    X(ADD, "add", 2, ON_ANY, false, 1)             \
-    X(SUB, "sub", 2, ON_NUMBER, false, 1)          \
-    X(MUL, "mul", 2, ON_ANY, false, 1)             \
-    X(DIV, "div", 2, ON_NUMBER, false, 6)          \
-    X(REM, "rem", 2, ON_NUMBER, false, 30)         \
-    X(POW, "pow", 2, ON_FLOAT, false, 60)          \
-    X(MIN, "min", 2, ON_ANY, false, 1)             \
-    X(MAX, "max", 2, ON_ANY, false, 1)             \
-    X(AND, "and", 2, ON_BITS, false, 1)            \
-    X(OR, "or", 2, ON_BITS, false, 1)              \
-    X(XOR, "xor", 2, ON_BITS, false, 1)            \
-    X(SHL, "shl", 2, ON_INTEGER, false, 1)         \
-    X(SHR, "shr", 2, ON_INTEGER, false, 1)         \
-    X(MUL_HIGH, "mul_high", 2, ON_I32, false, 2)   \
-    X(SHL_ROUND, "shl_round", 2, ON_I32, false, 1) \
-    X(EQ, "eq", 2, ON_ANY, true, 1)                \
-    X(NE, "ne", 2, ON_ANY, true, 1)                \
-    X(LT, "lt", 2, ON_ANY, true, 1)                \
-    X(LE, "le", 2, ON_ANY, true, 1)                \
-    X(SELECT, "select", 3, ON_ANY, false, 1)       \
+#define ELEMENT_OPS(X)                                 \
+    X(CAST, "cast", 1, ON_ANY, false, 1)               \
+    X(BITCAST, "bitcast", 1, ON_NUMBER, false, 0)      \
+    X(NEG, "neg", 1, ON_NUMBER, false, 1)              \
+    X(ABS, "abs", 1, ON_NUMBER, false, 1)              \
+    X(NOT, "not", 1, ON_BITS, false, 1)                \
+    X(FLOOR, "floor", 1, ON_FLOAT, false, 1)           \
+    X(CEIL, "ceil", 1, ON_FLOAT, false, 1)             \
+    X(ROUND, "round", 1, ON_FLOAT, false, 1)           \
+    X(TRUNC, "trunc", 1, ON_FLOAT, false, 1)           \
+    X(SQRT, "sqrt", 1, ON_FLOAT, false, 8)             \
+    X(EXP, "exp", 1, ON_FLOAT, false, 12)              \
+    X(EXPM1, "expm1", 1, ON_FLOAT, false, 16)          \
+    X(LOG, "log", 1, ON_FLOAT, false, 20)              \
+    X(LOG1P, "log1p", 1, ON_FLOAT, false, 28)          \
+    X(TANH, "tanh", 1, ON_FLOAT, false, 18)            \
+    X(ERF, "erf", 1, ON_FLOAT, false, 18)              \
+    X(SIN, "sin", 1, ON_FLOAT, false, 24)              \
+    X(COS, "cos", 1, ON_FLOAT, false, 24)              \
+    X(ATAN, "atan", 1, ON_FLOAT, false, 24)            \
+    X(ADD, "add", 2, ON_ANY, false, 1)                 \
+    X(SUB, "sub", 2, ON_NUMBER, false, 1)              \
+    X(MUL, "mul", 2, ON_ANY, false, 1)                 \
+    X(DIV, "div", 2, ON_NUMBER, false, 6)              \
+    X(REM, "rem", 2, ON_NUMBER, false, 30)             \
+    X(POW, "pow", 2, ON_FLOAT, false, 60)              \
+    X(MIN, "min", 2, ON_ANY, false, 1)                 \
+    X(MAX, "max", 2, ON_ANY, false, 1)                 \
+    X(AND, "and", 2, ON_BITS, false, 1)                \
+    X(OR, "or", 2, ON_BITS, false, 1)                  \
+    X(XOR, "xor", 2, ON_BITS, false, 1)                \
+    X(SHL, "shl", 2, ON_INTEGER, false, 1)             \
+    X(SHR, "shr", 2, ON_INTEGER, false, 1)             \
+    X(MUL_HIGH, "mul_high", 2, ON_I32, false, 2)       \
+    X(MULADD_HIGH, "muladd_high", 3, ON_I32, false, 1) \
+    X(SHL_ROUND, "shl_round", 2, ON_I32, false, 1)     \
+    X(EQ, "eq", 2, ON_ANY, true, 1)                    \
+    X(NE, "ne", 2, ON_ANY, true, 1)                    \
+    X(LT, "lt", 2, ON_ANY, true, 1)                    \
+    X(LE, "le", 2, ON_ANY, true, 1)                    \
+    X(SELECT, "select", 3, ON_ANY, false, 1)           \
     X(MULADD, "muladd", 3, ON_NUMBER, false, 1) /* a * b + c, fused where that is faster */
 
 typedef enum {

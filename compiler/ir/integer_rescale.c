@@ -1,5 +1,5 @@
 /* Rescaling in fixed point, clamps and tables. A scale becomes constants here, in the form that
- * suits NEON and Helium; restructure/integer_rescale.c rearranges them for other targets. */
+ * suits NEON and Helium; restructure/fixed_point.c rearranges them for other targets. */
 #include "ir/integer.h"
 
 #include "ir/evaluate.h"
@@ -83,10 +83,15 @@ static int64_t left_shift_of(FixedScale scale)
     return max_int(scale.shift, 0);
 }
 
-/* Any shift suits a multiplier of 0, so it gets the one that its neighbours are likely to have. */
+/* A scale of 0 gets an ordinary multiplier, and a shift that leaves nothing. */
+static int64_t normal_multiplier_of(FixedScale scale)
+{
+    return scale.multiplier ? scale.multiplier : 1 << 30;
+}
+
 static int64_t right_shift_of(FixedScale scale)
 {
-    return scale.multiplier ? min_int(scale.shift, 0) : -1;
+    return scale.multiplier ? min_int(scale.shift, 0) : -32;
 }
 
 static int64_t tie_mask_of(FixedScale scale)
@@ -97,7 +102,7 @@ static int64_t tie_mask_of(FixedScale scale)
 static Value *round_twice(Builder *b, Value *x, const Array *scales, bool ties_go_away)
 {
     x = ir_binary(b, ELEMENT_SHL, x, for_each_scale(b, scales, left_shift_of));
-    x = ir_multiply_high(b, x, for_each_scale(b, scales, multiplier_of));
+    x = ir_multiply_high(b, x, for_each_scale(b, scales, normal_multiplier_of));
     if (ties_go_away) {
         Value *signs = ir_binary(b, ELEMENT_AND, x, for_each_scale(b, scales, tie_mask_of));
         x = ir_add(b, x, ir_binary_number(b, ELEMENT_SHR, signs, 31));

@@ -26,15 +26,55 @@ static Instruction *load_dot_weights(Emitter *e, const Term *weights)
     return point_remember(p, weights->id, offset, NULL, y);
 }
 
+static Instruction *load_short_group(Emitter *e, const Term *term)
+{
+    Point *p = &e->point;
+    const Access *access = &e->nest->accesses[term->id];
+    Size offset = point_size(p, access->offset);
+    Instruction *x = point_recall(p, term->id, offset, e->group_active);
+    if (x)
+        return x;
+    x = loop_load_masked(p->b, loop_type(term->dtype, e->nest->tile.group), access->pointer, offset,
+                         e->group_active, NULL);
+    return point_remember(p, term->id, offset, e->group_active, x);
+}
+
 Instruction *add_dot(Emitter *e, Instruction *sum)
 {
     const Tile *tile = &e->nest->tile;
     const Term *operands[2];
     nest_dot_operands(e->nest, operands);
-    Instruction *x = point_load_group(&e->point, operands[0], tile->group);
+    Instruction *x = e->group_active ? load_short_group(e, operands[0])
+                                     : point_load_group(&e->point, operands[0], tile->group);
     Instruction *dot = loop_dot(e->point.b, sum, x, load_dot_weights(e, operands[1]));
     dot->number = tile->order == DOT_IN_HALVES;
     return dot;
+}
+
+void compute_sums_in_passes(Emitter *e, LoopBuilder *b)
+{
+    const Tile *tile = &e->nest->tile;
+    Nest scalar_nest = *e->nest;
+    scalar_nest.tile.lanes = 1;
+    Emitter *pass = duplicate(b->context, e, 1, sizeof *e);
+    pass->nest = pass->point.nest = &scalar_nest;
+    int count = e->vectors.units * tile->lanes;
+    if (e->vectors.last_active && size_is_constant(e->vectors.last_active))
+        count -= tile->lanes - (int)e->vectors.last_active->value;
+    for (int row = 0; row < e->rows.units; row++)
+        for (int vector = 0; vector < e->vectors.units; vector++)
+            e->sums[row][vector] = loop_integer(b, loop_type(DTYPE_I32, tile->lanes), 0);
+    for (int first = 0; first < count; first += tile->lanes_in_pass) {
+        pass->vectors = (Extent){size_add_int(e->vectors.first, first),
+                                 (int)min_int(tile->lanes_in_pass, count - first), NULL};
+        compute_sums(pass, b);
+        for (int row = 0; row < e->rows.units; row++) {
+            for (int i = 0; i < pass->vectors.units; i++) {
+                Instruction **sums = &e->sums[row][(first + i) / tile->lanes];
+                *sums = loop_insert(b, *sums, (first + i) % tile->lanes, pass->sums[row][i]);
+            }
+        }
+    }
 }
 
 int rows_of_sums(const Emitter *e)

@@ -36,7 +36,9 @@ void move_to(Emitter *e, int row, int vector)
 static void emit_tile(Emitter *e, LoopBuilder *b)
 {
     Point *p = &e->point;
-    if (e->nest->formula->sum)
+    if (e->nest->tile.lanes_in_pass)
+        compute_sums_in_passes(e, b);
+    else if (e->nest->formula->sum)
         compute_sums(e, b);
     point_enter(p, b);
     for (int row = 0; row < e->rows.units; row++) {
@@ -120,7 +122,7 @@ void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     e->nest = e->point.nest = nest;
     e->point.lane = size_constant(nest->context, 0);
     e->rows.units = e->vectors.units = 1;
-    if (sums_across_lanes(nest))
+    if (sums_across_lanes(nest) || nest->tile.lanes_in_pass)
         nest->biased = NULL;
     order_loops(nest, e->order);
     hoist_guard(e);

@@ -32,6 +32,7 @@ typedef struct {
     Extent rows, vectors;
     Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
     Runs runs[MAX_AXES];
+    Size group_active; /* the products in this step, if it is a short last group */
     Size hoisted_guard;
     Instruction *prefetched_bytes; /* a variable */
     Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
@@ -58,6 +59,8 @@ void end_runs(Emitter *e, OpenRuns *open);
 
 /* nest_dot.c */
 Instruction *add_dot(Emitter *e, Instruction *sum);
+/* As compute_sums(), where DOT adds into integer registers and the tail takes vectors. */
+void compute_sums_in_passes(Emitter *e, LoopBuilder *b);
 /* Where rows go in pairs, an odd one is paired with itself. */
 int rows_of_sums(const Emitter *e);
 /* Turns the sums of each pair of rows into two blocks of two by two, or back. */

@@ -80,12 +80,21 @@ static void add_digit(Packing *p, Size leaf, int64_t step, int64_t count)
             (Digit){number, count ? count : divide_up(leaf_limit(p, number), step), step};
 }
 
-static void order_digits(Packing *p)
+/* Padding a long group would waste flash. The activations of a short last group are masked, so its
+ * weights may instead run on into the next row. */
+static bool overlaps_rows(const Nest *nest, const Term *term)
+{
+    return term->is_summed && nest->tile.lanes_in_pass &&
+           !size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), nest->tile.group), 0);
+}
+
+static void order_digits(Packing *p, const Term *term)
 {
     const Nest *nest = p->nest;
     const Tile *tile = &nest->tile;
     Size vector = nest->axes[tile->vector_axis], inner = nest->axes[nest->axis_count - 1];
-    int64_t width = (int64_t)tile->lanes * tile->vectors, group = max_int(tile->group, 1);
+    int64_t width = term->is_summed ? tile_panel_width(nest) : tile->lanes * tile->vectors;
+    int64_t group = max_int(tile->group, 1);
     bool vector_is_summed = tile->vector_axis >= nest->parallel_count;
     for (int i = 0; i < p->leaf_count; i++)
         if (p->leaves[i]->kind == SIZE_SYMBOL)
@@ -93,8 +102,16 @@ static void order_digits(Packing *p)
     for (int axis = 0; axis < nest->parallel_count; axis++)
         if (axis != tile->vector_axis)
             add_digit(p, nest->axes[axis], 1, 0);
+    if (overlaps_rows(nest, term)) {
+        add_digit(p, vector, 1, round_up(size_range(vector).high + 1, tile->lanes));
+        for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
+            add_digit(p, nest->axes[axis], 1, 0);
+        return;
+    }
     if (!vector_is_summed)
-        add_digit(p, vector, width, 0);
+        add_digit(p, vector, width,
+                  tile->lanes_in_pass ? round_up(size_range(vector).high + 1, tile->lanes) / width
+                                      : 0);
     for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
         if (axis != tile->vector_axis)
             add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
@@ -123,7 +140,7 @@ static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
     Access *access = &nest->accesses[term->id];
     Packing p = {.nest = nest};
     p.leaf_count = access_leaves(access, p.leaves);
-    order_digits(&p);
+    order_digits(&p, term);
 
     Copy copy = {
         .access = access, .source = value_array(term->source), .is_linear = !access->guard};
@@ -147,6 +164,7 @@ static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
         }
         count *= digit->count;
     }
+    count += overlaps_rows(nest, term) ? nest->tile.group : 0;
     char *packed = copy.next = allocate(nest->context, (size_t)count, (size_t)bytes);
     copy_digits(&p, &copy, 0, size_evaluate(access->offset, value_of_leaf, &p), true);
 

@@ -115,6 +115,7 @@ static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_
                 continue;
             if (steps.first)
                 p->at[inner] = size_add_int(steps.first, (int64_t)p->step * unit_of(nest, inner));
+            e->group_active = p->step == steps.units - 1 ? steps.last_active : NULL;
             if (nest->tile.pairs_rows && row % 2 == 0)
                 add_blocks(e, sums, row);
             for (int vector = 0; vector < e->vectors.units && !nest->tile.pairs_rows; vector++) {

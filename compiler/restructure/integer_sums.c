@@ -84,6 +84,86 @@ static void pad_to_groups(Builder *b, Node *node, int group)
         a->maps[side] = ir_keep_map(b, &maps[side]);
 }
 
+/* The elements that a window of several rows has side by side in each, or 0 for any other sum. */
+static int64_t window_run(const Node *node)
+{
+    const Attributes *a = &node->attributes;
+    int rank = node->results[0]->shape.rank, windows = 0;
+    int64_t run = 1, rows = 1;
+    for (int i = 0; i < a->size_count; i++) {
+        if (!size_is_constant(a->sizes[i]))
+            return 0;
+        run *= a->sizes[i]->value;
+    }
+    for (int axis = a->maps[0]->rank - 1; axis >= 0; axis--) {
+        uint32_t slots = size_slots(a->maps[0]->index[axis]), summed = slots >> rank;
+        if (summed && slots != summed << rank) {
+            windows++;
+            rows = a->sizes[__builtin_ctz(summed)]->value;
+        }
+    }
+    return windows > 1 && rows > 1 ? run / rows : 0;
+}
+
+/* The operand with an axis for each of the result's that it varies along, and a last for the sum.
+ */
+static Value *flattened(Builder *b, const Node *node, int side, Size depth, Map *map)
+{
+    const Attributes *a = &node->attributes;
+    const Shape *result = &node->results[0]->shape;
+    Shape shape = {0};
+    Size point[2 * MAX_RANK];
+    *map = (Map){0};
+    for (int slot = 0; slot < result->rank; slot++) {
+        point[slot] = size_index(shape.rank, result->dims[slot]);
+        if (map_slots(a->maps[side]) >> slot & 1) {
+            map->index[map->rank++] = size_index(slot, result->dims[slot]);
+            shape_append(&shape, result->dims[slot]);
+        }
+    }
+    Size rest = size_index(shape.rank, depth);
+    for (int i = a->size_count - 1; i >= 0; i--) {
+        point[result->rank + i] = size_mod(rest, a->sizes[i]);
+        rest = size_div(rest, a->sizes[i]);
+    }
+    map->index[map->rank++] = size_index(result->rank, depth);
+    shape_append(&shape, depth);
+    Map source = map_at(a->maps[side], point);
+    return ir_map(b, node->operands[side], shape, &source);
+}
+
+/* Copies each window into one row, where its own rows would each fill little of a dot product. */
+static void gather_windows(Builder *b, Node *node, int group)
+{
+    Attributes *a = &node->attributes;
+    int64_t run = window_run(node);
+    if (!run || 2 * run > group || a->maps[1]->condition ||
+        node->results[0]->shape.rank == MAX_RANK)
+        return;
+    Shape summed = shape_of(a->size_count, a->sizes);
+    Size depth = shape_count(b->context, &summed);
+    Map maps[2];
+    const Array *weights = evaluate_constant(b->program, flattened(b, node, 1, depth, &maps[1]));
+    if (!weights || array_count(weights) > array_count(value_array(node->operands[1])))
+        return;
+    node->operands[0] = ir_clone(b, flattened(b, node, 0, depth, &maps[0]));
+    node->operands[1] = ir_array(b, *weights);
+    a->size_count = 1;
+    a->sizes = duplicate(b->context, (const void *)&depth, 1, sizeof(Size));
+    for (int side = 0; side < 2; side++)
+        a->maps[side] = ir_keep_map(b, &maps[side]);
+}
+
+/* Inside its padding, so that one copy does both. */
+static Value *widened(Builder *b, Value *x, DType dtype)
+{
+    Size shift[MAX_RANK];
+    if (!value_is_padding(x, shift))
+        return ir_cast(b, x, dtype);
+    return ir_map_or(b, widened(b, x->node->operands[0], dtype), x->shape,
+                     x->node->attributes.maps[0], ir_cast(b, x->node->operands[1], dtype));
+}
+
 /* With x + 128 in place of x, the sum gains 128 times the sum of the weights. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target)
 {
@@ -93,11 +173,13 @@ Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target)
         node->attributes.maps[0]->condition || (!target->vector_bytes && !target->dot.is_scalar) ||
         !shares_first_operand(node))
         return NULL;
-    if (target->dot.group <= 4)
+    if (target->dot.is_scalar)
+        gather_windows(b, node, target->dot.group);
+    else
         pad_to_groups(b, node, target->dot.group);
     Value *x = node->operands[0];
     if (target->dot.x == DTYPE_I16)
-        node->operands[0] = ir_cast(b, x, DTYPE_I16);
+        node->operands[0] = widened(b, x, DTYPE_I16);
     Value *correction = target->dot.x == DTYPE_U8 ? weight_totals(b, node) : NULL;
     if (!correction)
         return NULL;

@@ -17,11 +17,18 @@ static bool has_one_use(const Restructuring *r, const Value *value)
     return value->id >= r->counted || r->uses[value->id] == 1;
 }
 
-static void pad_operands(Builder *b, Node *node)
+/* A test costs a core that issues one instruction at a time more than an integer product does. */
+bool wants_padded_copy(const Node *contraction, const Target *target)
+{
+    return !sums_short_window(contraction) ||
+           (target->is_single_issue && dtype_is_integer(contraction->results[0]->dtype));
+}
+
+static void pad_operands(Builder *b, Node *node, const Target *target)
 {
     for (int i = 0; i < 2; i++) {
         Map map = *node->attributes.maps[i];
-        if (!map.condition || value_array(node->operands[i]) || sums_short_window(node))
+        if (!map.condition || value_array(node->operands[i]) || !wants_padded_copy(node, target))
             continue;
         Value *x = node->operands[i];
         Value *padded = pad_for_map(b, x, &map, (Scalar){0});
@@ -110,6 +117,8 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     const Restructuring *r = data;
     if (node->op == OP_SORT)
         node->operands[0] = as_sort_keys(b, node->operands[0]);
+    if (node->op == OP_ELEMENTWISE && has_one_use(r, node->operands[0]))
+        return rewrite_sign_flip(b, node);
     if (node->op != OP_CONTRACT)
         return NULL;
     Algorithm algorithm = node->results[0]->placement.algorithm;
@@ -118,7 +127,7 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
         return rewrite_winograd(b, node, algorithm.number);
     if (algorithm.kind == ALGORITHM_SPLIT)
         return rewrite_split(b, node, algorithm.number);
-    pad_operands(b, node);
+    pad_operands(b, node, r->schedule->target);
     return rewrite_integer_sum(b, node, r->schedule->target);
 }
 
@@ -134,6 +143,18 @@ static Value *rewrite_scans(Builder *b, Node *node, void *data)
 {
     (void)data;
     return node->op == OP_SCAN ? rewrite_scan(b, node) : NULL;
+}
+
+static Value *rewrite_rounded_sums(Builder *b, Node *node, void *data)
+{
+    bool applies = node->op == OP_ELEMENTWISE && has_one_use(data, node->operands[0]);
+    return applies ? rewrite_rounded_sum(b, node) : NULL;
+}
+
+static Value *rewrite_rescales(Builder *b, Node *node, void *data)
+{
+    (void)data;
+    return node->op == OP_ELEMENTWISE ? rewrite_fixed_point(b, node) : NULL;
 }
 
 static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
@@ -152,4 +173,8 @@ void restructure(const Schedule *schedule)
     rewrite_program(schedule, rewrite_scans);
     rewrite_program(schedule, rewrite_tails);
     rewrite_program(schedule, rewrite_sums);
+    if (!schedule->target->has_fixed_point) {
+        rewrite_program(schedule, rewrite_rounded_sums);
+        rewrite_program(schedule, rewrite_rescales);
+    }
 }

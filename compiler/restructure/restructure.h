@@ -11,4 +11,7 @@ void choose_algorithms(const Schedule *schedule);
 /* Carries out each algorithm, and moves maps out of the way. Fails on one that does not apply. */
 void restructure(const Schedule *schedule);
 
+/* Whether a contraction reads a padded copy of its operand, rather than test each element. */
+bool wants_padded_copy(const Node *contraction, const Target *target);
+
 #endif

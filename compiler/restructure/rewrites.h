@@ -25,6 +25,13 @@ Value *rewrite_scan(Builder *b, const Node *node);
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 
+/* For elementwise nodes. The first makes a rescale's result unsigned in its clamp. The others are
+ * for targets without `has_fixed_point`, and run in turn: a rounding shift with a number added, and
+ * then what is left of a rescale. */
+Value *rewrite_sign_flip(Builder *b, const Node *node);
+Value *rewrite_rounded_sum(Builder *b, const Node *node);
+Value *rewrite_fixed_point(Builder *b, const Node *node);
+
 /* Unlike those, this takes the whole program, and adds calls of XNNPACK_FUNCTION. */
 void delegate_to_xnnpack(Program *program);
 

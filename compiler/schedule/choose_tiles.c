@@ -15,8 +15,10 @@ static void choose_vector_axis(Nest *nest)
     *tile = (Tile){
         .vector_axis = last, .lanes = 1, .vectors = 1, .row_axis = NO_AXIS, .rows = 1, .unroll = 1};
     const Term *operands[2];
-    if (nest->target->dot.is_scalar && nest_dot_operands(nest, operands))
+    if (nest->target->dot.is_scalar && nest_dot_operands(nest, operands)) {
+        tile->lanes = nest->formula->is_ordered ? 1 : full_lanes; /* for the tail */
         return;
+    }
     double best =
         last == NO_AXIS ? INFINITY : costs.scalar_factor * vectorised_cycles(nest, last, 1);
     for (int axis = nest->axis_count - 1; axis >= 0; axis--) {
@@ -36,6 +38,12 @@ static void choose_vector_axis(Nest *nest)
     }
 }
 
+/* As few turns of the loop as may be, and even ones, which leave least over. */
+static int scalar_dot_unroll(int64_t steps)
+{
+    return (int)divide_up(steps, divide_up(steps, (int64_t)costs.scalar_dot_steps));
+}
+
 static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
 {
     const Target *target = nest->target;
@@ -52,8 +60,7 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
     if (optimize_size || tile->pairs_rows || tile->order == DOT_IN_HALVES)
         return 1;
     if (tile->group && target->dot.is_scalar)
-        return (int)fmin((double)max_int(typical_extent(nest, inner) / tile->group, 1),
-                         costs.scalar_dot_steps);
+        return scalar_dot_unroll(divide_up(typical_extent(nest, inner), tile->group));
     return target->sum_unroll;
 }
 

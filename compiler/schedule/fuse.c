@@ -5,6 +5,7 @@
  * each stored value in turn gathers the producers that are better computed in bands. */
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "restructure/restructure.h"
 #include "schedule/bands.h"
 
 #include <math.h>
@@ -164,7 +165,7 @@ static void add_use(Fusion *f, const Value *x, const Node *user, Facts use)
     facts->root = use.root;
     facts->is_indirect |= use.is_indirect;
     facts->is_summed |= use.is_summed;
-    facts->wants_border |= user->op != OP_CONTRACT || !sums_short_window(user);
+    facts->wants_border |= user->op != OP_CONTRACT || wants_padded_copy(user, f->schedule->target);
     facts->crosses_region |= use.crosses_region || (x->node && x->node->parent != user->parent);
     facts->evaluations += repeats_known_use ? 0 : use.evaluations;
 }

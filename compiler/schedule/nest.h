@@ -33,6 +33,7 @@ typedef struct {
     bool multiplies_lanes; /* broadcasts come from lanes of a vector loaded for `unroll` steps */
     int group;             /* products that one DOT adds to a lane, or 0 without DOT */
     DotOrder order;        /* of the packed weights */
+    int lanes_in_pass;     /* whose sums a scalar DOT computes together; 0 if they are vectors */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
 } Tile;
 

@@ -57,7 +57,9 @@ static int axis_for_groups(const Node *node, const Target *target)
         return -1;
     for (int i = 0; i < a->size_count; i++) {
         int slot = result->shape.rank + i;
-        if (!size_is(size_mod_int(a->sizes[i], target->dot.group), 0))
+        bool may_be_ragged = target->dot.is_scalar && size_is_constant(a->sizes[i]) &&
+                             2 * a->sizes[i]->value >= target->dot.group;
+        if (!may_be_ragged && !size_is(size_mod_int(a->sizes[i], target->dot.group), 0))
             continue;
         if (stride_of_slot(x, a->maps[0], slot) == 1)
             return -1;

@@ -43,6 +43,21 @@ int sparse_axis(const Nest *nest)
     return NO_AXIS;
 }
 
+/* A dot product into an integer register can also take a short last group. */
+static bool has_groups(const Nest *nest)
+{
+    const DotShape *dot = &nest->target->dot;
+    Size depth = nest_extent(nest, nest->axis_count - 1);
+    return size_is(size_mod_int(depth, dot->group), 0) ||
+           (dot->is_scalar && size_is_constant(depth) && depth->value > 2);
+}
+
+int tile_panel_width(const Nest *nest)
+{
+    const Tile *tile = &nest->tile;
+    return tile->lanes_in_pass ? tile->lanes_in_pass : tile->lanes * tile->vectors;
+}
+
 bool nest_dot_operands(const Nest *nest, const Term **operands)
 {
     const Term *sum = nest->formula->sum, *product = sum ? sum->operands[0] : NULL;
@@ -50,9 +65,7 @@ bool nest_dot_operands(const Nest *nest, const Term **operands)
     int inner = nest->axis_count - 1, vector = nest->tile.vector_axis;
     if (!sum || !dot->group || sum->dtype != DTYPE_I32 || sum->element != ELEMENT_ADD ||
         product->kind != TERM_ELEMENT || product->element != ELEMENT_MUL || vector == NO_AXIS ||
-        is_summed_axis(nest, vector) || !is_summed_axis(nest, inner) ||
-        (dot->is_scalar && nest->tile.lanes > 1) ||
-        !size_is(size_mod_int(nest_extent(nest, inner), dot->group), 0))
+        is_summed_axis(nest, vector) || !is_summed_axis(nest, inner) || !has_groups(nest))
         return false;
     for (int i = 0; i < 2; i++) {
         const Term *cast = product->operands[i];
@@ -87,6 +100,8 @@ static void find_dot(const Nest *nest, Tile *tile)
         !varies_along(&nest->accesses[operands[1]->id], tile->row_axis) &&
         size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), BLOCK_DEPTH), 0);
     tile->group = tile->pairs_rows ? BLOCK_DEPTH : dot->group;
+    if (dot->is_scalar && tile->lanes > 1)
+        tile->lanes_in_pass = tile->rows > 1 ? 2 : tile->lanes;
 }
 
 /* How the loads that vary by row move along the last summed axis. */

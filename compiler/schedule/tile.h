@@ -33,6 +33,9 @@ int sparse_axis(const Nest *nest);
 /* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. */
 bool nest_dot_operands(const Nest *nest, const Term **operands);
 
+/* The results along the vector axis whose weights are packed together. */
+int tile_panel_width(const Nest *nest);
+
 bool sums_across_lanes(const Nest *nest);
 /* Whether a load's constant is rearranged into the order in which the tile reads it. */
 bool tile_packs(const Nest *nest, const Term *term);

@@ -83,6 +83,8 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
     const Target *target = nest->target;
     int sums = tile->rows * tile->vectors;
+    if (tile->lanes_in_pass)
+        return tile->vectors == 1 && 2 * tile->rows <= costs.even_registers;
     if (tile->group && target->dot.is_scalar)
         return tile->order == DOT_EVEN_FIRST
                    ? sums + 2 * tile->vectors + 2 <= costs.integer_registers
@@ -130,6 +132,10 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
         operations = 2 * (operations + vectors);
     if (tile->order == DOT_IN_HALVES)
         operations *= 2;
+    if (tile->lanes_in_pass) { /* each pass loads the rows again */
+        operations = rows * vectors * tile->lanes;
+        loads = vectors * (tile->lanes + rows * (tile->rows > 1 ? tile->lanes / 2.0 : 1));
+    }
     if (tile->pairs_rows)
         operations = (double)round_up(rows, 2) * vectors;
     if (tile->pairs_rows || tile->order == DOT_IN_HALVES)

@@ -222,6 +222,7 @@ void target_derive(Context *context, Target *target, const Cpu *cpu)
     target->dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     derive[target->architecture](target);
     target->vector_bytes = vector_bytes[target->simd];
+    target->has_fixed_point = target->simd == SIMD_NEON || target->simd == SIMD_HELIUM;
     derive_tools(context, target, cpu);
 }
 
@@ -232,7 +233,7 @@ Target target_without_simd(Target target)
     target.sum_unroll = 2;
     target.vector_registers = (int)min_int(target.vector_registers, 16);
     target.has_f64_vectors = target.has_masked_memory = false;
-    target.has_lane_multiply = target.has_broadcast_operand = false;
+    target.has_lane_multiply = target.has_broadcast_operand = target.has_fixed_point = false;
     target.dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     return target;
 }

@@ -53,6 +53,7 @@ typedef struct Target {
     bool has_masked_memory;     /* a masked load or store is one instruction */
     bool has_lane_multiply;     /* a multiply-add can take one lane of a register, as in NEON */
     bool has_broadcast_operand; /* or a scalar from memory, as in AVX-512 */
+    bool has_fixed_point;       /* MUL_HIGH and SHL_ROUND of vectors are one instruction each */
     DotShape dot;
     int sum_unroll;             /* the steps of a long sum in one turn of its loop */
     int fma_units, fma_latency; /* full-width issues a cycle, and cycles */

@@ -5,6 +5,7 @@
   tools/benchmark peers resnet18 --peers ingot onnxruntime
   tools/benchmark layers [vocoders] [topk_5]    single layers, against eager and ONNX Runtime
   tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech
+  tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
 `tools/setup --peers` installs ExecuTorch.
@@ -28,6 +29,7 @@ from race import race
 from report import MANUAL, race_table, write_chart, write_section
 from scaling import compile_time, memory, threads
 from speech_models import speech_models
+from tflite_models import tflite_models
 
 CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
 ALONE = {
@@ -61,6 +63,13 @@ def parse_arguments() -> argparse.Namespace:
     single = commands.add_parser("layers", parents=[shared], help="Single layers beside others'.")
     single.add_argument("layers", nargs="*", help=f"any of: {', '.join([*LAYER_GROUPS, *LAYERS])}")
     single.add_argument("--fresh", action="store_true", help="convert the layers again")
+    tflite = commands.add_parser(
+        "tflite", parents=[shared], help="Files on emulated Cortex-M cores."
+    )
+    tflite.add_argument("files", nargs="+", type=Path)
+    tflite.add_argument(
+        "--flags", default="", help="for the compiler, as --flags='--optimize size'"
+    )
     arguments = parser.parse_args()
     if unknown := set(getattr(arguments, "layers", [])) - {*LAYER_GROUPS, *LAYERS}:
         single.error(f"no such layer: {', '.join(sorted(unknown))}")
@@ -94,6 +103,8 @@ def main() -> None:
         text = against_peers(arguments)
     elif arguments.command == "layers":
         text = single_layers(arguments)
+    elif arguments.command == "tflite":
+        text = tflite_models(arguments.files, arguments.flags.split())
     else:
         with tempfile.TemporaryDirectory() as folder:
             text = ALONE[arguments.command](Path(folder), arguments.target)

@@ -147,6 +147,9 @@ static const char *integer_operation_text(CPrinter *p, ElementOp op, DType dtype
         return FORMAT("%s == INT32_MIN && %s == INT32_MIN ? INT32_MAX "
                       ": ((int64_t)%s * %s + 0x40000000) >> 31",
                       x[0], x[1], x[0], x[1]);
+    case ELEMENT_MULADD_HIGH:
+        return FORMAT("(uint32_t)(((int64_t)%s * %s + 0x80000000) >> 32) + (uint32_t)%s", x[0],
+                      x[1], x[2]);
     case ELEMENT_SHL_ROUND: {
         const char *by = FORMAT("(int8_t)%s", x[1]);
         return FORMAT("%s < -31 || %s > 31 ? 0 : %s >= 0 ? (int64_t)((uint32_t)%s << %s) "

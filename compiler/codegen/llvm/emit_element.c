@@ -173,6 +173,8 @@ static LLVMValueRef emit_integer(Emitter *e, ElementOp op, DType dtype, const LL
         return emit_shift(e, op, is_signed, x[0], x[1]);
     case ELEMENT_MUL_HIGH:
         return emit_multiply_high(e, x);
+    case ELEMENT_MULADD_HIGH:
+        return emit_multiply_add_high(e, x);
     case ELEMENT_SHL_ROUND:
         return emit_rounding_shift(e, x);
     case ELEMENT_MULADD:

@@ -1,9 +1,9 @@
-/* MUL_HIGH and SHL_ROUND. Each is one instruction in NEON and Helium, which LLVM does not find. */
+/* The fixed-point operations. On ARM each can be one instruction, which LLVM does not find. */
 #include "codegen/llvm/emitter.h"
 
 static bool has_instruction(const Emitter *e, LLVMValueRef x)
 {
-    return lanes_of(x) > 1 && (e->target->simd == SIMD_NEON || e->target->simd == SIMD_HELIUM);
+    return lanes_of(x) > 1 && e->target->has_fixed_point;
 }
 
 static LLVMValueRef multiply_high_arm(Emitter *e, const LLVMValueRef *x, const void *unused)
@@ -15,17 +15,18 @@ static LLVMValueRef multiply_high_arm(Emitter *e, const LLVMValueRef *x, const v
     return build_simple_intrinsic(e, name, 2, x);
 }
 
-/* The low bits of x * y + 2^30, shifted so that the result is in the upper or the lower half. */
-static LLVMValueRef wide_product(Emitter *e, LLVMValueRef x, LLVMValueRef y, bool in_upper_half)
+/* x * y / 2^bits for i32s in 64 bits, rounded, in the upper or the lower half of the result. */
+static LLVMValueRef wide_product(Emitter *e, const LLVMValueRef *x, int bits, bool in_upper_half)
 {
     LLVMBuilderRef b = e->builder;
-    LLVMValueRef sum = LLVMBuildAdd(b, LLVMBuildMul(b, x, y, ""), integer_like(x, 1 << 30), "");
-    return in_upper_half ? LLVMBuildAdd(b, sum, sum, "")
-                         : LLVMBuildLShr(b, sum, integer_like(x, 31), "");
+    LLVMValueRef sum = LLVMBuildAdd(b, LLVMBuildMul(b, x[0], x[1], ""),
+                                    integer_like(x[0], INT64_C(1) << (bits - 1)), "");
+    return in_upper_half ? LLVMBuildShl(b, sum, integer_like(sum, 32 - bits), "")
+                         : LLVMBuildLShr(b, sum, integer_like(sum, bits), "");
 }
 
 /* x86 multiplies the even lanes where they are, so the odd ones move down and back up. */
-static LLVMValueRef multiply_high_in_pairs(Emitter *e, const LLVMValueRef *x)
+static LLVMValueRef high_product_in_pairs(Emitter *e, const LLVMValueRef *x, int bits)
 {
     LLVMBuilderRef b = e->builder;
     int lanes = lanes_of(x[0]);
@@ -41,30 +42,40 @@ static LLVMValueRef multiply_high_in_pairs(Emitter *e, const LLVMValueRef *x)
             LLVMValueRef half = integer_like(moved, 32);
             wide[i] = LLVMBuildAShr(b, LLVMBuildShl(b, moved, half, ""), half, "");
         }
-        halves[odd] =
-            LLVMBuildBitCast(b, wide_product(e, wide[0], wide[1], odd), LLVMTypeOf(x[0]), "");
+        halves[odd] = LLVMBuildBitCast(b, wide_product(e, wide, bits, odd), LLVMTypeOf(x[0]), "");
     }
     for (int lane = 0; lane < lanes; lane++)
         picks[lane] = lane + lane % 2 * lanes;
     return build_shuffle(e, halves[0], halves[1], lanes, picks);
 }
 
+static LLVMValueRef high_product(Emitter *e, const LLVMValueRef *x, int bits)
+{
+    if (lanes_of(x[0]) % 4 == 0 && e->target->architecture == ARCH_X86_64)
+        return high_product_in_pairs(e, x, bits);
+    LLVMTypeRef type = number_type(e, DTYPE_I64, lanes_of(x[0]));
+    LLVMValueRef wide[] = {LLVMBuildSExt(e->builder, x[0], type, ""),
+                           LLVMBuildSExt(e->builder, x[1], type, "")};
+    return LLVMBuildTrunc(e->builder, wide_product(e, wide, bits, false), LLVMTypeOf(x[0]), "");
+}
+
 LLVMValueRef emit_multiply_high(Emitter *e, const LLVMValueRef *operands)
 {
     LLVMBuilderRef b = e->builder;
-    LLVMValueRef x = operands[0], y = operands[1], high;
-    if (has_instruction(e, x))
+    if (has_instruction(e, operands[0]))
         return build_in_pieces(e, 4, 2, operands, multiply_high_arm, NULL);
-    if (lanes_of(x) % 4 == 0) {
-        high = multiply_high_in_pairs(e, operands);
-    } else {
-        LLVMTypeRef wide = number_type(e, DTYPE_I64, lanes_of(x));
-        high = wide_product(e, LLVMBuildSExt(b, x, wide, ""), LLVMBuildSExt(b, y, wide, ""), false);
-        high = LLVMBuildTrunc(b, high, LLVMTypeOf(x), "");
-    }
     /* Only the one product that overflows comes to the lowest integer. */
-    LLVMValueRef wrapped = LLVMBuildICmp(b, LLVMIntEQ, high, integer_like(x, INT32_MIN), "");
-    return LLVMBuildAdd(b, high, LLVMBuildSExt(b, wrapped, LLVMTypeOf(x), ""), "");
+    LLVMValueRef high = high_product(e, operands, 31);
+    LLVMValueRef wrapped = LLVMBuildICmp(b, LLVMIntEQ, high, integer_like(high, INT32_MIN), "");
+    return LLVMBuildAdd(b, high, LLVMBuildSExt(b, wrapped, LLVMTypeOf(high), ""), "");
+}
+
+LLVMValueRef emit_multiply_add_high(Emitter *e, const LLVMValueRef *x)
+{
+    if (lanes_of(x[0]) == 1 && target_has(e->target, "dsp"))
+        return build_assembly(e, "smmlar $0, $1, $2, $3", "=r,r,r,r", 3,
+                              (LLVMValueRef[]){x[0], x[1], x[2]});
+    return LLVMBuildAdd(e->builder, high_product(e, x, 32), x[2], "");
 }
 
 static LLVMValueRef rounding_shift_arm(Emitter *e, const LLVMValueRef *x, const void *unused)

@@ -111,6 +111,7 @@ bool has_fused_multiply(const Target *target, DType dtype);
 
 /* emit_fixed_point.c */
 LLVMValueRef emit_multiply_high(Emitter *e, const LLVMValueRef *operands);
+LLVMValueRef emit_multiply_add_high(Emitter *e, const LLVMValueRef *operands);
 LLVMValueRef emit_rounding_shift(Emitter *e, const LLVMValueRef *operands);
 
 /* emit_cast.c */
@@ -129,6 +130,9 @@ void link_routines(Emitter *e); /* defines what the module declares from kernels
 /* pressure.c: what to do before each instruction of a block, or NULL for nothing at all. */
 typedef enum { KEEP, RELOAD, RELOAD_AFTER_BARRIER } Reload;
 const Reload *find_reloads(Emitter *e, const Block *block);
+/* Inline assembly on up to three operands of one type, which is also that of the result. */
+LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
+                            LLVMValueRef *operands);
 /* A MULADD in the form that suits a tile, or NULL where LLVM's own form does. */
 LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValueRef *operands);
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload);

@@ -71,8 +71,8 @@ const Reload *find_reloads(Emitter *e, const Block *block)
 }
 
 /* LLVM moves no load across the result. */
-static LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
-                                   LLVMValueRef *operands)
+LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
+                            LLVMValueRef *operands)
 {
     LLVMTypeRef type = count ? LLVMTypeOf(operands[0]) : LLVMVoidTypeInContext(e->llvm);
     LLVMTypeRef signature =
