@@ -45,6 +45,7 @@ Model import_dump(Context *context, const char *folder)
              INGOT_VERSION);
     Model model = {.name = field_string(context, manifest, "name"),
                    .after = field_string(context, manifest, "after")};
+    model.stream = json_object_get(manifest, "stream");
     model.loops_hash = field_int(context, manifest, "loops_hash");
     if (model.loops_hash)
         model.loops = (const char *)read_part(context, folder, "loops.txt").data;
@@ -68,6 +69,8 @@ void dump_write(const Model *model, const char *folder)
     json_t *manifest = keep_json(
         context, json_pack("{ss ss ss sI}", "release", INGOT_VERSION, "name", ascii, "after",
                            model->after, "loops_hash", (json_int_t)dump_hash(model->loops)));
+    if (model->stream)
+        json_object_set(manifest, "stream", model->stream);
     json_dumpf(manifest, outputs_open(outputs, path_join(context, folder, "dump.json")),
                JSON_INDENT(2));
 

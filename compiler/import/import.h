@@ -15,6 +15,7 @@ typedef struct Model {
     Program *program;       /* verified; at STAGE_CALLS unless it was IR text or a dump */
     LIST(Example) examples; /* in the order in which they ran */
     const char *name;       /* the stem of its file, or of the one that a dump came from */
+    struct json_t *stream;  /* once it is streamed, how: see stream/stream.h; else NULL */
     /* Only a dump has these. */
     const char *after;  /* the last pass that has run */
     const char *loops;  /* after the last pass, their text, perhaps edited; else NULL */

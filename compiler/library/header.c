@@ -137,6 +137,34 @@ static void put_macros(Header *h, const Function *function, const Signature *sig
     }
 }
 
+static void put_stream(Header *h, const Function *function, const Signature *signature)
+{
+    const Model *model = &library_compilation(h->library)->model;
+    if (stream_finish_entry(model) < 0)
+        put(h,
+            "/* A stream. Each call takes the next HOP steps, and gives the model's result on the "
+            "latest\n * WINDOW. Before the first there were zeros. */\n");
+    else
+        put(h,
+            "/* A stream. Each call takes the next HOP steps of an input, and gives HOP steps of "
+            "an output,\n * or fewer at the start, while its last DELAY are held back. "
+            "$_run_" FINISH_ENTRY "() takes the last\n * 0 to HOP steps, gives all the rest, "
+            "and starts a new stream. */\n");
+    for (int i = 0; i < signature->tensors.count; i++) {
+        int output = i - function->inputs.count;
+        StreamPort port = output < 0 ? stream_input(model, i) : stream_output(model, output);
+        const char *stem = signature->stems.items[signature->sizes.count + i];
+        if (port.axis == NO_AXIS)
+            continue;
+        put(h, "#define %s_HOP %lld /* steps along axis %d */\n", stem, (long long)port.hop,
+            port.axis);
+        if (port.window)
+            put(h, "#define %s_WINDOW %lld\n", stem, (long long)port.window);
+        if (output >= 0)
+            put(h, "#define %s_DELAY %lld\n", stem, (long long)port.delay);
+    }
+}
+
 static void put_tensor_notes(Header *h, const Function *function, const Signature *signature)
 {
     for (int i = 0; i < signature->tensors.count; i++) {
@@ -283,6 +311,8 @@ const char *interface_text(const Library *library)
     const Program *program = library_compilation(library)->model.program;
     for (int i = 0; i < program->functions.count; i++) {
         put(&h, "\n");
+        if (i == stream_entry(&library_compilation(library)->model))
+            put_stream(&h, program->functions.items[i], &library->signatures.items[i]);
         put_macros(&h, program->functions.items[i], &library->signatures.items[i]);
         put_run(&h, program->functions.items[i], &library->signatures.items[i]);
         put_arena_bytes(&h, &library->signatures.items[i]);

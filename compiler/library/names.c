@@ -111,10 +111,12 @@ void name_signatures(Library *library)
     Context *context = library->context;
     const Program *program = library_compilation(library)->model.program;
     Table *entries = table_new(context), *stems = table_new(context);
+    int own_count =
+        program->functions.count - (stream_finish_entry(&library_compilation(library)->model) >= 0);
     for (int f = 0; f < program->functions.count; f++) {
         const Function *function = program->functions.items[f];
         const char *name = claim(context, entries, identifier(context, function->name, "entry"));
-        bool is_main = program->functions.count == 1 || !strcmp(name, "forward");
+        bool is_main = (!f && own_count == 1) || !strcmp(name, "forward");
         Signature signature = {.suffix = is_main ? "" : format_string(context, "_%s", name)};
 
         Table *taken = table_new(context);

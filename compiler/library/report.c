@@ -124,9 +124,10 @@ json_t *report_program(const Compilation *c)
     json_t *entries = json_array();
     for (int i = 0; i < program->functions.count; i++)
         json_array_append_new(entries, report_function(program->functions.items[i]));
-    return json_owned(c->context, json_pack("{si si so so}", "format", REPORT_FORMAT, "operators",
-                                            c->operators.count, "operator_counts",
-                                            report_operators(c), "entries", entries));
+    return json_owned(c->context,
+                      json_pack("{si si so so sO*}", "format", REPORT_FORMAT, "operators",
+                                c->operators.count, "operator_counts", report_operators(c),
+                                "entries", entries, "stream", c->model.stream));
 }
 
 json_t *report_target(const Target *target)

@@ -1,6 +1,7 @@
 /* F.interpolate, one axis at a time. Each axis has vectors of source indices and weights, which
  * fold to constants where the sizes are fixed. They are computed in floats, step for step as eager
  * does, so that both round a position to the same sample. */
+#include "operators/resampling.h"
 #include "operators/vocabulary.h"
 
 /* A row's variant is its number of spatial axes, plus a mode. */
@@ -47,13 +48,18 @@ static Value *take_samples(Builder *b, const Resize *r, Value *x, Value *positio
                       along_axis(b, clamped_index(b, position, r->input), r->axis, x->shape.rank));
 }
 
+/* The outputs for each input, if either is stated or plain to see; else 0. */
+static double ratio_of(const Resize *r)
+{
+    Size ratio = size_div(r->output, size_max_int(r->input, 1));
+    return r->factor > 0 ? r->factor : size_is_constant(ratio) ? (double)ratio->value : 0;
+}
+
 /* The whole number of times that each sample repeats, if rounding cannot disturb that; else 0. */
 static int64_t repetitions(const Resize *r)
 {
-    Size ratio = size_div(r->output, size_max_int(r->input, 1));
-    int64_t count = ratio->value;
-    if (!size_is_constant(ratio) || count < 1 || size_mul_int(r->input, count) != r->output ||
-        (r->factor > 0 && r->factor != (double)count))
+    int64_t count = (int64_t)fmin(ratio_of(r), INT32_MAX);
+    if (count < 1 || ratio_of(r) != (double)count || size_mul_int(r->input, count) != r->output)
         return 0;
     return (double)(float)(1.0 / (double)count) * (double)count > 1 - 0x1p-25 ? count : 0;
 }
@@ -108,13 +114,22 @@ static Value *resize_smoothly(Builder *b, const Resize *r, Value *x)
     }
     Value *base = ir_floor(b, position);
     Value *fraction = ir_sub(b, position, base);
+    ExactPosition exact;
+    bool is_exact =
+        !r->aligns_corners && exact_position(x, r->axis, r->output, ratio_of(r),
+                                             1 - (int64_t)fmin(ratio_of(r), INT32_MAX), &exact);
+    if (is_exact && r->mode == LINEAR)
+        exact.numerator = size_max_int(exact.numerator, 0);
+    if (is_exact)
+        fraction = exact_fraction(b, &exact, r->dtype);
     int radius = radius_of(r);
     Value *total = NULL;
     for (int tap = 1 - radius; tap <= radius; tap++) {
         Value *weight = r->mode == CUBIC ? cubic_kernel(b, plus(b, fraction, -tap), -0.75)
                         : tap == 1       ? fraction
                                          : subtract_from(b, 1, fraction);
-        Value *samples = take_samples(b, r, x, plus(b, base, tap));
+        Value *samples =
+            is_exact ? exact_samples(b, &exact, x, tap) : take_samples(b, r, x, plus(b, base, tap));
         Value *term = ir_mul(b, samples, along_axis(b, weight, r->axis, x->shape.rank));
         total = total ? ir_add(b, total, term) : term;
     }

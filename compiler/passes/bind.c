@@ -145,13 +145,17 @@ static bool is_input_size(const Program *program, Size symbol)
     return false;
 }
 
+static bool may_be(Size dim, int64_t length)
+{
+    return size_is_constant(dim) ? length == dim->value : length <= size_range(dim).high;
+}
+
 static bool is_within_bounds(const Program *program, const Example *example)
 {
     const ValueList *inputs = &program->functions.items[example->function]->body->parameters;
     for (int i = 0; i < inputs->count && i < example->inputs.count; i++)
         for (int axis = 0; axis < inputs->items[i]->shape.rank; axis++)
-            if (example->inputs.items[i].dims[axis] >
-                size_range(inputs->items[i]->shape.dims[axis]).high)
+            if (!may_be(inputs->items[i]->shape.dims[axis], example->inputs.items[i].dims[axis]))
                 return false;
     return true;
 }
@@ -164,6 +168,15 @@ static void drop_unfit_examples(Model *model)
            is_within_bounds(model->program, &model->examples.items[kept]))
         kept++;
     model->examples.count = kept;
+}
+
+void replace_input_size(Model *model, Function *function, int index, Size value)
+{
+    update_region(function->body, (Known){function->symbols.items[index], value});
+    function->symbols.items[index] = value;
+    if (size_is_constant(value))
+        REMOVE_AT(function->symbols, index);
+    drop_unfit_examples(model);
 }
 
 static double growth_of(const Model *model, int function)

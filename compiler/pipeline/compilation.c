@@ -2,6 +2,7 @@
 #include "pipeline/compilation.h"
 
 #include "quantize/calibration.h"
+#include "stream/signal_arrays.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -26,6 +27,16 @@ static bool rescales_in_integers(Target target)
     return !target.has_fpu || target.has_slow_floats;
 }
 
+SampleList calibration_samples(const Compilation *c)
+{
+    Program *program = c->model.program;
+    const Function *first = program->functions.items[0];
+    const StreamOptions *streams = &c->options->streams;
+    SampleList signals = calibration_read(c->context, signal_signature(program, first, streams),
+                                          c->options->calibration_folder);
+    return samples_in_windows(program, first, streams, signals);
+}
+
 QuantizeOptions quantize_options(const Compilation *c)
 {
     const Options *given = c->options;
@@ -33,8 +44,7 @@ QuantizeOptions quantize_options(const Compilation *c)
     if (options.mode != QUANTIZE_INT8)
         return options;
     options.runner_options = given;
-    options.samples = calibration_read(c->context, c->model.program->functions.items[0],
-                                       given->calibration_folder);
+    options.samples = calibration_samples(c);
     if (c->target.name)
         options.is_integer_only |= rescales_in_integers(c->target);
     else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))

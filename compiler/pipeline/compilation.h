@@ -8,6 +8,7 @@
 #include "passes/bind.h"
 #include "passes/sensors.h"
 #include "quantize/quantize.h"
+#include "stream/stream.h"
 #include "support/text.h"
 
 typedef struct Options {
@@ -19,6 +20,7 @@ typedef struct Options {
     TargetOverrides overrides;
     BindOptions bind;
     SensorOptions sensors;
+    StreamOptions streams;
     QuantizeOptions quantize; /* without its samples */
     const char *calibration_folder;
     ScheduleOptions schedule;
@@ -54,11 +56,15 @@ Compilation *compilation_new(Context *context, const Options *options, const Tar
 /* The options' own, with the samples read and the target taken into account. */
 QuantizeOptions quantize_options(const Compilation *c);
 
+/* Those in the options' folder, for the first function before it is streamed. */
+SampleList calibration_samples(const Compilation *c);
+
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 
 #define LAST_FLOAT_PASS "bound"
-#define LAST_PURE_PASS "quantize"
+#define LAST_WHOLE_PASS "quantize" /* before it is streamed */
+#define LAST_PURE_PASS "stream"
 #define LAST_PASS "lower"
 
 /* Runs the passes that have not yet run, up to and including `last`. */

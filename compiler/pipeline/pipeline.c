@@ -45,6 +45,7 @@ static void import(Compilation *c)
 static void bind(Compilation *c)
 {
     bind_inputs(&c->model, &c->options->bind);
+    open_streams(&c->model, &c->options->streams, &c->options->bind.bounds);
 }
 
 static void bind_sizes(Compilation *c)
@@ -55,6 +56,11 @@ static void bind_sizes(Compilation *c)
 static void adapt_sensors(Compilation *c)
 {
     adapt_sensor_inputs(&c->model, &c->options->sensors);
+}
+
+static void stream(Compilation *c)
+{
+    cut_streams(&c->model, &c->options->streams);
 }
 
 static void plan(Compilation *c)
@@ -114,6 +120,7 @@ static const struct {
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
+    {{"stream", .on_compilation = stream}, STAGE_PURE},
     {{"choose-algorithms", .on_schedule = choose_algorithms}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},

@@ -136,6 +136,25 @@ def test_the_c_api(tmp_path):
     assert "audio has rank 1" in shell("cc app.c libkws.a -pthread -o app && ./app", tmp_path)
 
 
+def test_a_stream_from_c(tmp_path):
+    def smooth(x):
+        return {"y": nn.functional.avg_pool1d(x[None], 3, 1, 1)[0]}
+
+    graph = ingot.capture(smooth, [(torch.ones(9),)], ({0: torch.export.Dim("time")},))
+    ingot.compile(graph, name="denoise", output=tmp_path, flags=["--stream", "x:0=4"])
+    (tmp_path / "app.c").write_text(
+        '#include "denoise.h"\nstatic IngotContext context;\n'
+        "static INGOT_ALIGNED char arena[DENOISE_ARENA_BYTES], state[DENOISE_STATE_BYTES];\n"
+        "static long all(const float *x, long length, float *y)"
+        f"{{ {code_blocks('streaming.md', 'c')[0]} }}\n"
+        "int main(void) { float x[10] = {[9] = 3}, y[20];\n"
+        "denoise_init(&context, arena, sizeof arena);\n"
+        "context.state = state, context.state_bytes = sizeof state, denoise_reset(&context);\n"
+        "return all(x, 10, y) != 10 || y[7] != 0 || y[8] != 1 || y[9] != 1; }"
+    )
+    shell("cc -Wall -Werror app.c libdenoise.a -o app && ./app", tmp_path)
+
+
 def test_a_raspberry_pi_and_a_cortex_m4(tmp_path):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64", "arm-none-eabi-gcc", "qemu-system-arm")
     (tmp_path / "build").mkdir()

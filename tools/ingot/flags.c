@@ -19,6 +19,7 @@ typedef enum {
     FILES,    /* may be repeated, and takes every argument up to the next flag */
     SETTINGS, /* NAME=TEXT, which may be repeated */
     COUNTS,   /* NAME=N, which may be repeated */
+    STREAMS,  /* NAME:AXIS=N, which may be repeated */
     COUNT,
     BYTES,
     REAL,
@@ -75,6 +76,8 @@ static const Flag flags[] = {
      "the largest value of a dynamic size"},
     {"--constant", "INPUT=FILE", FLAGS_MODEL, SETTINGS, AT(options.bind.constants),
      "replace an input by the contents of a .npy file"},
+    {"--stream", "INPUT:AXIS=HOP", FLAGS_MODEL, STREAMS, AT(options.streams),
+     "take HOP new steps along that axis in each call, and keep the past"},
     {"--channel-block", "N", FLAGS_MODEL, COUNT, AT(options.import.channel_block),
      "8 or 16: the block of an ONNX file's com.microsoft.nchwc operators"},
     {"--triple", "TRIPLE", FLAGS_MODEL, TEXT, AT(options.overrides.triple),
@@ -210,6 +213,19 @@ static Setting parse_setting(const Request *request, const Flag *flag, const cha
                      equals + 1};
 }
 
+/* A name may hold any character, so the parts are found from the end. */
+static StreamedInput parse_stream(const Request *request, const Flag *flag, const char *text)
+{
+    const char *colon = strrchr(text, ':');
+    char *end = NULL;
+    long long axis = colon ? strtoll(colon + 1, &end, 10) : 0;
+    if (!colon || colon == text || end == colon + 1 || *end != '=')
+        usage_error(request, "%s needs %s, such as x:1=320, not '%s'", flag->name, flag->value,
+                    text);
+    return (StreamedInput){format_string(request->context, "%.*s", (int)(colon - text), text), axis,
+                           parse_count(request, flag, end + 1)};
+}
+
 static void set_flag(Request *request, const Flag *flag, const char *text)
 {
     void *field = (char *)request + flag->offset;
@@ -227,6 +243,9 @@ static void set_flag(Request *request, const Flag *flag, const char *text)
     case SETTINGS:
     case COUNTS:
         PUSH(request->context, *(SettingList *)field, parse_setting(request, flag, text));
+        break;
+    case STREAMS:
+        PUSH(request->context, *(StreamOptions *)field, parse_stream(request, flag, text));
         break;
     case COUNT:
         *(int64_t *)field = parse_count(request, flag, text);

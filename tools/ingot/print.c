@@ -22,6 +22,20 @@ double real_at(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
+static void print_stream(const Model *model)
+{
+    const Function *step = model->program->functions.items[stream_entry(model)];
+    if (stream_finish_entry(model) < 0)
+        printf("  a window: each hop reuses %.1f%% of its work\n",
+               100 * real_at(model->stream, "reused"));
+    for (int i = 0; i < step->outputs.count; i++) {
+        StreamPort port = stream_output(model, i);
+        if (port.axis != NO_AXIS)
+            printf("  a sequence: each hop gives %lld steps of %s, with a delay of %lld\n",
+                   (long long)port.hop, step->outputs.items[i].name, (long long)port.delay);
+    }
+}
+
 void print_summary(const Library *library)
 {
     Context *context = library->context;
@@ -43,6 +57,8 @@ void print_summary(const Library *library)
         printf("  state    %10s\n", bytes_text(context, f->state));
     if (!library->options->emits_c)
         printf("  stack    %10s\n", bytes_text(context, f->stack));
+    if (c->model.stream)
+        print_stream(&c->model);
     for (int i = 0; i < c->plan->capped_symbols.count; i++) {
         Size size = c->plan->capped_symbols.items[i];
         const Symbol *symbol = size->symbol;

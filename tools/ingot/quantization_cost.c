@@ -35,7 +35,8 @@ typedef struct {
 static Executor *quantized_executor(const Check *check)
 {
     const Library *library = check->library;
-    if (library && !library->options->emits_c && runs_in_process(library))
+    if (library && !library->options->emits_c && !check->quantized->model.stream &&
+        runs_in_process(library))
         return compiled_executor(library, 1);
     return quickest_executor(check->floats->context, &check->quantized->quantized, CHECKED_SAMPLES);
 }
@@ -149,7 +150,7 @@ void check_quantization(const Request *request, const Library *library, const Co
                    .quantized = c,
                    .samples = c->samples,
                    .floats = compilation_new(context_beside(context), options, NULL)};
-    if (options->calibration_folder && !c->samples.count)
+    if (options->calibration_folder && !c->samples.count && !c->model.stream)
         check.samples = calibration_read(context, c->model.program->functions.items[0],
                                          options->calibration_folder);
     show_progress(&request->options, "measure quantization");

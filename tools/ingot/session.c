@@ -15,6 +15,11 @@ Session session_of_library(const Request *request, const Library *library)
                      compiled_executor(library, (int)request->threads)};
 }
 
+static void make_whole(void *data)
+{
+    run_pipeline(data, LAST_WHOLE_PASS);
+}
+
 static void make_pure(void *data)
 {
     Compilation *c = data;
@@ -22,14 +27,24 @@ static void make_pure(void *data)
     announce_guesses(c->model.program);
 }
 
-Session session_of_reference(const Request *request)
+static Session evaluated(const Request *request, void (*make)(void *compilation))
 {
     last_dumped_pass(request->context, &request->options); /* checks the names */
     Context *own = context_beside(request->context);
     Compilation *c = compilation_new(own, &request->options, NULL);
-    if (context_try(own, make_pure, c) != STATUS_OK)
+    if (context_try(own, make, c) != STATUS_OK)
         fail_verbatim(request->context, own->error);
     return (Session){NULL, c, c->model.program, reference_executor(c->model.program)};
+}
+
+Session session_of_reference(const Request *request)
+{
+    return evaluated(request, make_pure);
+}
+
+Session session_of_whole(const Request *request)
+{
+    return evaluated(request, make_whole);
 }
 
 Session session_open(const Request *request)

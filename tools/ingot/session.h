@@ -18,6 +18,7 @@ typedef struct Session {
 Session session_open(const Request *request);
 Session session_of_library(const Request *request, const Library *library);
 Session session_of_reference(const Request *request);
+Session session_of_whole(const Request *request); /* the same, but not streamed */
 
 /* Returns the outputs, and writes through to mutated inputs. */
 Array *session_call(const Request *request, const Session *session, int entry, Array *inputs);

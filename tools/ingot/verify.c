@@ -1,7 +1,10 @@
 /* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside
- * the reference evaluator, and compares. */
+ * the reference evaluator, and compares. A stream is compared with the model that is not streamed.
+ */
+#include "execute/streamed.h"
 #include "import/tensors.h"
 #include "session.h"
+#include "stream/signal_arrays.h"
 
 #include <math.h>
 #include <string.h>
@@ -73,10 +76,9 @@ static void compare(Verifier *v, const char *label, Port port, const Array *got,
     v->different++;
 }
 
-static void verify_examples(Verifier *v)
+static void verify_examples(Verifier *v, const Model *model)
 {
     Context *context = v->request->context;
-    const Model *model = &v->session.compilation->model;
     for (int k = 0; k < model->examples.count; k++) {
         const Example *example = &model->examples.items[k];
         const Function *function = v->session.program->functions.items[example->function];
@@ -96,7 +98,7 @@ static void verify_examples(Verifier *v)
 static void verify_entry(Verifier *v, const Session *reference, int entry)
 {
     const Function *function = v->session.program->functions.items[entry];
-    Array *inputs = sample_inputs(v->request, v->session.compilation, entry);
+    Array *inputs = sample_inputs(v->request, reference->compilation, entry);
     Array *expected_inputs = copy_arrays(v->request->context, function->inputs.count, inputs);
     const Array *expected = session_call(v->request, reference, entry, expected_inputs);
     const Array *outputs = session_call(v->request, &v->session, entry, inputs);
@@ -105,6 +107,83 @@ static void verify_entry(Verifier *v, const Session *reference, int entry)
     for (int i = 0; i < function->inputs.count; i++)
         if (function->inputs.items[i].is_written)
             compare(v, function->name, function->inputs.items[i], &inputs[i], &expected_inputs[i]);
+}
+
+/* The --input signals, or else a sample twice over, which takes each ring all the way round. */
+static Array *window_signals(const Verifier *v, const Session *whole, int entry)
+{
+    const Request *request = v->request;
+    const Function *function = whole->program->functions.items[entry];
+    if (request->inputs.count)
+        return read_inputs(request,
+                           signal_signature(whole->program, function, &request->options.streams));
+    const Model *model = &v->session.compilation->model;
+    Array *signals = sample_inputs(request, whole->compilation, entry);
+    int64_t hops = 0;
+    for (int i = 0; i < function->inputs.count; i++) {
+        StreamPort port = stream_input(model, i);
+        if (port.axis == NO_AXIS)
+            continue;
+        hops = hops ? hops : 2 * port.window / port.hop;
+        Array twice =
+            arrays_joined(request->context, 2, (Array[]){signals[i], signals[i]}, port.axis);
+        signals[i] = array_steps(request->context, &twice, port.axis, 0, hops * port.hop);
+    }
+    return signals;
+}
+
+/* A whole window costs many hops, so only a few are compared, unless the model has state. */
+static void verify_window(Verifier *v, const Session *whole, int entry)
+{
+    enum { PARTS = 3 };
+    Context *context = v->request->context;
+    const Model *model = &v->session.compilation->model;
+    const Function *function = whole->program->functions.items[entry];
+    Array *signals = window_signals(v, whole, entry);
+    int64_t count = count_hops(context, model, signals);
+    if (!count)
+        fail(context, "the signal is shorter than one hop");
+    for (int64_t hop = 0; hop < count; hop++) {
+        Array *window = duplicate(context, signals, (size_t)function->inputs.count, sizeof(Array));
+        for (int i = 0; i < function->inputs.count; i++)
+            if (stream_input(model, i).axis == NO_AXIS && function->inputs.items[i].is_written)
+                window[i] = *copy_arrays(context, 1, &signals[i]);
+        const Array *outputs = run_hop(v->session.executor, context, model, signals, hop);
+        bool is_compared = !hop || (hop + 1) * PARTS / count != hop * PARTS / count;
+        if (!is_compared && !whole->program->state.count)
+            continue;
+        for (int i = 0; i < function->inputs.count; i++) {
+            StreamPort port = stream_input(model, i);
+            if (port.axis != NO_AXIS)
+                window[i] = array_steps(context, &signals[i], port.axis,
+                                        (hop + 1) * port.hop - port.window, port.window);
+        }
+        const Array *expected = session_call(v->request, whole, entry, window);
+        for (int i = 0; is_compared && i < function->outputs.count; i++)
+            compare(v, format_string(context, "hop %lld", (long long)hop),
+                    function->outputs.items[i], &outputs[i], &expected[i]);
+    }
+}
+
+/* Gives what it compared with. */
+static const char *verify_stream(Verifier *v, int entry)
+{
+    const Request *request = v->request;
+    const Model *model = &v->session.compilation->model;
+    Session whole = session_of_whole(request);
+    if (whole.compilation->model.stream)
+        fail(request->context, "this dump is streamed already, so it has no whole to compare with");
+    bool is_window = stream_finish_entry(model) < 0;
+    if (is_window)
+        verify_window(v, &whole, entry);
+    v->session.executor = unstreamed_executor(v->session.executor, model);
+    if (!is_window)
+        verify_entry(v, &whole, entry);
+    if (is_quantizing(request) || whole.program->state.count ||
+        !first_example(request, whole.compilation, entry))
+        return "the whole model in the reference evaluator";
+    verify_examples(v, &whole.compilation->model);
+    return "the whole model in the reference evaluator, and its stored outputs";
 }
 
 typedef struct {
@@ -120,6 +199,7 @@ static void print_deviations(void *data)
     QuantizeOptions options = quantize_options(c);
     int entry = chosen_entry(costing->request, c->model.program);
     bool is_given = costing->request->inputs.count || first_example(costing->request, c, entry);
+    is_given &= !costing->request->options.streams.count; /* a signal need not fit a window */
     const Array *inputs = !is_given && !entry && options.samples.count
                               ? options.samples.items[0].inputs
                               : sample_inputs(costing->request, c, entry);
@@ -144,13 +224,16 @@ void command_verify(const Request *request)
     bool is_quantized = is_quantizing(request);
     if (is_quantized)
         report_quantization(request);
-    if (is_quantized && request->uses_reference)
+    if (is_quantized && request->uses_reference && !request->options.streams.count)
         return;
     Verifier v = {.request = request, .session = session_open(request)};
     int entry = chosen_entry(request, v.session.program);
     bool is_stored = !is_quantized && first_example(request, v.session.compilation, entry);
-    if (is_stored) {
-        verify_examples(&v);
+    const char *oracle = is_stored ? "the stored outputs" : "the reference evaluator";
+    if (entry == stream_entry(&v.session.compilation->model)) {
+        oracle = verify_stream(&v, entry);
+    } else if (is_stored) {
+        verify_examples(&v, &v.session.compilation->model);
     } else if (request->uses_reference) {
         fail(request->context,
              "there are no stored outputs to check the reference evaluator against");
@@ -161,7 +244,6 @@ void command_verify(const Request *request)
              entry++)
             verify_entry(&v, &reference, entry);
     }
-    const char *oracle = is_stored ? "the stored outputs" : "the reference evaluator";
     if (v.different)
         fail(request->context, "%d of %d results differ from %s by more than %g", v.different,
              v.compared, oracle, request->tolerance);

@@ -6,6 +6,7 @@
  * that decides which pixel is nearest, and that 10 by 0.7 is 7. ONNX's reference evaluator differs.
  */
 #include "operators/onnx/size_trace.h"
+#include "operators/resampling.h"
 
 enum { NEAREST, LINEAR, CUBIC };
 enum { HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, SHIFTED, CROP };
@@ -67,15 +68,21 @@ static Value *source_positions(Builder *b, int mode, const Stretch *s, Value *k)
     }
 }
 
-static Value *nearest_position(Builder *b, Call *call, const Stretch *s, Value *position)
+enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
+
+static int rounding_rule(Call *call)
 {
-    enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
     static const char *const names[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil",
                                         NULL};
+    return onnx_opset(call) < 11 ? FLOOR : arg_choice(call, "nearest_mode", names);
+}
+
+static Value *nearest_position(Builder *b, Call *call, const Stretch *s, Value *position)
+{
     Value *down = ir_floor(b, position), *up = ir_unary(b, ELEMENT_CEIL, position);
     if (onnx_opset(call) < 11)
         return ir_select(b, below(b, s->scale, 1), up, down);
-    int rule = arg_choice(call, "nearest_mode", names);
+    int rule = rounding_rule(call);
     if (rule >= FLOOR)
         return rule == FLOOR ? down : up;
     Value *part = ir_sub(b, position, down);
@@ -145,6 +152,33 @@ static Value *interpolate(Builder *b, Call *call, int mode, Value *x, const Stre
     return y;
 }
 
+/* Gives NULL unless the axis is a stream's. */
+static Value *stretch_exactly(Builder *b, Call *call, int mode, Value *x, const Stretch *s)
+{
+    int coordinates = coordinate_mode(call);
+    int64_t count = (int64_t)known_scale(s);
+    int64_t offset = coordinates == ASYMMETRIC ? 0 : coordinates == SHIFTED ? 1 : 1 - count;
+    if (mode == NEAREST) {
+        const int64_t roundings[] = {
+            [PREFER_FLOOR] = count - 1, [PREFER_CEIL] = count, [FLOOR] = 0, [CEIL] = 2 * count - 1};
+        offset += roundings[rounding_rule(call)];
+    }
+    ExactPosition at;
+    if (coordinates == ALIGN_CORNERS || coordinates == CROP ||
+        arg_int_or(call, "exclude_outside", 0) ||
+        !exact_position(x, s->axis, s->outputs, known_scale(s), offset, &at))
+        return NULL;
+    if (mode == NEAREST)
+        return exact_samples(b, &at, x, 0);
+    Value *fraction = exact_fraction(b, &at, DTYPE_F32), *y = number_like(b, x, 0);
+    for (int tap = 1 - mode; tap <= mode; tap++) {
+        Value *weight = tap_weight(b, call, mode, ir_abs(b, plus(b, fraction, -tap)));
+        weight = along_axis(b, ir_cast(b, weight, x->dtype), s->axis, x->shape.rank);
+        y = ir_add(b, y, ir_mul(b, weight, exact_samples(b, &at, x, tap)));
+    }
+    return y;
+}
+
 static Value *stretch(Builder *b, Call *call, Value *x, const Stretch *s, Size keeps_shape)
 {
     static const char *const modes[] = {"nearest", "linear", "cubic", "bilinear", NULL};
@@ -157,6 +191,9 @@ static Value *stretch(Builder *b, Call *call, Value *x, const Stretch *s, Size k
         fail(b->context, "only floats can be interpolated, not %s", dtype_user_name(x->dtype));
     ir_check(b, size_less(ir_size(b, 0), s->inputs), CHECK_ASSERTION,
              "an empty axis cannot be resized");
+    Value *exact = stretch_exactly(b, call, mode, x, s);
+    if (exact)
+        return exact;
     Value *k = ir_cast(b, count_up(b, s->outputs), DTYPE_F32);
     Value *position = source_positions(b, coordinates, s, k);
     if (!crops && !size_is(keeps_shape, 0))
