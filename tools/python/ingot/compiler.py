@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import CompileError, CompileWarning
-from ingot.exported import save_exported
 from ingot.library import Library
 from ingot.loaded import Loaded
 from ingot.served import Served
@@ -42,6 +41,8 @@ def source_path(source: Any, folder: Path) -> Path:
         return Path(source)
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.export.ExportedProgram):
+        from ingot.exported import save_exported  # which imports PyTorch
+
         save_exported(source, folder / "model.pt2")
         return folder / "model.pt2"
     if not hasattr(source, "save") or (torch and isinstance(source, torch.nn.Module)):

@@ -2,17 +2,19 @@
 
 import collections
 import copy
-import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from ingot import private
 from ingot.errors import CompileError
+from ingot.private import pytree
 
 
 def save_exported(program: Any, path: Path) -> None:
     """torch.export.save refuses a tuple type that has no registered name, as those of
     torch.return_types have none. Each is saved as a named tuple under its own name."""
-    torch, pytree = sys.modules["torch"], sys.modules["torch.utils._pytree"]
     stand_ins: dict[type, type] = {}
 
     def with_names(spec: Any) -> Any:
@@ -43,7 +45,7 @@ def save_exported(program: Any, path: Path) -> None:
 
     registry = pytree.SUPPORTED_SERIALIZED_TYPES
     saved = copy.copy(program)
-    saved._module_call_graph = [copy.copy(call) for call in program.module_call_graph]
+    private.set_exported_calls(saved, [copy.copy(call) for call in program.module_call_graph])
     try:
         for call in saved.module_call_graph:
             if signature := copy.copy(call.signature):
@@ -51,7 +53,7 @@ def save_exported(program: Any, path: Path) -> None:
                 signature.out_spec = with_names(signature.out_spec)
                 call.signature = signature
         if stand_ins:
-            saved._example_inputs = plain(program.example_inputs)
+            private.set_exported_examples(saved, plain(program.example_inputs))
         torch.export.save(saved, path)
     except Exception as error:
         raise CompileError(

@@ -7,6 +7,7 @@ PyTorch, which is asked only about types that a library such as transformers has
 import collections
 import dataclasses
 import functools
+import importlib
 import json
 import sys
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -16,6 +17,11 @@ from ingot.errors import RunError
 
 SEQUENCES = {"builtins.tuple": tuple, "builtins.list": list, "collections.deque": collections.deque}
 MAPPINGS = {"builtins.dict": dict, "collections.OrderedDict": collections.OrderedDict}
+
+
+def loaded_pytree() -> Any:
+    """PyTorch's module for nested values, if the caller has imported PyTorch."""
+    return sys.modules.get("torch") and importlib.import_module("ingot.private").pytree
 
 
 class Tree:
@@ -47,7 +53,7 @@ class Tree:
 
     def registered(self) -> Any:
         """PyTorch's description of this node's type, if it has one."""
-        pytree = sys.modules.get("torch.utils._pytree")
+        pytree = loaded_pytree()
         kind = pytree and pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(self.type)
         return (
             kind
@@ -114,7 +120,7 @@ class Tree:
 
     def named_tuple(self, items: list[Any]) -> Any:
         """Of the model's own type if that is registered or imported, and else of one like it."""
-        pytree = sys.modules.get("torch.utils._pytree")
+        pytree = loaded_pytree()
         if pytree and self.context in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
             return pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[self.context](*items)
         module, _, name = self.context.rpartition(".")

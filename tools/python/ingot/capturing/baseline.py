@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import private
 from . import holdings
 from .bytecode import bytecode_of
 from .holdings import CONTAINERS, LRU_CACHE, MISSING, PLAIN, Table
@@ -146,7 +147,7 @@ class _SavedGlobal(Saved):
 
 
 def _same(now: Any, old: Any) -> bool:
-    if type(now) is type(old) and isinstance(now, torch._C.ScriptModule):
+    if type(now) is type(old) and isinstance(now, private.CompiledModule):
         return bool(now == old)  # TorchScript makes new wrappers and lists whenever it is asked.
     is_alike = type(now) is type(old) and any(type(now) is kind for kind in PLAIN)
     return now is old or (is_alike and repr(now) == repr(old))
@@ -280,7 +281,7 @@ class Baseline:
             item, name, owner = waiting.pop()
             if isinstance(item, torch.Tensor):
                 self.names.setdefault(id(item), name)
-                with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                with private.without_function_modes(), private.without_dispatch_modes():
                     is_plain = (
                         item.layout == torch.strided and item.is_cpu and not item.is_quantized
                     )
@@ -329,7 +330,7 @@ class Baseline:
                 if type(part) not in PLAIN and not holdings.is_hidden(item, key):
                     parts.append((part, part_name(name, key), owner))
         if isinstance(item, torch.nn.Module):
-            hooks = (vars(item).get(table) for table in ("_forward_hooks", "_forward_pre_hooks"))
+            hooks = (vars(item).get(table) for table in private.MODULE_HOOKS)
             parts += [(table, part_name(name, "hooks"), None) for table in hooks if table]
         kinds = item.__bases__ if isinstance(item, type) else (type(item),)
         return parts + [(kind, kind.__name__, None) for kind in kinds if _is_models(kind)]

@@ -11,13 +11,13 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .. import private
+from ..private import pytree
 from .functions import name_of
 from .ir import leaves
 from .operators import aten
@@ -117,7 +117,7 @@ class _Broadcasting(TorchFunctionMode):
 
 
 def _per_leaf(axes: Any, structure: Any) -> list[Any]:
-    return pytree._broadcast_to_and_flatten(axes, structure) or list(axes)
+    return private.broadcast_to_and_flatten(axes, structure) or list(axes)
 
 
 def _one_by_one(call: Callable[[list[Any]], Any], flat: list[Any], axes: Any, out: Any) -> Any:
@@ -144,12 +144,12 @@ def traceable_vmap() -> Iterator[None]:
 
         level = call, flat, _per_leaf(in_dims, structure), out_dims
         if mode.depth:
-            with torch.overrides._pop_mode_temporarily():
+            with private.without_top_function_mode():
                 return mode.map(*level)
         try:
             return mode.map(*level)
         except _CannotBroadcast:
             return _one_by_one(*level)
 
-    with mock.patch("torch._functorch.apis.vmap_impl", vmap):
+    with private.replacing_vmap(vmap):
         yield

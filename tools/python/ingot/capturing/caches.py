@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..errors import CaptureError
 from .answers import key_of
 from .comparing import difference
@@ -133,7 +134,7 @@ def _recipe(recorder: Recorder, keys: set[Any], items: list[Any]) -> Block | Non
 
 
 def _writes(node: Node) -> bool:
-    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    is_operator = isinstance(node.target, private.OpOverload)
     return is_operator and not schema_of(node.target).may_be_random
 
 

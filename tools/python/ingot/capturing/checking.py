@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..errors import CaptureError
 from . import results, stack
 from .comparing import as_array, difference
@@ -23,7 +24,6 @@ from .knowledge import Knowledge
 from .program import Recorded
 from .replay import Replay
 from .signature import copied
-from .stand_ins import as_if_compiling
 from .tracing import Tracer, explained
 from .variations import variations
 from .watcher import noting_globals
@@ -145,7 +145,7 @@ class Checker:
         try:
             with torch.random.fork_rng(devices=[]):
                 got = self._replayed(tracer, ours)
-            with as_if_compiling() if is_compiling else contextlib.nullcontext():
+            with private.as_if_compiling() if is_compiling else contextlib.nullcontext():
                 want = self._eager(tracer, theirs)
         except Exception as error:
             if isinstance(error, GuardFailure) and error.is_worth_tracing:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from ..private import pytree
 from .baseline import Journal
 from .ir import COND, Block, Dependence, Value, kind_of, leaves
 from .recorder import Recorder, unobserved

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import private
 from ..errors import CaptureError
+from ..private import pytree
 from .entries import capture
 from .graph import Graph
 
@@ -41,6 +43,8 @@ def convert(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
 def _load(load: Callable[[], Any]) -> Any:
     try:
         return load()
+    except CaptureError:
+        raise
     except Exception as error:
         raise CaptureError(f"PyTorch {torch.__version__} cannot load it: {error}") from error
 
@@ -69,7 +73,7 @@ def _traced_inputs(path: Path) -> Any:
 
 
 def _convert_script(path: Path, inputs: list[str], dynamic: list[str]) -> Graph:
-    module = _load(lambda: torch.jit.load(path, "cpu"))
+    module = _load(lambda: private.load_script(str(path)))
     if not hasattr(module, "forward"):
         raise CaptureError(
             "it has no forward method; pass the method that you want to ingot.capture"
@@ -102,7 +106,7 @@ def _convert_exported(program: Any, inputs: list[str], dynamic: list[str]) -> Gr
         own = [_own_sizes(program, node.meta.get("val")) for node in ports]
         sizes = iter(own)
         call: Any = (examples[0], {}) if inputs else examples[0]
-        args, kwargs = torch.utils._pytree.tree_map(
+        args, kwargs = pytree.tree_map(
             lambda leaf: next(sizes) if isinstance(leaf, torch.Tensor) else None, call
         )
         shapes = [*args, *kwargs.values()]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
+from .. import private
 from .ir import Node, leaves
 from .operators import is_composite, pin_sizes
 from .recorder import Recorder
@@ -17,18 +16,22 @@ _DECOMPOSED = ("transformers::grouped_mm_fallback",)
 
 def custom_operator(function: Any) -> Any:
     """The overload that a call reaches if that is a custom one, else None."""
-    if isinstance(function, torch._ops.OpOverloadPacket) and len(function.overloads()) == 1:
+    if isinstance(function, private.OpOverloadPacket) and len(function.overloads()) == 1:
         function = getattr(function, function.overloads()[0])
-    if not isinstance(function, torch._ops.OpOverload) or function.namespace in _BUILT_IN:
+    if not isinstance(function, private.OpOverload) or function.namespace in _BUILT_IN:
         return None
-    if function.name() in _DECOMPOSED or is_composite(function) or function._schema.is_mutable:
+    if (
+        function.name() in _DECOMPOSED
+        or is_composite(function)
+        or private.schema(function).is_mutable
+    ):
         return None
     return function
 
 
 def promised_shapes(operator: Any, args: Any, kwargs: Any) -> list[Any] | None:
     """The results' sizes, from the operator's fake kernel. Must be called under the modes."""
-    kernel = torch._library.simple_registry.singleton.find(operator.name()).fake_impl.kernel
+    kernel = private.fake_kernel(operator)
     try:
         return [tensor.shape for tensor in leaves(kernel(*args, **kwargs))] if kernel else None
     except RuntimeError:  # It has none after all, or it asks for a size that comes from data.

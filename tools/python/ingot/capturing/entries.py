@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..errors import CaptureError
 from . import report
 from .baseline import Baseline
@@ -68,6 +69,7 @@ def capture_entries(entries: Mapping[str, Entry]) -> Graph:
 
 
 def _capture(entries: Mapping[str, Entry]) -> Graph:
+    private.check_version()
     symbols: dict[str, Symbol] = {}
     signatures = {}
     for name, entry in entries.items():

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from .. import private
+from ..private import pytree
 from . import stack
 from .ir import SUCCEEDS, Block, Dependence, Node, Value, reads
 from .schemas import call, schema_of
@@ -130,7 +131,7 @@ def _stand_in(recorder: Recorder, operator: Any, reals: dict[str, Any]) -> Any:
         if schema.name == "select":
             keep_in_range(recorder, reals)
             return call(operator, reals)
-        if any(result.alias_info for result in operator._schema.returns):
+        if any(result.alias_info for result in private.schema(operator).returns):
             return reals["self"] if schema.written == ("self",) else recorder.route.fail()
         shapes = call(operator, pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), reals))
         return pytree.tree_map_only(

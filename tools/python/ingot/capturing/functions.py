@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .. import private
 from . import control, custom, indexing, stack
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
@@ -95,11 +96,11 @@ class FunctionMode(TorchFunctionMode):
             is not None
         ):
             return self._call_on_list(growing, name, func, args, kwargs)
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, private.HigherOrderOperator):
             return control.record(self, name, args, kwargs)
         if operator := custom.custom_operator(func):
             return self._call_custom(operator, args, kwargs)
-        if isinstance(func, torch._ops.OpOverloadPacket):
+        if isinstance(func, private.OpOverloadPacket):
             name = ""
         if name in _REWRITES:
             with self, stack.Unwatched():
@@ -126,7 +127,7 @@ class FunctionMode(TorchFunctionMode):
         if name in _FROM_DATA and (built := self._from_data(name, func, args, kwargs)) is not None:
             return built
         if func is vars(torch.Tensor).get(name):  # A Python method has called the C++ one.
-            func = getattr(torch._C.TensorBase, name, func)
+            func = getattr(private.TensorBase, name, func)
         if isinstance(func, types.FunctionType):  # Its body runs with this mode off.
             pin_sizes(self.recorder, [args, list(kwargs.values())])
             args = tuple(map(forced, args))
@@ -210,7 +211,7 @@ class FunctionMode(TorchFunctionMode):
 
     def _read_tolist(self, tensor: torch.Tensor) -> Any:
         if not self.recorder.dependence(tensor):
-            with torch._C._DisableTorchDispatch():
+            with private.without_dispatch_modes():
                 return tensor.tolist()
         with self:
             if not tensor.dim():
@@ -280,7 +281,7 @@ class FunctionMode(TorchFunctionMode):
         ]
         with self:
             for ours, theirs in zip(tensor.shape, new.shape, strict=True):
-                torch._check(ours == theirs)
+                private.check(ours == theirs)
             copies = [view.clone() for view in views]
             tensor.copy_(new)
         for view, copy in zip(views, copies, strict=True):  # They keep the old data.
@@ -298,7 +299,7 @@ class FunctionMode(TorchFunctionMode):
             return None
         if not any(is_traced(item) or isinstance(item, torch.Tensor) for item in leaves(data)):
             return None
-        with torch._C._DisableTorchDispatch():
+        with private.without_dispatch_modes():
             dtype = function(*prefix, map_leaves(real, data), *rest[1:], **kwargs).dtype
 
         def build(item: Any) -> torch.Tensor:
@@ -326,12 +327,12 @@ def _parsable(item: Any) -> Any:
 def _plain_int_parameters(function: str) -> list[tuple[int, str]]:
     """Sizes that PyTorch's parser would pin, because its schema says int and not SymInt."""
     packet = getattr(aten, function, None) if not function.startswith("__") else None
-    if not isinstance(packet, torch._ops.OpOverloadPacket):
+    if not isinstance(packet, private.OpOverloadPacket):
         return []
     found = {
         (position, parameter.name)
         for overload in packet.overloads()
-        for position, parameter in enumerate(getattr(packet, overload)._schema.arguments)
+        for position, parameter in enumerate(private.schema(getattr(packet, overload)).arguments)
         if parameter.name in _VARYING_INTS and "int" in str(parameter.type)
     }
     return sorted(found) if len({name for _, name in found}) == len(found) else []

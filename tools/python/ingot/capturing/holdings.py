@@ -23,6 +23,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import private
+
 PLAIN = (bool, int, float, str, type(None))
 CONTAINERS = frozenset((list, dict, deque, set))
 MISSING: Any = object()
@@ -32,14 +34,13 @@ OURS = os.path.dirname(__file__) + os.sep
 _INSTALLED = os.path.dirname(os.path.dirname(OURS)) + os.sep
 _FRAMEWORKS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, np.__file__))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_INTERNALS = frozenset(torch.nn.Module().__dict__) - {"training"}
 # Nothing that a model computes with changes in these.
 _INERT = (
     types.ModuleType, types.CodeType, types.FrameType, types.TracebackType,
     types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType,
-    types.WrapperDescriptorType, enum.Enum, logging.Logger, np.ufunc, torch._ops.OperatorBase,
-    torch._ops.OpOverloadPacket, torch._C.ScriptFunction, torch.Generator,
+    types.WrapperDescriptorType, enum.Enum, logging.Logger, np.ufunc, private.OperatorBase,
+    private.OpOverloadPacket, private.ScriptFunction, torch.Generator,
 )  # fmt: skip
 _BY_VALUE = (
     str, bytes, complex, int, float, range, np.generic, np.dtype, torch.dtype, torch.device,
@@ -72,7 +73,7 @@ class Attributes:
         self.owner = owner
 
     def __setitem__(self, name: str, item: Any) -> None:
-        if isinstance(self.owner, torch._C.ScriptModule):
+        if isinstance(self.owner, private.CompiledModule):
             self.owner.setattr(name, item)
         else:
             (type if isinstance(self.owner, type) else object).__setattr__(self.owner, name, item)
@@ -112,12 +113,12 @@ def tables_of(item: Any) -> Iterator[Table]:
         yield {"start": item.start, "stop": item.stop, "step": item.step}, None
     elif isinstance(item, LRU_CACHE):
         yield {"": item.__wrapped__}, None
-    elif isinstance(item, torch.jit.ScriptModule):
-        yield {"": item._c}, None
-    elif isinstance(item, torch.ScriptMethod):
+    elif isinstance(item, private.ScriptModule):
+        yield {"": private.compiled_of(item)}, None
+    elif isinstance(item, private.ScriptMethod):
         yield {"": item.owner}, None
-    elif isinstance(item, torch._C.ScriptModule):
-        found = torch._C._jit_debug_module_iterators(item)  # type: ignore[attr-defined]
+    elif isinstance(item, private.CompiledModule):
+        found = private.members_of_compiled(item)
         yield dict(found["named_attributes"]), Attributes(item)
     else:
         yield from _instance_tables(item)
@@ -132,7 +133,9 @@ def _instance_tables(item: Any) -> Iterator[Table]:
         is_local = isinstance(item, threading.local)
         table = vars(item) if is_local else object.__getattribute__(item, "__dict__")
         if isinstance(item, torch.nn.Module):
-            yield from ((table[n], table[n]) for n in _MODULE_TABLES if type(table.get(n)) is dict)
+            yield from (
+                (table[n], table[n]) for n in private.MODULE_TABLES if type(table.get(n)) is dict
+            )
         yield table, table
     if slots := _slots(type(item)):  # type: ignore[arg-type]
         found = {}

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import private
 from . import failures, size_tensors, stack
 from .ir import Dependence, Value, leaves, map_leaves
 from .memo import Memo
@@ -31,34 +30,29 @@ _NOT_OPERATORS = ("profiler", "prim")
 _UPDATE_STATISTICS = ("batch_norm", "native_batch_norm", "instance_norm")
 
 
-class _Mode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Spares the import of Dynamo, which takes seconds."""
-        return False
-
-
 @contextlib.contextmanager
 def below_autograd() -> Iterator[None]:
-    views = torch._C.DispatchKeySet(DispatchKey.ADInplaceOrView)
-    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(views):
+    views = private.DispatchKeySet(private.DispatchKey.ADInplaceOrView)
+    with private.without_autograd_keys(), private.without_keys(views):
         yield
 
 
 @functools.cache
 def is_composite(operator: Any) -> bool:
     """Whether eager runs it as other operators, in C++."""
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    has_kernel = functools.partial(private.has_kernel_for_key, operator.name())
     return (
-        torch._C._dispatch_has_kernel(operator.name())
-        and has_kernel(DispatchKey.CompositeImplicitAutograd)
-        and not has_kernel(DispatchKey.CPU)
+        private.has_kernel(operator.name())
+        and has_kernel(private.DispatchKey.CompositeImplicitAutograd)
+        and not has_kernel(private.DispatchKey.CPU)
     )
 
 
-def _run_constituents(mode: _Mode, operator: Any, args: Any, kwargs: Any) -> Any:
+def _run_constituents(mode: private.DispatchMode, operator: Any, args: Any, kwargs: Any) -> Any:
     with mode:
-        return operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        return private.call_kernel(
+            operator, private.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
+        )
 
 
 def _sized_by_data(operator: Any, args: Any) -> bool:
@@ -67,7 +61,7 @@ def _sized_by_data(operator: Any, args: Any) -> bool:
     return schema_of(operator).is_sized_by_data
 
 
-class _Watcher(_Mode):
+class _Watcher(private.DispatchMode):
     """Looks inside a composite operator for a size that comes from data."""
 
     found = False
@@ -130,11 +124,11 @@ def item_of(recorder: Recorder, tensor: torch.Tensor) -> Any:
     return traced
 
 
-class OperatorMode(_Mode):
+class OperatorMode(private.DispatchMode):
     """Runs each operator on real values and records it."""
 
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.recorder = recorder
         self.is_expected = False  # whether the caller takes its sizes from traced numbers
         self.withheld: dict[str, Any] = {}  # traced arguments, whose real values the parser got
@@ -142,7 +136,7 @@ class OperatorMode(_Mode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if stop := self.recorder.route.stop:  # The model has swallowed it.
             raise stop
-        with torch._C.DisableTorchFunction(), stack.Unwatched():
+        with private.without_function_modes(), stack.Unwatched():
             names = schema_of(func).parameters
             named = dict(zip(names, args, strict=False)) | (kwargs or {})
             if self.recorder.is_recording and func.namespace not in _NOT_OPERATORS:
@@ -339,7 +333,7 @@ def _call_and_watch(operator: Any, named: dict[str, Any], contents: Dependence) 
         return operator(*args, **kwargs), from_data
     if operator.overloadpacket is aten.one_hot:  # It reads its indices only to check them.
         return operator(*args, **kwargs), named.get("num_classes", -1) < 0
-    watcher = _Watcher()  # type: ignore[no-untyped-call]
+    watcher = _Watcher()
     result = _run_constituents(watcher, operator, args, kwargs)
     return result, watcher.found or "tensor_indices_or_sections" in named
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..errors import CaptureError
 from . import stack
 from .answers import Answers, key_of
@@ -51,7 +52,7 @@ INPUT = 0  # among a memory's origins, beside the ids of the model's tensors and
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Hides capture's own use of tensors from both modes."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with private.without_function_modes(), private.without_dispatch_modes():
         yield
 
 

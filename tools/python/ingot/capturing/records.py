@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from torch.utils import _pytree as pytree
+from ..private import pytree
 
 
 def key_of(entry: Any) -> Any:

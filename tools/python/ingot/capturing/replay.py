@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from .ir import LOAD, STORE, Block, Constant, Node, Value, leaves, map_leaves, reads
 from .memo import Memo
 from .operators import remembered
@@ -60,7 +61,7 @@ class Replay:
                 item.clone(memory_format=torch.contiguous_format) if torch.is_tensor(item) else item
             )
             return copy if node.name == LOAD else self._state.update({name: copy})
-        if isinstance(node.target, torch._ops.OpOverload):
+        if isinstance(node.target, private.OpOverload):
             run = functools.partial(call, node.target, named)
             result = remembered(self._memo, node.target, named, lambda: (run(), False))[0]
             self.elements += result.numel() if isinstance(result, torch.Tensor) else 0

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from ..private import pytree
 from . import holdings
 from .baseline import part_name
 from .ir import Value, identity, kind_of

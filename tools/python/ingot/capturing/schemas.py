@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from .. import private
+
 _FROM_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 
@@ -26,7 +28,7 @@ class Schema:
 
 @functools.cache
 def schema_of(operator: Any) -> Schema:
-    parameters = operator._schema.arguments
+    parameters = private.schema(operator).arguments
     is_range = "range" in operator.__name__
     return Schema(
         operator.overloadpacket.__name__,

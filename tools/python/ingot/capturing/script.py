@@ -15,6 +15,7 @@ from unittest import mock
 
 import torch
 
+from .. import private
 from . import control, script_builtins, stack
 from .ir import Location, leaves
 from .moments import View
@@ -45,13 +46,13 @@ def interpreted(mode: FunctionMode) -> Iterator[None]:
         return run
 
     with contextlib.ExitStack() as patches:
-        for kind in (torch.ScriptMethod, torch._C.ScriptFunction):
+        for kind in (private.ScriptMethod, private.ScriptFunction):
             patches.enter_context(mock.patch.object(kind, "__call__", replacement(kind.__call__)))
         yield
 
 
 def _run_function(mode: FunctionMode, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    inputs = [function.owner, *args] if isinstance(function, torch.ScriptMethod) else list(args)
+    inputs = [function.owner, *args] if isinstance(function, private.ScriptMethod) else list(args)
     parameters = function.schema.arguments
     for parameter in parameters[len(inputs) :]:
         if parameter.name not in kwargs and not parameter.has_default_value():
@@ -84,12 +85,12 @@ def _nested(block: Any) -> Iterator[Any]:
 @functools.cache
 def _operator(schema: str) -> tuple[Any, bool]:
     """The operator for a schema, and whether it goes through the dispatcher."""
-    parsed = torch._C.parse_schema(schema)
+    parsed = private.parse_schema(schema)
     namespace, name = parsed.name.split("::")
     packet = getattr(getattr(torch.ops, namespace), name)
     full_name = ".".join(filter(None, (parsed.name, parsed.overload_name)))
     overload = getattr(packet, parsed.overload_name or "default")
-    return overload, torch._C._dispatch_has_kernel(full_name)
+    return overload, private.has_kernel(full_name)
 
 
 class _Walker:
@@ -158,14 +159,14 @@ class _Walker:
             function = script_builtins.QUERIES.get(name) or script_builtins.PYTHON[name]
             return function(*inputs)
         if not is_dispatched:
-            if operator._schema.is_mutable and not isinstance(inputs[0], torch.Tensor):
+            if private.schema(operator).is_mutable and not isinstance(inputs[0], torch.Tensor):
                 raise self.recorder.refuse(f"TorchScript's {operator} is not supported")
-            with torch._C.DisableTorchFunction():
+            with private.without_function_modes():
                 pin_sizes(self.recorder, inputs)
             inputs = [[*map(forced, x)] if isinstance(x, list) else forced(x) for x in inputs]
         if "..." in node.schema():
             return operator(*inputs)
-        names = (parameter.name for parameter in operator._schema.arguments)
+        names = (parameter.name for parameter in private.schema(operator).arguments)
         return call(operator, dict(zip(names, inputs, strict=True)))
 
     def _if(self, node: Any, condition: Any) -> list[Any]:
@@ -211,7 +212,7 @@ class _Walker:
         def step(count: Any, _: Any, *items: Any) -> list[Any]:
             results = self.block(body, [count, *items])
             pairs = zip(items, results[1:], strict=True)
-            with torch._C.DisableTorchFunction():
+            with private.without_function_modes():
                 if any(getattr(a, "shape", 0) != getattr(b, "shape", 0) for a, b in pairs):
                     raise self.recorder.refuse(
                         "a value changes its shape from one iteration to the next"
@@ -225,4 +226,4 @@ class _Walker:
             return list(leaves(control.while_loop(self.mode, more, step, [0, go, *carried])))[2:]
 
     def _as_if_called_by_mode(self) -> Any:
-        return torch.overrides._pop_mode_temporarily()
+        return private.without_top_function_mode()

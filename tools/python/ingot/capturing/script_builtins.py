@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from .stand_ins import extreme, length, math_function, promoting_extreme
 from .symbolic import MATH_FUNCTIONS, as_bool, as_float, as_int, compute, forced, real
 
@@ -38,7 +39,7 @@ def converted(item: Any, type_name: str) -> Any:
         return _number_tensor(item)
     if type_name.startswith("List[") and isinstance(item, tuple):
         return list(item)
-    return item._c if isinstance(item, torch.jit.ScriptModule) else item
+    return private.compiled_of(item) if isinstance(item, private.ScriptModule) else item
 
 
 class _Object:
@@ -46,12 +47,12 @@ class _Object:
 
 
 def _get_attribute(node: Any, owner: Any) -> Any:
-    is_module = isinstance(owner, torch._C.ScriptModule)
+    is_module = isinstance(owner, private.CompiledModule)
     return owner.getattr(node.s("name")) if is_module else getattr(owner, node.s("name"))
 
 
 def _set_attribute(node: Any, owner: Any, value: Any) -> None:
-    if isinstance(owner, torch._C.ScriptModule):
+    if isinstance(owner, private.CompiledModule):
         owner.setattr(node.s("name"), forced(value))
     else:
         setattr(owner, node.s("name"), value)
@@ -69,7 +70,7 @@ def _is_instance(node: Any, item: Any) -> bool:
 
 
 def _call_method(node: Any, owner: Any, *args: Any) -> Any:
-    return owner._get_method(node.s("name"))(*args)
+    return private.script_method(owner, node.s("name"))(*args)
 
 
 # Nodes that have no schema, or whose meaning is in their attributes.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .. import private
 from . import holdings, stack
 from .ir import Slot
 from .stops import Stop
@@ -362,7 +363,7 @@ class GrowingTuple(Growing, tuple[Any, ...]):
 def kind_of_leaf(item: Any) -> tuple[Any, ...] | None:
     """The kind of value that a tensor or a number would be. None for anything else."""
     if isinstance(item, torch.Tensor):
-        with torch._C.DisableTorchFunction():
+        with private.without_function_modes():
             is_dense = item.layout == torch.strided and item.is_cpu and not item.is_quantized
             return (item.dtype, item.dim()) if is_dense else None
     number = plain_number(item)
@@ -384,7 +385,7 @@ def joined(name: str, items: Growing, dim: Any = 0) -> torch.Tensor:
     if is_tuple or len(kind) == 1:
         items.give_up()
     (whole,), rank = items.stacked(), kind[1]
-    torch._check(whole.size(0) > 0)
+    private.check(whole.size(0) > 0)
     if name == "stack" or (name == "vstack" and rank == 1):
         whole = whole.movedim(0, dim)
     elif name in ("cat", "concat", "concatenate") and rank:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from ..private import pytree
 from .holdings import PLAIN
 from .knowledge import dense_copy
 from .records import key_of, with_records
@@ -102,7 +102,7 @@ class Signature:
         flat, structure = pytree.tree_flatten((args, kwargs))
         if structure != self.structure:
             raise CaptureError(f"example {number} does not have the same arguments as example 0")
-        return flat
+        return list(flat)
 
     def _add_leaf(self, leaf: int, name: str, spec: Any) -> None:
         column = [example[leaf] for example in self.examples]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .. import private
 from .bytecode import bytecode_of
 from .holdings import OURS, is_library
 from .ir import Location
@@ -111,7 +112,9 @@ def is_looping() -> bool:
 
 def is_starting_a_loop() -> bool:
     """Whether what is being computed goes to a `for`, perhaps through enumerate() or zip()."""
-    frame = next((f for f in frames() if f.f_code.co_filename != torch._tensor.__file__), None)
+    frame = next(
+        (f for f in frames() if f.f_code.co_filename != private.tensor_methods.__file__), None
+    )
     if frame is None:
         return False
     bytecode = bytecode_of(frame.f_code)
@@ -121,7 +124,7 @@ def is_starting_a_loop() -> bool:
 def is_indexing(stack: list[FrameType]) -> bool:
     """Whether a number is wanted to choose one item of a container."""
     if stack[0].f_code.co_filename == _CONTAINERS:
-        return stack[0].f_code.co_name == "_get_abs_string_index"
+        return stack[0].f_code.co_name == private.INDEXING_FUNCTION
     return (
         _instruction(stack[0]) in ("BINARY_SUBSCR", "STORE_SUBSCR")
         and _instruction(stack[0], -1) != "BUILD_SLICE"

@@ -19,6 +19,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from .. import private
 from . import folds
 from .holdings import MISSING, STOOD_IN_FOR
 from .sequences import Growing, Pieces, Span
@@ -236,11 +237,6 @@ def _iterate(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     return iter(Pieces(tensor, 0))
 
 
-def as_if_compiling() -> contextlib.AbstractContextManager[None]:
-    """Libraries then avoid shortcuts that depend on data, such as skipping a mask of all ones."""
-    return _replaced(vars(torch.compiler), {"_is_compiling_flag": True})
-
-
 def _is_intercepted(*tensors: Any) -> bool:
     is_wanted = sys._getframe(1).f_code.co_name in _INTERCEPTED
     return is_wanted and torch.overrides.has_torch_function(tensors)
@@ -248,7 +244,7 @@ def _is_intercepted(*tensors: Any) -> bool:
 
 def _skips_dynamo() -> bool:
     """cond, while_loop and scan call their operator at once if they believe they are in Dynamo."""
-    return str(sys._getframe(1).f_globals.get("__name__")).startswith("torch._higher_order_ops")
+    return str(sys._getframe(1).f_globals.get("__name__")).startswith(private.CONTROL_FLOW_PACKAGE)
 
 
 @contextlib.contextmanager
@@ -256,7 +252,7 @@ def without_dynamo() -> Iterator[None]:
     """Runs compiled modules and control-flow operators as the plain Python that they stand for."""
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch("torch.compiler.is_dynamo_compiling", _skips_dynamo))
-        if "torch._dynamo" in sys.modules:
+        if private.has_imported_dynamo():
             patches.enter_context(torch.compiler.set_stance("force_eager"))
         yield
 
@@ -264,10 +260,11 @@ def without_dynamo() -> Iterator[None]:
 @contextlib.contextmanager
 def tracing_environment(namespaces: Iterable[tuple[dict[str, Any], set[str]]]) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
-        patches.enter_context(as_if_compiling())
+        # Libraries then avoid shortcuts that depend on data, such as skipping a mask of all ones.
+        patches.enter_context(private.as_if_compiling())
         patches.enter_context(mock.patch.object(torch.Tensor, "__iter__", _iterate))
         # PyTorch's Python functions then run their bodies, in place of arriving as one call.
-        for module in (torch.nn.functional, torch.functional, torch._tensor):
+        for module in (torch.nn.functional, torch.functional, private.tensor_methods):
             tests = [name for name in vars(module) if name.startswith("has_torch_function")]
             patches.enter_context(_replaced(vars(module), dict.fromkeys(tests, _is_intercepted)))
         for namespace, names in list(namespaces):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..errors import CaptureError
+from ..private import pytree
 from . import caches, results, script, stack
 from .batching import traceable_vmap
 from .flow import Return
