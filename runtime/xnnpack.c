@@ -1,14 +1,27 @@
 /* Runs layers through XNNPACK, for any library that was compiled with --kernels xnnpack. Compile it
- * once into your program, and link with -lXNNPACK. It is written for XNNPACK's API of 2022.
+ * once into your program, and link with -lXNNPACK.
  *
  * A layer's first run creates its operator, which packs the weights on the heap. The context keeps
  * those until ingot_release(). */
 #include "ingot.h"
 #include "xnnpack_layer.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xnnpack.h>
+
+/* XNNPACK has no version number, so flags that came at about the same time tell its three APIs
+ * apart: that of Debian 12 (2022), of Debian 13 (2024), and of 2026. */
+#if defined(XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC)
+#define NO_CACHES NULL,
+#define WORKSPACE(bytes) bytes
+#elif defined(XNN_FLAG_KEEP_DIMS)
+#define NO_CACHES NULL, NULL,
+#define WORKSPACE(bytes) bytes, &(size_t){0}
+#else
+#define NO_CACHES
+#endif
 
 typedef struct {
     const IngotXnnpackLayer *layer;
@@ -58,11 +71,13 @@ static enum xnn_status create(const IngotXnnpackLayer *l, xnn_operator_t *op)
     const float *bias = (const float *)(l + 1), *filters = bias + l->outputs;
     if (l->is_fully_connected)
         return xnn_create_fully_connected_nc_f32(l->inputs, l->outputs, l->inputs, l->outputs,
-                                                 filters, bias, l->lowest, l->highest, 0, op);
+                                                 filters, bias, l->lowest, l->highest, 0,
+                                                 NO_CACHES op);
     return xnn_create_convolution2d_nhwc_f32(
         l->before[0], l->after[1], l->after[0], l->before[1], l->taps[0], l->taps[1], l->stride[0],
         l->stride[1], l->dilation[0], l->dilation[1], l->groups, l->inputs / l->groups,
-        l->outputs / l->groups, l->inputs, l->outputs, filters, bias, l->lowest, l->highest, 0, op);
+        l->outputs / l->groups, l->inputs, l->outputs, filters, bias, l->lowest, l->highest, 0,
+        NO_CACHES op);
 }
 
 /* Other weights in the context lie elsewhere, and are packed afresh. */
@@ -101,6 +116,35 @@ static size_t element_count(const IngotOperand *tensor)
     return count;
 }
 
+#ifdef WORKSPACE
+/* Without a flag that asks for one, a convolution needs no workspace. */
+static bool set_up(xnn_operator_t op, const IngotXnnpackLayer *layer, const IngotOperand *input,
+                   const float *x, float *y)
+{
+    const int64_t *shape = input->shape;
+    size_t workspace_bytes = 0;
+    if (layer->is_fully_connected)
+        return !xnn_reshape_fully_connected_nc_f32(op, element_count(input) / layer->inputs,
+                                                   NULL) &&
+               !xnn_setup_fully_connected_nc_f32(op, x, y);
+    return !xnn_reshape_convolution2d_nhwc_f32(op, (size_t)shape[0], (size_t)shape[1],
+                                               (size_t)shape[2], WORKSPACE(&workspace_bytes), NULL,
+                                               NULL, NULL) &&
+           !workspace_bytes && !xnn_setup_convolution2d_nhwc_f32(op, NULL, x, y);
+}
+#else
+static bool set_up(xnn_operator_t op, const IngotXnnpackLayer *layer, const IngotOperand *input,
+                   const float *x, float *y)
+{
+    const int64_t *shape = input->shape;
+    if (layer->is_fully_connected)
+        return !xnn_setup_fully_connected_nc_f32(op, element_count(input) / layer->inputs, x, y,
+                                                 NULL);
+    return !xnn_setup_convolution2d_nhwc_f32(op, (size_t)shape[0], (size_t)shape[1],
+                                             (size_t)shape[2], x, y, NULL);
+}
+#endif
+
 IngotCustomOperator ingot_v1_xnnpack;
 
 /* `inputs` are the activations, channels last, and the layer. */
@@ -112,16 +156,8 @@ int32_t ingot_v1_xnnpack(void *context, const IngotOperand *inputs, size_t input
     if (!element_count(outputs))
         return 0;
     const IngotXnnpackLayer *layer = inputs[1].data;
-    const int64_t *shape = inputs->shape;
     size_t count = element_count(inputs);
     xnn_operator_t op = operator_of(context, layer);
     const float *x = op ? with_margin(context, inputs->data, count * sizeof *x) : NULL;
-    if (!x)
-        return 1;
-    enum xnn_status status =
-        layer->is_fully_connected
-            ? xnn_setup_fully_connected_nc_f32(op, count / layer->inputs, x, outputs->data, NULL)
-            : xnn_setup_convolution2d_nhwc_f32(op, (size_t)shape[0], (size_t)shape[1],
-                                               (size_t)shape[2], x, outputs->data, NULL);
-    return status != xnn_status_success || xnn_run_operator(op, NULL) != xnn_status_success;
+    return !x || !set_up(op, layer, inputs, x, outputs->data) || xnn_run_operator(op, NULL);
 }
