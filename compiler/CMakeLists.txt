@@ -5,7 +5,7 @@ target_compile_definitions(ingot_compiler PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=6
   INGOT_VERSION="${PROJECT_VERSION}" INGOT_LLVM_VERSION="${LLVM_version}")
 target_link_libraries(ingot_compiler
   PUBLIC PkgConfig::JANSSON m ${CMAKE_DL_LIBS} pthread
-  PRIVATE PkgConfig::ZIP ingot_llvm ${CPUINFO_LIBRARY})
+  PRIVATE PkgConfig::ZIP ingot_llvm)
 include(${PROJECT_SOURCE_DIR}/kernels/embed.cmake)
 
 add_custom_command(OUTPUT schema.pb-c.c schema.pb-c.h

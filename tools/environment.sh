@@ -8,9 +8,18 @@ python=${INGOT_PYTHON:-$cache/python/bin/python}
 
 cmake_options=()
 
+# Finds what tools/setup installed from conda-forge, if it did.
+use_conda_tools() {
+    [ -f "$cache/tools/packages" ] || return 0
+    [[ $PATH == "$cache/tools/bin:"* ]] || PATH=$cache/tools/bin:$PATH
+    export CMAKE_PREFIX_PATH=$cache/tools PKG_CONFIG_PATH=$cache/tools/lib/pkgconfig
+}
+use_conda_tools
+
 # Builds the given CMake targets, or everything. A caller may set cmake_options.
 build_ingot() {
     local options=("${cmake_options[@]}")
+    use_conda_tools
     if [ ! -f "$build/CMakeCache.txt" ]; then
         command -v ninja >/dev/null && options+=(-G Ninja)
         command -v ccache >/dev/null && options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)

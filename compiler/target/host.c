@@ -1,17 +1,15 @@
-/* Describes this machine: its features come from LLVM, which knows the newest, and its caches from
- * cpuinfo. */
+/* Describes this machine. Its features come from LLVM, which knows the newest. Its caches come from
+ * the C library, which knows them on x86, and else from the table of CPUs. */
 #include "target/cpu.h"
 #include "target/machine.h"
 
-#include <cpuinfo.h>
 #include <string.h>
+#include <unistd.h>
 
-static int kilobytes_per_core(const struct cpuinfo_cache *cache, int otherwise)
+static int cache_kilobytes(int name, int otherwise)
 {
-    if (!cache || cache->size < 1024)
-        return otherwise;
-    int64_t threads = max_int(1, cpuinfo_get_core(0)->processor_count);
-    return (int)(cache->size / 1024 / max_int(1, cache->processor_count / threads));
+    long bytes = sysconf(name);
+    return bytes < 1024 ? otherwise : (int)(bytes / 1024);
 }
 
 Cpu cpu_of_host(Context *context)
@@ -21,12 +19,8 @@ Cpu cpu_of_host(Context *context)
     for (const Cpu *cpu = cpus; cpu->name; cpu++)
         if (strcmp(cpu->name, host.name) == 0)
             host.core = cpu->core;
-    if (cpuinfo_initialize()) {
-        host.core.l1_kilobytes =
-            kilobytes_per_core(cpuinfo_get_l1d_cache(0), host.core.l1_kilobytes);
-        host.core.l2_kilobytes =
-            kilobytes_per_core(cpuinfo_get_l2_cache(0), host.core.l2_kilobytes);
-    }
+    host.core.l1_kilobytes = cache_kilobytes(_SC_LEVEL1_DCACHE_SIZE, host.core.l1_kilobytes);
+    host.core.l2_kilobytes = cache_kilobytes(_SC_LEVEL2_CACHE_SIZE, host.core.l2_kilobytes);
     return host;
 }
 

@@ -126,6 +126,34 @@ def test_an_explicit_target_and_options(prefix, tmp_path):
     assert made.read_bytes() == (tmp_path / "libkws.a").read_bytes()
 
 
+def test_the_zephyr_module_takes_the_flags_of_zephyrs_interface(prefix, tmp_path):
+    require("arm-none-eabi-gcc")
+    (tmp_path / "main.c").write_text('#include "words.h"\nint stack = WORDS_STACK_BYTES;\n')
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(P C)\n"
+        "add_library(zephyr_interface INTERFACE)\nadd_library(app STATIC main.c)\n"
+        "target_compile_options(zephyr_interface INTERFACE -mcpu=cortex-m33 -mthumb\n"
+        '  "SHELL:-imacros stddef.h" $<$<COMPILE_LANGUAGE:CXX>:-mcpu=cortex-m0> -mfloat-abi=softfp)\n'
+        f'add_subdirectory("{prefix}/share/ingot/zephyr" ingot)\n'
+        f'zephyr_ingot_add_model(words MODEL "{EXAMPLE}/words.pt2" OPTIONS --optimize size)\n'
+    )
+    settings = "CMAKE_SYSTEM_NAME=Generic", "CMAKE_C_COMPILER=arm-none-eabi-gcc"
+    settings += ("CMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY",)
+    said = run("cmake", "-S", tmp_path, "-B", tmp_path / "build", *(f"-D{s}" for s in settings))
+    assert "words with --target cortex-m33 --float-abi softfp" in said.stdout
+    assert "Compiling model words" in build(tmp_path / "build")
+
+
+@pytest.mark.parametrize("form", ["c", "shared"])
+def test_cmake_links_the_other_forms(prefix, tmp_path, form):
+    project = shutil.copytree(EXAMPLE, tmp_path / "source") / "CMakeLists.txt"
+    project.write_text(project.read_text().replace(".pt2", f".pt2 OPTIONS --emit {form}"))
+    configure(project.parent, tmp_path, prefix)
+    build(tmp_path)
+    assert not list(tmp_path.glob("ingot/*/*.a"))
+    assert_hears_every_clip(tmp_path / "listen")
+
+
 def test_a_version_1_project(prefix, tmp_path):
     configure(COMPATIBILITY, tmp_path, prefix)
     build(tmp_path)

@@ -3,7 +3,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc *.c)
 add_executable(ingot_tests ${sources})
 set_target_properties(ingot_tests PROPERTIES CXX_STANDARD 20)
 target_compile_options(ingot_tests PRIVATE -O0 -Wno-missing-field-initializers)
-target_compile_definitions(ingot_tests PRIVATE INGOT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator) # when the tests themselves are emulated
+target_compile_definitions(ingot_tests PRIVATE INGOT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  INGOT_HOST_EMULATOR="${emulator}")
 target_link_libraries(ingot_tests PRIVATE ingot_compiler ingot_llvm GTest::gtest_main)
 add_test(NAME unit COMMAND ingot_tests)
 

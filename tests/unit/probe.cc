@@ -201,7 +201,7 @@ void Probe::run()
     std::string link = std::string(target.c_compiler) + " " + target.c_flags +
                        " -DBYTES=" + std::to_string(memory_bytes) + " runner.c " + write_code() +
                        " -Wl,--fatal-warnings -o runner";
-    std::string launch = "./runner";
+    std::string launch = INGOT_HOST_EMULATOR " ./runner";
     if (target.board) {
         std::filesystem::copy(INGOT_SOURCE_DIR "/targets/boards", folder);
         link += std::string(" -Wl,--gc-sections ") + target.link_flags;

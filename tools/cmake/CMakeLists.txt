@@ -18,7 +18,7 @@ endif()
 install(TARGETS ingot DESTINATION ${programs})
 install(DIRECTORY ${package} DESTINATION ${data}/cmake)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/targets/boards ${PROJECT_SOURCE_DIR}/targets/toolchains
-  DESTINATION ${data}/ingot)
+  ${PROJECT_SOURCE_DIR}/zephyr DESTINATION ${data}/ingot)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${data}/doc/ingot RENAME copyright)
 install(FILES ${PROJECT_SOURCE_DIR}/third_party/README.md
   DESTINATION ${data}/doc/ingot RENAME dependencies.md)

@@ -1,0 +1,3 @@
+name: ingot
+build:
+  cmake: zephyr
