@@ -86,7 +86,7 @@ static void ask_x86(Text *code, const Target *target)
     text_print(code, "inc $0\n1:");
 }
 
-static LLVMValueRef build_assembly(Emitter *e, LLVMTypeRef result, const char *code,
+static LLVMValueRef build_question(Emitter *e, LLVMTypeRef result, const char *code,
                                    const char *constraints)
 {
     LLVMTypeRef signature = LLVMFunctionType(result, NULL, 0, false);
@@ -119,9 +119,9 @@ static LLVMValueRef read_auxiliary_file(Emitter *e, int entry)
         "4: .asciz \"/proc/self/auxv\"\n"
         "3: add sp, sp, #16";
     if (e->target->architecture == ARCH_ARM)
-        return build_assembly(e, e->index_type, format_string(e->context, arm, entry),
+        return build_question(e, e->index_type, format_string(e->context, arm, entry),
                               "=&r,~{r0},~{r1},~{r2},~{r4},~{r5},~{cc},~{memory}");
-    return build_assembly(e, e->index_type, format_string(e->context, aarch64, entry),
+    return build_question(e, e->index_type, format_string(e->context, aarch64, entry),
                           "=&r,~{x0},~{x1},~{x2},~{x3},~{x8},~{cc},~{memory}");
 }
 
@@ -169,7 +169,7 @@ static LLVMValueRef ask(Emitter *e)
     if (target->architecture == ARCH_X86_64) {
         Text code = text_new(e->context);
         ask_x86(&code, target);
-        return build_assembly(e, integer_type(e, 32), code.data,
+        return build_question(e, integer_type(e, 32), code.data,
                               "=&r,~{eax},~{ebx},~{ecx},~{edx},~{flags}");
     }
     bool is_linux = target->system == SYSTEM_LINUX || target->system == SYSTEM_ANDROID;
