@@ -134,3 +134,5 @@ static double fft_sine(int64_t k, int64_t n)
 #define TYPED(name) name##_f64
 #define Real double
 #include "kernels/fft_typed.h"
+
+#include "kernels/fft_in_place.h"

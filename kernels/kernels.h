@@ -22,6 +22,13 @@ void ingot_fft_f32(float *out, const float *in, const float *table, float *work,
 void ingot_fft_f64(double *out, const double *in, const double *table, double *work, intptr_t n,
                    int32_t kind);
 
+/* The same transform for a core without vectors. It works in `out`, and ignores `work`. The table's
+ * count is 0 unless n has no prime factor above 5 and, for reals, is even. */
+intptr_t ingot_fft_in_place_table_count(intptr_t n, int32_t kind);
+void ingot_fft_in_place_prepare_f32(float *table, intptr_t n, int32_t kind);
+void ingot_fft_in_place_f32(float *out, const float *in, const float *table, float *work,
+                            intptr_t n, int32_t kind);
+
 /* Positions in the order that sorts the n `keys`: stable, with NaN largest.
  *
  *   sort         all n, by merging. `work` holds n positions.

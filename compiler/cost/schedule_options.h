@@ -5,12 +5,27 @@
 #include "ir/graph.h"
 #include "target/target.h"
 
+enum { MAX_ARENAS = 4 };
+
+/* One of several RAMs. */
+typedef struct {
+    const char *name;
+    int64_t bytes;
+} Ram;
+
 typedef struct ScheduleOptions {
     bool uses_xnnpack;
     bool optimize_size;
     bool direct_convolution; /* never Winograd */
     int64_t ram_limit_bytes; /* 0 for none; the schedule tries to meet it, and does not fail */
+    int ram_count;           /* 0 for one arena of any size */
+    Ram rams[MAX_ARENAS];    /* fastest first; these too are only tried for */
 } ScheduleOptions;
+
+static inline bool limits_ram(const ScheduleOptions *options)
+{
+    return options->ram_limit_bytes || options->ram_count;
+}
 
 typedef struct Schedule {
     Program *program;

@@ -57,7 +57,9 @@ static void add_stage(Text *name, const Formula *formula)
     } notable[] = {{ELEMENT_ERF, "gelu"}, {ELEMENT_TANH, "tanh"}, {ELEMENT_EXP, "exp"},
                    {ELEMENT_LOG, "log"},  {ELEMENT_SQRT, "norm"}, {ELEMENT_MAX, "relu"}};
     const Term *summand = formula->sum ? formula->sum->operands[0] : NULL;
-    if (summand && summand->kind == TERM_ELEMENT && summand->element == ELEMENT_MUL &&
+    if (value_is(formula->root, OP_FFT))
+        add_word(name, "fft");
+    else if (summand && summand->kind == TERM_ELEMENT && summand->element == ELEMENT_MUL &&
         summand->operands[0] != summand->operands[1])
         add_word(name, product_name(name->context, formula));
     else if (summand)

@@ -1,7 +1,10 @@
-/* Lowers a kernel of formulas: for each band, the nest of each stage in turn. */
+/* Lowers a kernel of formulas: for each band, the nest of each stage in turn, and then the
+ * slide of each ring. */
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
 #include "lower/lower_nest.h"
+#include "schedule/fft_stage.h"
+#include "schedule/strides.h"
 
 static int64_t largest_bytes(const Value *value)
 {
@@ -24,6 +27,10 @@ static void describe(KernelBuilder *k, const Kernel *kernel)
         double cost = shape_typical_count(&formula->domain->shape) * formula_cost(formula);
         for (int s = 0; s < formula->summed.count; s++)
             summed *= (double)size_largest(formula->summed.items[s]->operands[0]);
+        if (formula->runs)
+            summed = formula_summed_count(formula);
+        if (fft_own_axes(formula->root))
+            step->flops += fft_flops(formula->root->node);
         for (int t = 0; t < formula->terms.count; t++) {
             const Term *term = formula->terms.items[t];
             if ((term->kind == TERM_ELEMENT && term->element != ELEMENT_CAST) ||
@@ -62,17 +69,124 @@ static Instruction *pointer_to(KernelBuilder *k, const Kernel *kernel, const Val
     return value_array(value) ? NULL : kernel_pointer(k, address_of(k->lowering, value));
 }
 
-static void lower_nest(KernelBuilder *k, LoopBuilder *b, const Kernel *kernel, Nest *nest)
+/* Enters the loop over the rows of a banded constant. */
+static LoopBuilder begin_run(KernelBuilder *k, LoopBuilder *b, Nest *nest)
 {
+    const Formula *formula = nest->formula;
+    const NonzeroRuns *runs = formula->runs;
+    int64_t bytes = runs->total * dtype_bytes(formula->banded->dtype);
+    int64_t table_bytes = runs->count * (int64_t)sizeof *runs->rows;
+    const char *name = formula->banded->source->node->attributes.constant->name;
+    k->step.weight_bytes += bytes + table_bytes;
+    nest->accesses[formula->banded->id].pointer = kernel_pointer(
+        k, (Address){NULL, weights_add(k->lowering, name, runs->elements, max_int(bytes, 1))});
+    Instruction *table =
+        kernel_pointer(k, (Address){NULL, weights_add(k->lowering, NULL, runs->rows, table_bytes)});
+
+    Size counter;
+    LoopBuilder body = repeat(b, nest->run.count, &counter);
+    loop_bind_symbol(&body, nest->run.row,
+                     loop_size(&body, b->module->index_dtype, size_add(nest->run.first, counter)));
+    for (int i = 0; i < 3; i++)
+        loop_bind_symbol(&body, nest->run.entry[i],
+                         loop_load(&body, loop_type(DTYPE_I32, 1), table,
+                                   size_add_int(size_mul_int(nest->run.row, 3), i)));
+    return body;
+}
+
+static void lower_nest(KernelBuilder *k, LoopBuilder *outside, const Kernel *kernel, Nest *nest)
+{
+    LoopBuilder b = nest->condition ? loop_if(outside, nest->condition, NULL) : *outside;
     for (int i = 0; i < nest->edges.count; i++)
-        loop_bind_symbol(b, nest->edges.items[i].symbol,
-                         loop_size(b, b->module->index_dtype, nest->edges.items[i].value));
+        loop_bind_symbol(&b, nest->edges.items[i].symbol,
+                         loop_size(&b, b.module->index_dtype, nest->edges.items[i].value));
     for (int i = 0; i < nest->formula->terms.count; i++)
         if (term_at(nest, i)->source)
             nest->accesses[i].pointer = pointer_to(k, kernel, term_at(nest, i)->source);
     nest->store->pointer = pointer_to(k, kernel, nest->formula->root);
+    if (nest->formula->runs)
+        b = begin_run(k, &b, nest);
     nest_place_constants(k, nest);
-    nest_emit(k, nest, b);
+    nest_emit(k, nest, &b);
+}
+
+static Instruction *row_pointer(KernelBuilder *k, LoopBuilder *b, const Kernel *kernel,
+                                const Value *value, const Size *index)
+{
+    Size offset = kernel_offset(b->context, k->lowering->target, kernel, value, index);
+    return loop_offset(b, pointer_to(k, kernel, value),
+                       size_mul_int(offset, dtype_bytes(value->dtype)));
+}
+
+static void lower_fft_stage(KernelBuilder *k, LoopBuilder b, const Kernel *kernel,
+                            const KernelStage *stage)
+{
+    const Value *result = stage->formula->root;
+    Size index[MAX_RANK];
+    for (int axis = 0; axis < result->shape.rank; axis++) {
+        index[axis] = size_constant(b.context, 0);
+        if (axis < result->shape.rank - fft_own_axes(result))
+            b = repeat(&b, stage->box.extent[axis], &index[axis]);
+        index[axis] = size_add(index[axis], stage->box.low[axis]);
+    }
+    Instruction *out = row_pointer(k, &b, kernel, result, index);
+    Instruction *in = row_pointer(k, &b, kernel, result->node->operands[0], index);
+    Size work = size_constant(b.context, stage->work_offset_bytes);
+    lower_fft_row(k, &b, result->node, out, in, loop_offset(&b, k->scratch, work));
+}
+
+/* Copies `count` pieces, from the one at `first` on, down by `distance` elements. */
+static void move_down(LoopBuilder *b, Instruction *pointer, LoopType piece, Size first, Size count,
+                      Size distance)
+{
+    Size i;
+    if (size_is(count, 0))
+        return;
+    LoopBuilder body = repeat(b, count, &i);
+    Size at = size_add(first, size_mul_int(i, piece.lanes));
+    loop_store(&body, pointer, at, loop_load(&body, piece, pointer, size_add(at, distance)));
+}
+
+/* Moves the rows that stay to the ring's start, so that every address in a nest remains a plain
+ * sum. Where the ring has several lines, each also gets the start of the next in its new rows. */
+static void slide_ring(KernelBuilder *k, LoopBuilder *b, const Kernel *kernel,
+                       const KernelStage *ring)
+{
+    enum { PIECE_BYTES = 16 };
+    const Target *target = k->lowering->target;
+    const Value *value = ring->formula->root;
+    Size strides[MAX_RANK];
+    Size all = layout_strides(target, b->context, value, &ring->capacity, false, strides);
+    Size distance = size_mul_int(strides[ring->moving_axis], ring->step * dtype_bytes(value->dtype));
+    Size kept = size_sub(size_mul_int(all, dtype_bytes(value->dtype)), distance);
+    DType word = DTYPE_U8;
+    if (size_is(size_mod_int(distance, 4), 0) && size_is(size_mod_int(kept, 4), 0))
+        word = DTYPE_U32;
+    int lanes = (int)max_int(target->vector_bytes, word == DTYPE_U8 ? 4 : PIECE_BYTES) /
+                dtype_bytes(word);
+    distance = size_div_int(distance, dtype_bytes(word));
+    kept = size_div_int(kept, dtype_bytes(word));
+    Instruction *pointer = pointer_to(k, kernel, value);
+    Size pieces = size_div_int(kept, lanes);
+    move_down(b, pointer, loop_type(word, lanes), size_constant(b->context, 0), pieces, distance);
+    move_down(b, pointer, loop_type(word, 1), size_mul_int(pieces, lanes),
+              size_mod_int(kept, lanes), distance);
+}
+
+/* Bands are tasks, except those that must run in order. */
+static LoopBuilder loop_over_bands(KernelBuilder *k, const Kernel *kernel, bool is_serial)
+{
+    int shared = kernel->counters.count - is_serial;
+    LoopBuilder b = k->body;
+    if (shared)
+        b = kernel_tasks(k, shared, kernel->counts.items, kernel->counters.items);
+    if (is_serial) {
+        Size band;
+        b = repeat(&b, kernel->counts.items[shared], &band);
+        loop_bind_symbol(&b, kernel->counters.items[shared],
+                         loop_size(&b, b.module->index_dtype, band));
+    }
+    return b;
 }
 
 KernelBuilder *lower_kernel(Lowering *l, const Value *root)
@@ -88,15 +202,22 @@ KernelBuilder *lower_kernel(Lowering *l, const Value *root)
         has_tasks |= nests.items[i]->tile.task_depth > 0;
     }
 
-    LoopBuilder b = k->body;
-    if (kernel->counters.count)
-        b = kernel_tasks(k, kernel->counters.count, kernel->counts.items, kernel->counters.items);
+    LoopBuilder b = loop_over_bands(k, kernel, kernel->is_serial || plan->overwrites);
     LoopBuilder border = b;
     if (has_tasks && nests.count > 1) /* the first task draws it */
         border =
             loop_if(&b, size_not(size_less(size_constant(l->context, 0), k->first_task)), NULL);
-    for (int i = 0; i < nests.count; i++)
-        lower_nest(k, nests.items[i]->border ? &border : &b, kernel, nests.items[i]);
+    for (int i = kernel->stage_count - 1, next = 0; i >= 0; i--) {
+        const KernelStage *stage = &kernel->stages[i];
+        if (fft_own_axes(stage->formula->root))
+            lower_fft_stage(k, b, kernel, stage);
+        for (; next < nests.count && nests.items[next]->formula->root == stage->formula->root;
+             next++)
+            lower_nest(k, nests.items[next]->border ? &border : &b, kernel, nests.items[next]);
+    }
+    for (int i = 1; i < kernel->stage_count; i++)
+        if (kernel->stages[i].is_ring)
+            slide_ring(k, &b, kernel, &kernel->stages[i]);
     kernel_finish(k, kernel_name(l->context, kernel));
     return k;
 }

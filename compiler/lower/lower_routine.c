@@ -4,6 +4,7 @@
 #include "ir/text/words.h"
 #include "kernels/kernels.h"
 #include "lower/row.h"
+#include "schedule/fft_stage.h"
 
 #include <math.h>
 
@@ -17,50 +18,73 @@ static Instruction *flag(Row *row, int value)
     return loop_integer(&row->b, loop_type(DTYPE_I32, 1), value);
 }
 
-static Address fft_table(Lowering *l, DType dtype, int64_t n, FftKind kind)
+static Instruction *fft_table(KernelBuilder *k, const Node *node)
 {
-    size_t element = (size_t)dtype_bytes(dtype), count = (size_t)ingot_fft_table_count(n, kind);
-    void *table = allocate(l->context, count, element);
-    void *work = allocate(l->context, (size_t)ingot_fft_work_count(n, kind), element);
-    if (dtype == DTYPE_F32)
+    Lowering *l = k->lowering;
+    DType dtype = node->results[0]->dtype;
+    FftKind kind = node->attributes.fft;
+    int64_t n = max_int(fft_length(node)->value, 1);
+    bool is_in_place = fft_runs_in_place(l->target, node);
+    int64_t bytes = dtype_bytes(dtype) * (is_in_place ? ingot_fft_in_place_table_count(n, kind)
+                                                      : ingot_fft_table_count(n, kind));
+    void *table = allocate(l->context, (size_t)bytes, 1);
+    void *work = allocate(l->context, (size_t)fft_work_bytes(l->target, node), 1);
+    if (is_in_place)
+        ingot_fft_in_place_prepare_f32(table, n, kind);
+    else if (dtype == DTYPE_F32)
         ingot_fft_prepare_f32(table, work, n, kind);
     else
         ingot_fft_prepare_f64(table, work, n, kind);
-    return (Address){NULL, weights_add(l, NULL, table, (int64_t)(count * element))};
+    k->step.weight_bytes += bytes;
+    return kernel_pointer(k, (Address){NULL, weights_add(l, NULL, table, bytes)});
 }
 
 /* A length known only at run time gets its table from each worker, in the scratch's upper half. */
-static Instruction *prepare_fft(KernelBuilder *k, const Node *node, Size length)
+static Instruction *prepare_fft(KernelBuilder *k, const Node *node)
 {
-    DType dtype = node->results[0]->dtype;
-    if (size_is_constant(length))
-        return kernel_pointer(
-            k, fft_table(k->lowering, dtype, max_int(length->value, 1), node->attributes.fft));
+    if (size_is_constant(fft_length(node)))
+        return fft_table(k, node);
     Row row = {.kernel = k, .b = k->body};
     Size half = size_constant(row.b.context, k->step.scratch_bytes / 2);
     Instruction *table = loop_offset(&row.b, k->scratch, half);
-    Instruction *arguments[] = {table, k->scratch, index_value(&row, size_max_int(length, 1)),
+    Instruction *arguments[] = {table, k->scratch,
+                                index_value(&row, size_max_int(fft_length(node), 1)),
                                 flag(&row, node->attributes.fft)};
-    loop_call_named(&row.b, loop_void_type(),
-                    format_string(row.b.context, "ingot_fft_prepare_%s", dtype_name(dtype)),
-                    COUNT_OF(arguments), arguments);
+    loop_call_named(
+        &row.b, loop_void_type(),
+        format_string(row.b.context, "ingot_fft_prepare_%s", dtype_name(node->results[0]->dtype)),
+        COUNT_OF(arguments), arguments);
     return table;
 }
 
-static void emit_fft(Row *row, Instruction *table)
+static void emit_fft(Row *row, Instruction *table, Instruction *work)
 {
     Instruction *arguments[] = {row->out,
                                 row->in,
                                 table,
-                                row->kernel->scratch,
+                                work,
                                 index_value(row, row->length),
                                 flag(row, row->node->attributes.fft)};
     LoopBuilder b =
         loop_if(&row->b, size_less(size_constant(row->b.context, 0), row->length), NULL);
-    loop_call_named(
-        &b, loop_void_type(),
-        format_string(b.context, "ingot_fft_%s", dtype_name(row->node->results[0]->dtype)),
-        COUNT_OF(arguments), arguments);
+    bool is_in_place = fft_runs_in_place(row->kernel->lowering->target, row->node);
+    loop_call_named(&b, loop_void_type(),
+                    format_string(b.context, "ingot_fft_%s%s", is_in_place ? "in_place_" : "",
+                                  dtype_name(row->node->results[0]->dtype)),
+                    COUNT_OF(arguments), arguments);
+}
+
+void lower_fft_row(KernelBuilder *k, LoopBuilder *b, const Node *node, Instruction *out,
+                   Instruction *in, Instruction *work)
+{
+    emit_fft(&(Row){.kernel = k, .b = *b, .node = node, .length = fft_length(node), .in = in, .out = out}, fft_table(k, node), work);
+}
+
+/* 5 n log2(n) for n pairs. */
+int64_t fft_flops(const Node *node)
+{
+    double length = (double)max_int(size_largest(fft_length(node)), 1);
+    return (int64_t)(2.5 * shape_largest_count(&node->operands[0]->shape) * log2(length));
 }
 
 /* Gives roughly the operations for each row of the matrix. */
@@ -108,7 +132,7 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     int own_axes = node->op == OP_FACTOR ? 3 : 1 + has_pairs;
     Shape rows = shape_of(x->shape.rank - own_axes, x->shape.dims);
     Row row = {.kernel = k, .node = node, .length = x->shape.dims[rows.rank]};
-    Instruction *table = node->op == OP_FFT ? prepare_fft(k, node, row.length) : NULL;
+    Instruction *table = node->op == OP_FFT ? prepare_fft(k, node) : NULL;
 
     Size count = shape_count(l->context, &rows), number = NULL;
     row.b = kernel_tasks(k, 1, &count, &number);
@@ -121,10 +145,9 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     } else if (node->op == OP_FACTOR) {
         each = emit_factor(&row);
     } else {
-        emit_fft(&row, table);
-        each = (has_pairs ? 5 : 2.5) * log2(length);
+        emit_fft(&row, table, k->scratch);
     }
-    k->step.flops = (int64_t)(shape_largest_count(&rows) * length * each);
+    k->step.flops = table ? fft_flops(node) : (int64_t)(shape_largest_count(&rows) * length * each);
     if (node->location)
         PUSH(l->context, k->step.sources, node->location);
     kernel_finish(k, format_string(l->context, "%s_%s", op_info(node->op)->name,

@@ -64,6 +64,10 @@ KernelBuilder *lower_kernel(Lowering *l, const Value *root);
 KernelBuilder *lower_scan(Lowering *l, const Node *node);
 /* Sort, fft and factor. */
 KernelBuilder *lower_routine(Lowering *l, const Node *node);
+/* One transform of a constant length. */
+void lower_fft_row(KernelBuilder *k, LoopBuilder *b, const Node *node, Instruction *out,
+                   Instruction *in, Instruction *work);
+int64_t fft_flops(const Node *node);
 const char *kernel_name(Context *context, const Kernel *kernel);
 
 #endif

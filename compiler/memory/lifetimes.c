@@ -14,7 +14,7 @@ typedef struct {
 
 bool node_runs(const Node *node)
 {
-    if (op_is_formula(node->op))
+    if (op_is_formula(node->op) || node->op == OP_FFT)
         return node->results[0]->placement.storage == STORAGE_BUFFER;
     return node->op != OP_CONSTANT;
 }

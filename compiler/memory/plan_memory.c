@@ -10,6 +10,7 @@
 #include "memory/lifetimes.h"
 #include "memory/plan.h"
 #include "passes/passes.h"
+#include "schedule/fft_stage.h"
 #include "schedule/strides.h"
 
 #include <inttypes.h>
@@ -135,26 +136,31 @@ static void place_constant(Planner *p, Value *value)
     join(p, new_buffer(p, SPACE_STATE, constant->state_offset), value);
 }
 
+/* Time counts stages here, and so runs backwards. A ring is live throughout. */
 static int64_t plan_scratch(Planner *p, Kernel *kernel)
 {
     BufferList bands = {0};
-    Buffer *by_stage = NEW_ARRAY(p->context, Buffer, kernel->stage_count);
-    for (int i = 1; i < kernel->stage_count; i++) {
+    int count = kernel->stage_count;
+    Buffer *results = NEW_ARRAY(p->context, Buffer, 2 * count), *works = results + count;
+    for (int i = 1; i < count; i++) {
         const KernelStage *stage = &kernel->stages[i];
-        by_stage[i] =
-            (Buffer){.bytes = bytes_of(p, stage->formula->root, stage->capacity, false, NULL),
-                     .first = i,
-                     .last = i,
-                     .id = i};
-        for (int reader = i - 1; reader >= 0; reader--)
-            for (int k = 0; k < kernel->stages[reader].formula->terms.count; k++)
-                if (kernel->stages[reader].formula->terms.items[k]->source == stage->formula->root)
-                    by_stage[i].first = reader;
-        PUSH(p->context, bands, &by_stage[i]);
+        const Value *value = stage->formula->root;
+        results[i] = (Buffer){.bytes = bytes_of(p, value, stage->capacity, false, NULL),
+                              .first = stage->is_ring ? 0 : kernel_last_reader(kernel, value),
+                              .last = stage->is_ring ? count : i,
+                              .id = i};
+        PUSH(p->context, bands, &results[i]);
+        int64_t work = fft_own_axes(value) ? fft_work_bytes(p->schedule->target, value->node) : 0;
+        works[i] = (Buffer){
+            .bytes = round_up(work, BUFFER_ALIGNMENT), .first = i, .last = i, .id = count + i};
+        if (work)
+            PUSH(p->context, bands, &works[i]);
     }
     int64_t bytes = pack_buffers(p->context, &bands);
-    for (int i = 1; i < kernel->stage_count; i++)
-        kernel->stages[i].offset_bytes = by_stage[i].offset;
+    for (int i = 1; i < count; i++) {
+        kernel->stages[i].offset_bytes = results[i].offset;
+        kernel->stages[i].work_offset_bytes = works[i].offset;
+    }
     return bytes;
 }
 
@@ -173,17 +179,33 @@ static int64_t routine_scratch(Planner *p, const Node *node)
     if (node->op != OP_SORT && node->op != OP_FFT)
         return 0;
     const Value *x = node->operands[0];
-    bool has_pairs = node->op == OP_FFT && node->attributes.fft != FFT_REAL_FORWARD;
-    Size length = x->shape.dims[x->shape.rank - 1 - has_pairs];
+    Size length = node->op == OP_FFT ? fft_length(node) : x->shape.dims[x->shape.rank - 1];
     int64_t bound = plan_for_bound(p->plan, length), bytes;
     if (node->op == OP_SORT)
         bytes = sort_scratch_bytes(p->schedule, node, bound);
     else
-        bytes = dtype_bytes(x->dtype) *
-                (size_is_constant(length)
-                     ? ingot_fft_work_count(max_int(bound, 1), node->attributes.fft)
-                     : 2 * INGOT_FFT_COUNT_BOUND(bound));
+        bytes = size_is_constant(length) ? fft_work_bytes(p->schedule->target, node)
+                                         : 2 * INGOT_FFT_COUNT_BOUND(bound) * dtype_bytes(x->dtype);
     return round_up(bytes, BUFFER_ALIGNMENT);
+}
+
+static void count_traffic(const Planner *p, const Value *value, double accesses)
+{
+    if (value && buffer_of(p, value))
+        buffer_of(p, value)->traffic += accesses;
+}
+
+static void count_kernel_traffic(const Planner *p, const Kernel *kernel)
+{
+    for (int i = 0; i < kernel->stage_count; i++) {
+        const Formula *formula = kernel->stages[i].formula;
+        double points = shape_typical_count(&formula->domain->shape);
+        for (int k = 0; k < formula->terms.count; k++) {
+            const Term *term = formula->terms.items[k];
+            count_traffic(p, term->source,
+                          points * (term->is_summed ? formula_summed_count(formula) : 1));
+        }
+    }
 }
 
 static void assign_region(Planner *p, const Region *region);
@@ -216,15 +238,20 @@ static void assign_node(Planner *p, const Node *node)
         p->context->location = node->location;
         if (op_is_formula(node->op))
             plan->kernel = kernel_of(p->context, result);
+        if (plan->kernel)
+            count_kernel_traffic(p, plan->kernel);
+        count_traffic(p, result, shape_typical_count(&result->shape));
         plan->time = time;
         plan->scratch_bytes =
             plan->kernel ? plan_scratch(p, plan->kernel) : routine_scratch(p, node);
         p->scratch_at[time] = plan->scratch_bytes;
         p->plan->scratch_bytes = max_int(p->plan->scratch_bytes, plan->scratch_bytes);
     }
-    for (int i = 0; !op_is_formula(node->op) && i < node->operand_count; i++)
+    for (int i = 0; !op_is_formula(node->op) && i < node->operand_count; i++) {
+        count_traffic(p, node->operands[i], shape_typical_count(&node->operands[i]->shape));
         if (buffer_of(p, node->operands[i]))
             buffer_of(p, node->operands[i])->is_dense = true;
+    }
     assign_regions(p, node);
 }
 
@@ -271,30 +298,70 @@ static void stack_buffers(Planner *p, const BufferList *arena)
     }
 }
 
-/* Gives the most that is needed at any time, scratch included. */
-static int64_t measure_peak(Planner *p, Arena *arena)
+/* Lets a new buffer lie over the largest that its kernel is the last to read. */
+static void allow_overwriting(const Planner *p, Buffer *buffer)
 {
-    int64_t *live = NEW_ARRAY(p->context, int64_t, p->lifetimes.end + 1);
-    int64_t *top = NEW_ARRAY(p->context, int64_t, p->lifetimes.end + 1);
-    for (int i = 0; i < arena->buffers.count; i++) {
-        const Buffer *buffer = arena->buffers.items[i];
-        for (int time = buffer->first; time <= buffer->last; time++) {
-            live[time] += buffer->bytes;
-            top[time] = max_int(top[time], buffer->offset + buffer->bytes);
+    const ValuePlan *plan = &p->plan->values[buffer->values.items[0]->id];
+    const Kernel *kernel = plan->time == buffer->first ? plan->kernel : NULL;
+    const Value *old = NULL;
+    for (int i = 0; kernel && i < kernel->stage_count; i++) {
+        for (int k = 0; k < kernel->stages[i].formula->terms.count; k++) {
+            const Value *source = kernel->stages[i].formula->terms.items[k]->source;
+            const Buffer *read = source ? buffer_of(p, source) : NULL;
+            if (read && read != buffer && read->space == SPACE_ARENA && read->last == plan->time &&
+                (!old || read->bytes > buffer_of(p, old)->bytes))
+                old = source;
         }
-        PUSH(p->context, arena->allocations,
-             (Allocation){buffer->values.items[0], buffer->offset, buffer->bytes, buffer->first,
-                          buffer->last});
     }
-    int64_t peak = 0;
-    for (int time = 0; time <= p->lifetimes.end; time++) {
-        arena->live_bytes = max_int(arena->live_bytes, live[time] + p->scratch_at[time]);
-        peak = max_int(peak, top[time] + p->scratch_at[time]);
-    }
-    return peak;
+    if (!old)
+        return;
+    buffer->lead_bytes = overwriting_lead(p->schedule->target, kernel, kernel->stage_count, old,
+                                          buffer_of(p, old)->is_dense, buffer->is_dense);
+    if (buffer->lead_bytes >= 0 && buffer->lead_bytes < buffer->bytes)
+        buffer->overwrites = buffer_of(p, old);
 }
 
-static void plan_function(Planner *p, Arena *arena)
+static int64_t overwritten_bytes(const Buffer *buffer)
+{
+    const Buffer *old = buffer->overwrites;
+    if (!old || old->arena != buffer->arena || old->offset < buffer->offset)
+        return 0;
+    return max_int(min_int(buffer->offset + buffer->bytes - old->offset, old->bytes), 0);
+}
+
+/* The most that one arena needs at any time, without the room of the largest scratch. */
+static int64_t measure_height(const Planner *p, const Arena *arena, int number)
+{
+    bool has_scratch = number == p->plan->scratch_arena;
+    int64_t height = 0;
+    for (int i = 0; i < arena->buffers.count; i++) {
+        const Buffer *buffer = arena->buffers.items[i];
+        if (buffer->arena == number)
+            height = max_int(height, buffer->offset + buffer->bytes + buffer->headroom -
+                                         (has_scratch ? p->plan->scratch_bytes : 0));
+    }
+    return height;
+}
+
+static void list_allocations(const Planner *p, Arena *arena)
+{
+    int64_t *live = NEW_ARRAY(p->context, int64_t, p->lifetimes.end + 1);
+    for (int i = 0; i < arena->buffers.count; i++) {
+        const Buffer *buffer = arena->buffers.items[i];
+        const Value *first = buffer->values.items[0];
+        for (int time = buffer->first; time <= buffer->last; time++)
+            live[time] += buffer->bytes;
+        live[buffer->first] -= overwritten_bytes(buffer);
+        p->plan->values[first->id].overwrites = overwritten_bytes(buffer) > 0;
+        PUSH(p->context, arena->allocations,
+             (Allocation){first, buffer->offset, buffer->bytes, buffer->first, buffer->last,
+                          buffer->arena});
+    }
+    for (int time = 0; time <= p->lifetimes.end; time++)
+        arena->live_bytes = max_int(arena->live_bytes, live[time] + p->scratch_at[time]);
+}
+
+static void assign_function(Planner *p, Arena *arena)
 {
     const Region *body = p->function->body;
     for (int i = 0; i < body->parameters.count; i++)
@@ -314,27 +381,46 @@ static void plan_function(Planner *p, Arena *arena)
         if (buffer->space == SPACE_ARENA && buffer->bytes)
             PUSH(p->context, arena->buffers, buffer);
     }
-    pack_buffers(p->context, &arena->buffers);
-    if (p->function->symbols.count)
+}
+
+static void place_function(Planner *p, Arena *arena)
+{
+    Plan *plan = p->plan;
+    bool is_stacked = p->function->symbols.count && plan->arena_count == 1;
+    for (int i = 0; i < arena->buffers.count && !is_stacked; i++)
+        allow_overwriting(p, arena->buffers.items[i]);
+    if (plan->arena_count > 1)
+        pack_into_arenas(p->schedule, plan->scratch_arena, &arena->buffers);
+    else
+        pack_buffers(p->context, &arena->buffers);
+    if (is_stacked)
         stack_buffers(p, &arena->buffers);
     for (int i = 0; i < p->buffers.count; i++) {
         const Buffer *buffer = p->buffers.items[i];
         for (int k = 0; k < buffer->values.count; k++) {
-            buffer->values.items[k]->placement.space = buffer->space;
-            buffer->values.items[k]->placement.offset = buffer->offset;
-            buffer->values.items[k]->placement.is_dense = buffer->is_dense;
+            Placement *placement = &buffer->values.items[k]->placement;
+            placement->space = buffer->space;
+            placement->arena = buffer->arena;
+            placement->offset = buffer->offset;
+            placement->is_dense = buffer->is_dense;
         }
     }
-    arena->bytes = measure_peak(p, arena);
+    list_allocations(p, arena);
+    arena->bytes = measure_height(p, arena, 0);
+    for (int i = 0; i < plan->arena_count; i++)
+        plan->arena_bytes[i] = max_int(plan->arena_bytes[i], measure_height(p, arena, i));
 }
 
-Plan *plan_memory(const Schedule *schedule)
+static Plan *make_plan(const Schedule *schedule, bool is_trial)
 {
     Program *program = schedule->program;
     Context *context = program->context;
+    int count = program->functions.count;
     Plan *plan = NEW(context, Plan);
     *plan = (Plan){.values = NEW_ARRAY(context, ValuePlan, program->value_count),
-                   .arenas = NEW_ARRAY(context, Arena, program->functions.count)};
+                   .arenas = NEW_ARRAY(context, Arena, count),
+                   .arena_count = (int)max_int(schedule->options.ram_count, 1),
+                   .is_trial = is_trial};
     lay_out_state(program);
     for (int i = 0; i < program->state.count; i++) {
         const Constant *constant = program->state.items[i];
@@ -343,21 +429,46 @@ Plan *plan_memory(const Schedule *schedule)
                        (int64_t)array_bytes(&constant->array), constant->array.data});
     }
     plan->state_bytes = program->state_bytes;
-    for (int i = 0; i < program->functions.count; i++) {
+    Planner *planners = NEW_ARRAY(context, Planner, count);
+    for (int i = 0; i < count; i++) {
         const Function *function = program->functions.items[i];
-        Planner p = {schedule, context, plan, function, lifetimes_of(program, function), {0}, NULL};
-        p.scratch_at = NEW_ARRAY(context, int64_t, p.lifetimes.end + 1);
-        plan_function(&p, &plan->arenas[i]);
+        Planner *p = &planners[i];
+        *p = (Planner){schedule, context, plan, function, lifetimes_of(program, function), {0}, NULL};
+        p->scratch_at = NEW_ARRAY(context, int64_t, p->lifetimes.end + 1);
+        assign_function(p, &plan->arenas[i]);
     }
     refuse_missing_bounds(context, plan);
     context->location = NULL;
-    for (int i = 0; i < program->functions.count; i++) {
-        Arena *arena = &plan->arenas[i];
-        if (schedule->target->pointer_bytes == 4 && arena->bytes > INT32_MAX)
-            fail(context, "the model needs an arena of %" PRId64 " bytes, more than %s can address",
-                 arena->bytes, schedule->target->label);
-        arena->bytes = max_int(arena->bytes - plan->scratch_bytes, 0);
-    }
+
+    /* Nothing is used more than the scratch. */
+    while (plan->scratch_arena + 1 < plan->arena_count &&
+           schedule->options.rams[plan->scratch_arena].bytes < plan->scratch_bytes)
+        plan->scratch_arena++;
+    for (int i = 0; i < count; i++)
+        place_function(&planners[i], &plan->arenas[i]);
+    int64_t bytes = 0;
+    for (int i = 0; i < plan->arena_count; i++)
+        bytes += plan->arena_bytes[i];
+    for (int i = 0; i < count && plan->arena_count > 1; i++)
+        plan->arenas[i].bytes = bytes;
+    if (schedule->target->pointer_bytes == 4 && bytes + plan->scratch_bytes > INT32_MAX)
+        fail(context, "the model needs an arena of %" PRId64 " bytes, more than %s can address",
+             bytes + plan->scratch_bytes, schedule->target->label);
     program->stage = STAGE_PLANNED;
     return plan;
+}
+
+Plan *plan_memory(const Schedule *schedule)
+{
+    return make_plan(schedule, false);
+}
+
+Plan *plan_memory_on_trial(const Schedule *schedule)
+{
+    return make_plan(schedule, true);
+}
+
+int64_t plan_arena_bytes(const Plan *plan, int arena)
+{
+    return plan->arena_bytes[arena] + (arena == plan->scratch_arena ? plan->scratch_bytes : 0);
 }

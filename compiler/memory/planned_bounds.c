@@ -1,4 +1,5 @@
 /* The bounds that memory is planned for: which caps they rely on, and which are missing. */
+#include "cost/estimate.h"
 #include "memory/plan.h"
 #include "support/text.h"
 
@@ -43,6 +44,8 @@ static void find_unbounded(Size leaf, void *data)
 
 int64_t plan_for_bound(Plan *plan, Size size)
 {
+    if (plan->is_trial)
+        return max_int(size_largest(size), 0);
     size_visit_leaves(size, enforce_cap, plan);
     while (size_capped_range(size).high == INT64_MAX) {
         Size culprit = NULL;

@@ -124,7 +124,7 @@ static const struct {
     {{"choose-algorithms", .on_schedule = choose_algorithms}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
-    {{"fuse", .on_schedule = fuse}, STAGE_PURE},
+    {{"fuse", .on_schedule = fuse_to_fit}, STAGE_PURE},
     {{"insert-clones", .on_schedule = insert_clones}, STAGE_FUSED},
     {{"plan-memory", .on_compilation = plan}, STAGE_PLANNED},
     {{"choose-tiles", .on_schedule = choose_tiles}, STAGE_PLANNED},
@@ -189,7 +189,7 @@ static bool is_done(const Compilation *c, int pass)
     if (!model->program || pipeline[pass].takes == STAGE_PLANNED)
         return false;
     bool shows_in_stage =
-        pipeline[pass].takes < STAGE_PURE || pipeline[pass].pass.on_schedule == fuse;
+        pipeline[pass].takes < STAGE_PURE || pipeline[pass].pass.on_schedule == fuse_to_fit;
     return model->program->stage > pipeline[pass].takes ||
            (!shows_in_stage && model->after && pass <= find_pass(c->context, model->after));
 }

@@ -3,6 +3,8 @@
 
 static Algorithm choose(const Schedule *schedule, const Node *node, bool is_stepped)
 {
+    if (choose_banded(schedule, node))
+        return (Algorithm){ALGORITHM_BANDED, 0};
     int tile = is_stepped ? 0 : choose_winograd_tile(schedule, node);
     if (tile)
         return (Algorithm){ALGORITHM_WINOGRAD, tile};

@@ -122,6 +122,8 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (node->op != OP_CONTRACT)
         return NULL;
     Algorithm algorithm = node->results[0]->placement.algorithm;
+    if (algorithm.kind == ALGORITHM_BANDED)
+        return NULL;
     node->results[0]->placement.algorithm = (Algorithm){0};
     if (algorithm.kind == ALGORITHM_WINOGRAD)
         return rewrite_winograd(b, node, algorithm.number);

@@ -22,6 +22,9 @@ Value *rewrite_split(Builder *b, const Node *node, int parts);
 /* May give NULL. */
 Value *rewrite_scan(Builder *b, const Node *node);
 
+/* Whether to skip the zeros of a banded constant. Lowering does that, so there is no rewrite. */
+bool choose_banded(const Schedule *schedule, const Node *node);
+
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
 

@@ -32,7 +32,7 @@ int choose_split_parts(const Schedule *schedule, const Node *node)
     const Array *weights = value_array(node->operands[1]);
     int64_t depth = depth_of(node);
     if (!weights || (double)depth <= costs.deepest_sum || !schedule->target->l2_bytes ||
-        schedule->options.optimize_size || schedule->options.ram_limit_bytes)
+        schedule->options.optimize_size || limits_ram(&schedule->options))
         return 0;
     double columns = (double)array_count(weights) / (double)depth;
     if (shape_typical_count(&node->results[0]->shape) < costs.split_rows * columns)

@@ -82,7 +82,7 @@ int choose_winograd_tile(const Schedule *schedule, const Node *node)
 {
     const ScheduleOptions *options = &schedule->options;
     Convolution c;
-    if (options->direct_convolution || options->optimize_size || options->ram_limit_bytes ||
+    if (options->direct_convolution || options->optimize_size || limits_ram(options) ||
         schedule->target->has_scarce_ram ||
         !convolution_match(schedule->program->context, node, &c))
         return 0;

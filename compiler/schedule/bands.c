@@ -1,9 +1,10 @@
-/* Chooses a kernel's stages and the size of its bands, by estimating the cycles of each choice:
+/* Chooses a kernel's stages and the size of its bands for a CPU with caches, by estimating the cycles of each choice:
  * work done twice in overlapping bands, weights read again for each band, and the traffic of
  * intermediates at the level of the cache that they would occupy. */
 #include "schedule/bands.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "schedule/fft_stage.h"
 
 #include <math.h>
 #include <string.h>
@@ -20,8 +21,8 @@ typedef struct {
     Tiling tiling;
     double band_count;
     int count;
-    Formula *formulas[MAX_STAGES];
-    Span spans[MAX_STAGES];
+    Formula *formulas[MAX_CANDIDATES];
+    Span spans[MAX_CANDIDATES];
 } Trial;
 
 typedef struct {
@@ -89,6 +90,8 @@ static int span_read(const Trial *trial, const Value *value, Span *span)
         }
         readers += loads > loads_before;
     }
+    for (int axis = value->shape.rank - fft_own_axes(value); axis < value->shape.rank; axis++)
+        span->axes[axis] = (Range){0, size_typical(value->shape.dims[axis]) - 1};
     return readers;
 }
 
@@ -106,15 +109,11 @@ static double span_count(const Span *span, const Shape *shape)
     return count;
 }
 
-/* To write a byte and read it back, among `working_bytes` in use. */
-static double cycles_per_byte(const Schedule *schedule, double working_bytes)
+double cycles_per_byte(const Schedule *schedule, double working_bytes)
 {
     const Target *target = schedule->target;
-    int64_t limit = schedule->options.ram_limit_bytes;
-    if (limit && costs.limit_working_sets * working_bytes > (double)limit)
-        return costs.over_limit_cycles * working_bytes / (double)limit;
     if (target->has_scarce_ram)
-        return working_bytes / costs.scarce_bytes;
+        return 0;
     if (working_bytes <= costs.l1_usable * target->l1_bytes)
         return 1 / costs.l1_bytes_per_cycle;
     double overflow = working_bytes / target->l2_bytes;
@@ -128,7 +127,7 @@ static double largest_bytes(const Value *value)
     return dtype_bytes(value->dtype) * shape_largest_count(&value->shape);
 }
 
-static double buffer_cycles(const Schedule *schedule, const Value *value)
+double buffer_cycles(const Schedule *schedule, const Value *value)
 {
     double element = dtype_bytes(value->dtype);
     return element * shape_typical_count(&value->shape) *
@@ -161,7 +160,7 @@ static double compute_cycles(const Target *target, const Formula *formula, const
         points * formula_cost(formula) / (lanes * (double)max_int(target->fma_units, 1));
     int64_t width = inner < 0 ? 1 : span_extent(span, &domain->shape, inner);
     bool is_product =
-        formula->sum && formula->sum->operands[0]->element == ELEMENT_MUL &&
+        formula->sum && !formula->runs && formula->sum->operands[0]->element == ELEMENT_MUL &&
         formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
     if (is_product && target->is_single_issue) /* a tile needs several rows, of which few fit */
         cycles *= 1 + fmax((double)width / points, costs.single_issue_reload);
@@ -172,6 +171,22 @@ static double compute_cycles(const Target *target, const Formula *formula, const
         cycles *= (double)round_up(width, lanes) / (double)width;
     return costs.nest_start_cycles +
            (cuts_transform(formula, span) ? costs.cut_transform_penalty : 1) * cycles;
+}
+
+double box_cycles(const Target *target, const Formula *formula, const Box *box)
+{
+    Span span = {0};
+    for (int i = 0; i < box->rank; i++)
+        span.axes[i].high = size_typical(box->extent[i]) - 1;
+    return compute_cycles(target, formula, &span);
+}
+
+double uneven_cycles(const Target *target, double work, double tasks)
+{
+    if (work <= costs.shared_cycles || !target->has_threads)
+        return 0;
+    return work * (costs.four_threads_weight * (4 * ceil(tasks / 4) / tasks - 1) +
+                   costs.two_threads_weight * (2 * ceil(tasks / 2) / tasks - 1));
 }
 
 static Span span_of_tiling(const Shape *shape, const Tiling *tiling)
@@ -268,13 +283,7 @@ static double trial_cycles(const Trial *trial)
     if (footprint > costs.peak_growth *
                         trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
         cycles += work * footprint / trial->search->unfused_peak_bytes;
-    /* Bands are also what threads share, so they should be several and even. */
-    if (work > costs.shared_cycles && target->has_threads)
-        cycles +=
-            work *
-            (costs.four_threads_weight * (4 * ceil(trial->band_count / 4) / trial->band_count - 1) +
-             costs.two_threads_weight * (2 * ceil(trial->band_count / 2) / trial->band_count - 1));
-    return cycles;
+    return cycles + uneven_cycles(target, work, trial->band_count);
 }
 
 static int list_tilings(const Target *target, const Formula *root, Tiling *tilings)
@@ -320,18 +329,15 @@ static Trial trial_begin(const BandSearch *search, Formula *root, const Tiling *
 /* With `facts`, the best kernel among some of the formulas; without, that of all of them. */
 static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *facts)
 {
-    double most_repeats = trial.search->schedule->options.ram_limit_bytes
-                              ? costs.most_repeats_to_fit
-                              : costs.most_repeats,
-           forfeited = 0;
+    double forfeited = 0;
     Choice best = {trial, 0};
-    for (int i = 1; i < count && trial.count < MAX_STAGES; i++) {
+    for (int i = 1; i < count && trial.count < MAX_CANDIDATES; i++) {
         const Value *value = formulas[i]->root;
         Span *span = &trial.spans[trial.count];
         int readers = span_read(&trial, value, span);
         if (facts && (readers != facts[value->id].readers ||
                       span_count(span, &value->shape) * trial.band_count >
-                          most_repeats * shape_typical_count(&value->shape)))
+                          costs.most_repeats * shape_typical_count(&value->shape)))
             continue;
         trial.formulas[trial.count++] = formulas[i];
         if (!facts)

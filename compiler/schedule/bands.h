@@ -5,6 +5,8 @@
 #include "schedule/kernel.h"
 #include "schedule/schedule.h"
 
+enum { MAX_CANDIDATES = 14 };
+
 /* What the search needs to know of each stored value. */
 typedef struct {
     int readers; /* formulas that read it */
@@ -19,6 +21,14 @@ typedef struct {
 
 /* The bytes of the buffers that a formula reads and writes, at the bounds. */
 double formula_footprint(const Formula *formula);
+
+/* To compute one box of a formula. */
+double box_cycles(const Target *target, const Formula *formula, const Box *box);
+/* To write a byte and read it back, among `working_bytes` in use; and the same of a whole buffer. */
+double cycles_per_byte(const Schedule *schedule, double working_bytes);
+double buffer_cycles(const Schedule *schedule, const Value *value);
+/* What it costs that `work` is in so many tasks. Threads want several, and even ones. */
+double uneven_cycles(const Target *target, double work, double tasks);
 
 /* The best kernel among `formulas`: a root, then possible producers, latest first. The facts
  * must be complete for the producers, and get the root's gain. */

@@ -252,7 +252,7 @@ static void check_place(Context *context, const Node *node)
              "%s has no nest of its own. Its tile is that of the stored value that it ends in",
              placement->tiles.items[0].label);
     for (int axis = 0; axis < MAX_RANK; axis++)
-        if (placement->band[axis] && !node_is_kernel(node))
+        if ((placement->band[axis] || placement->carry[axis]) && !node_is_kernel(node))
             fail(context, "only the root of a kernel has bands, and the %s%s is none",
                  dtype_name(value->dtype), shape_text(context, &value->shape));
 }

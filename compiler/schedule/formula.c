@@ -2,8 +2,10 @@
 
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "schedule/fft_stage.h"
 #include "support/table.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -159,6 +161,7 @@ static Term *expand_sum(Expansion *e, const Node *node, const Map *at)
 {
     ASSERT(!e->formula->sum && !e->is_summed && !at->condition);
     bool contracts = e->formula->is_contraction = node->op == OP_CONTRACT;
+    e->formula->sum_value = node->results[0];
     e->is_summed = true;
     Term *summand = contracts ? contraction_summand(e, node, at) : reduction_summand(e, node, at);
     e->is_summed = false;
@@ -252,6 +255,61 @@ static void expand_padding(Expansion *e, const Node *node, const Size *shift)
     formula->result = expand(e, node->operands[0], &inside);
 }
 
+/* It says only what is read: all of a row. */
+static void expand_fft(Expansion *e, const Node *node)
+{
+    Value *x = node->operands[0];
+    Map row = map_identity(&x->shape);
+    for (int axis = e->formula->root->shape.rank - 2; axis < row.rank; axis++)
+        row.index[axis] = new_index(e, x->shape.dims[axis]);
+    e->formula->result =
+        add_term(e, (Term){.kind = TERM_LOAD, .dtype = x->dtype, .source = x, .map = row});
+}
+
+/* Each band adds its part to what the root holds already. */
+static void expand_carry(Expansion *e)
+{
+    Formula *formula = e->formula;
+    Value *root = formula->root;
+    int numbers = 0, bands = 0, beyond = 0;
+    for (int i = 0; i < MAX_RANK; i++) {
+        numbers += root->placement.carry[i] != 0;
+        bands += root->placement.band[i] != 0;
+        beyond += root->placement.carry[i] && i >= formula->summed.count;
+    }
+    if (!numbers)
+        return;
+    if (numbers > 1 || bands || beyond || formula->result != formula->sum ||
+        !value_accumulates(root) || root->placement.storage != STORAGE_BUFFER) {
+        e->context->location = root->node->location;
+        fail(e->context, "only a sum that is in a buffer can be carried, along one of its summed "
+                         "axes and with no other bands");
+    }
+    Term *old = add_term(
+        e, (Term){.kind = TERM_LOAD, .dtype = root->dtype, .source = root, .map = formula->store});
+    formula->result = add_element(e, formula->sum->element, root->dtype, old, formula->sum, NULL);
+}
+
+/* Where the root rearranges the sum so that the rows are no axis of its own, it stays dense. */
+static void find_banded(Expansion *e)
+{
+    Formula *formula = e->formula;
+    const Term *product = formula->is_contraction ? formula->sum->operands[0] : NULL;
+    if (!product || formula->sum_value->placement.algorithm.kind != ALGORITHM_BANDED ||
+        product->element != ELEMENT_MUL || formula->summed.count != 1 || formula->is_ordered ||
+        formula->root->placement.carry[0])
+        return;
+    for (int i = 0; i < 2 && !formula->runs; i++) {
+        const Term *factor = product->operands[i];
+        while (factor->kind == TERM_ELEMENT && factor->element == ELEMENT_CAST)
+            factor = factor->operands[0];
+        if (factor->source)
+            formula->runs = find_nonzero_runs(e->context, factor->source, &factor->map,
+                                              &formula->domain->shape, formula->summed.items[0]);
+        formula->banded = formula->runs ? factor : NULL;
+    }
+}
+
 static Expansion begin(Context *context, Value *root, const Value *domain)
 {
     Formula *formula = NEW(context, Formula);
@@ -272,8 +330,12 @@ Formula *formula_of(Context *context, Value *root)
         expand_scatter(&e, node, &at);
     else if (value_is_padding(root, shift))
         expand_padding(&e, node, shift);
+    else if (node->op == OP_FFT)
+        expand_fft(&e, node);
     else
         e.formula->result = expand_node(&e, node, &at);
+    expand_carry(&e);
+    find_banded(&e);
     note_source(&e, node);
     return e.formula;
 }
@@ -287,6 +349,8 @@ Formula *formula_of_number(Context *context, Value *root, Scalar number)
 
 double formula_summed_count(const Formula *formula)
 {
+    if (formula->runs)
+        return (double)formula->runs->total / (double)formula->runs->count;
     double count = 1;
     for (int i = 0; i < formula->summed.count; i++)
         count *= (double)max_int(size_typical(formula->summed.items[i]->operands[0]), 1);
@@ -295,6 +359,8 @@ double formula_summed_count(const Formula *formula)
 
 double formula_cost(const Formula *formula)
 {
+    if (fft_own_axes(formula->root))
+        return costs.fft_instructions * log2((double)fft_length(formula->root->node)->value);
     double once = costs.point_instructions, summand = 0;
     for (int i = 0; i < formula->terms.count; i++) {
         const Term *term = formula->terms.items[i];

@@ -4,6 +4,7 @@
 #define INGOT_SCHEDULE_FORMULA_H
 
 #include "ir/map.h"
+#include "restructure/banded.h"
 
 typedef enum {
     TERM_NUMBER,  /* scalar */
@@ -43,10 +44,15 @@ typedef struct Formula {
     LIST(Term *) terms; /* operands first */
     Term *result;
     Term *sum;           /* at most one, or NULL */
+    Value *sum_value;    /* that it computes */
     bool is_contraction; /* that sum is one, and not a reduction */
     Size sum_condition;  /* where this is 0 the summand changes nothing; may be NULL */
     Map store;           /* to the root */
     bool is_ordered;     /* two points may store to one element, so they must run in order */
+
+    /* A banded contraction: the load of its constant, and where that is not zero. */
+    const Term *banded;
+    const NonzeroRuns *runs;
 
     /* A padding: `result` holds within [inside_low, inside_high), and `border` elsewhere. */
     bool is_padding;
@@ -56,7 +62,7 @@ typedef struct Formula {
     LIST(const Location *) sources; /* of the nodes in it, that of the sum first */
 } Formula;
 
-/* `root` comes from a formula op. Values whose storage is STORAGE_INLINE are expanded. */
+/* `root` comes from a formula op, or is an FFT that may be a stage. Values whose storage is STORAGE_INLINE are expanded. */
 Formula *formula_of(Context *context, Value *root);
 /* Stores one number throughout `root`. */
 Formula *formula_of_number(Context *context, Value *root, Scalar number);

@@ -7,10 +7,11 @@
 #include "ir/value_facts.h"
 #include "restructure/restructure.h"
 #include "schedule/bands.h"
+#include "schedule/fft_stage.h"
 
 #include <math.h>
 
-enum { MAX_FORMULA_NODES = 64, MAX_CANDIDATES = 14 };
+enum { MAX_FORMULA_NODES = 64 };
 
 typedef struct {
     /* What inlining it would take. */
@@ -25,6 +26,7 @@ typedef struct {
     bool is_summed;
     bool wants_border; /* some use is not a short window, which copes with conditions */
     bool is_pinned;    /* something needs it whole in memory */
+    bool is_stored;    /* or at least a band of it */
     bool crosses_region;
     double evaluations;
 
@@ -125,7 +127,7 @@ static bool should_inline(const Fusion *f, const Value *value)
     const Node *node = value->node;
     if (node->operand_count == 0)
         return true;
-    if (facts->is_pinned || !facts->root || node->op == OP_SCATTER || node->op == OP_CLONE)
+    if (facts->is_pinned || facts->is_stored || !facts->root || node->op == OP_SCATTER || node->op == OP_CLONE)
         return false;
     if (node->op == OP_MAP && node->operand_count == 1)
         return true;
@@ -207,8 +209,10 @@ static void choose_storage(Fusion *f, const Region *region)
         for (int i = 0; i < node->region_count; i++)
             choose_storage(f, node->regions[i]);
         if (!op_is_formula(node->op)) {
-            for (int i = 0; i < node->operand_count; i++)
-                f->facts[node->operands[i]->id].is_pinned = true;
+            for (int i = 0; i < node->operand_count; i++) {
+                f->facts[node->operands[i]->id].is_stored = true;
+                f->facts[node->operands[i]->id].is_pinned |= !fft_may_be_stage(node);
+            }
             continue;
         }
         Value *value = node->results[0];
@@ -224,12 +228,19 @@ static void choose_storage(Fusion *f, const Region *region)
     }
 }
 
+/* An FFT of a fill has none, since its operand is yet to get a buffer. */
+static bool has_formula(const Node *node)
+{
+    return node_is_kernel(node) ||
+           (fft_may_be_stage(node) && node->operands[0]->placement.storage == STORAGE_BUFFER);
+}
+
 static void build_formulas(Fusion *f, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
             build_formulas(f, node->regions[i]);
-        if (!node_is_kernel(node))
+        if (!has_formula(node))
             continue;
         Formula *formula = formula_of(f->schedule->program->context, node->results[0]);
         f->facts[formula->root->id].formula = formula;
@@ -265,7 +276,7 @@ static int list_candidates(const Fusion *f, const Node *root, Formula **formulas
     formulas[0] = f->facts[root->results[0]->id].formula;
     for (const Node *node = root->previous;
          node && count < MAX_CANDIDATES && distance < MAX_DISTANCE; node = node->previous) {
-        if (!node_is_kernel(node))
+        if (!has_formula(node))
             continue;
         distance++;
         const Value *value = node->results[0];
@@ -308,21 +319,44 @@ static void choose_bands(const Fusion *f, const Region *region)
     }
 }
 
-void fuse(const Schedule *schedule)
+static Fusion begin_fusion(const Schedule *schedule)
 {
     Program *program = schedule->program;
     Fusion f = {schedule,
                 NEW_ARRAY(program->context, Facts, program->value_count),
                 count_uses(program),
                 {schedule, NEW_ARRAY(program->context, BandFacts, program->value_count), 0}};
+    program->stage = STAGE_FUSED;
+    return f;
+}
+
+static void inline_function(Fusion *f, const Region *body)
+{
+    measure_region(f, body);
+    choose_storage(f, body);
+    build_formulas(f, body);
+}
+
+const Stored *inline_values(const Schedule *schedule)
+{
+    const Program *program = schedule->program;
+    Fusion f = begin_fusion(schedule);
+    for (int i = 0; i < program->functions.count; i++)
+        inline_function(&f, program->functions.items[i]->body);
+    Stored *stored = NEW_ARRAY(program->context, Stored, program->value_count);
+    for (int id = 0; id < program->value_count; id++)
+        stored[id] = (Stored){f.facts[id].formula, f.bands.facts[id].readers, f.facts[id].is_pinned};
+    return stored;
+}
+
+void fuse(const Schedule *schedule)
+{
+    const Program *program = schedule->program;
+    Fusion f = begin_fusion(schedule);
     for (int i = 0; i < program->functions.count; i++) {
-        const Region *body = program->functions.items[i]->body;
-        measure_region(&f, body);
-        choose_storage(&f, body);
-        build_formulas(&f, body);
-        choose_stages(&f, body);
+        inline_function(&f, program->functions.items[i]->body);
+        choose_stages(&f, program->functions.items[i]->body);
     }
     for (int i = 0; i < program->functions.count; i++)
         choose_bands(&f, program->functions.items[i]->body);
-    program->stage = STAGE_FUSED;
 }

@@ -62,32 +62,41 @@ static Access turned_access(const Nest *nest, const Term *term)
     return access;
 }
 
+Size kernel_offset(Context *context, const Target *target, const Kernel *kernel, const Value *value,
+                   const Size *index)
+{
+    Size offset = size_constant(context, 0), strides[MAX_RANK];
+    const KernelStage *band = kernel_band_of(kernel, value);
+    if (band)
+        layout_strides(target, context, value, &band->capacity, false, strides);
+    else if (value_array(value))
+        layout_strides(target, context, &(Value){.dtype = value->dtype}, &value->shape, true,
+                       strides);
+    else
+        layout_strides(target, context, value, &value->shape, value->placement.is_dense, strides);
+    for (int i = 0; i < value->shape.rank; i++)
+        offset = size_add(
+            offset, size_mul(band ? size_sub(index[i], band->origin[i]) : index[i], strides[i]));
+    return offset;
+}
+
 static Access access_to(Nest *nest, const Kernel *kernel, const Value *value, const Map *map)
 {
-    Access access = {
-        .offset = size_constant(nest->context, 0), .guard = map->condition, .is_aligned = true};
-    Size strides[MAX_RANK];
-    const KernelStage *band = kernel_band_of(kernel, value);
-    if (band) {
-        layout_strides(nest->target, nest->context, value, &band->capacity, false, strides);
-    } else if (value_array(value)) {
-        layout_strides(nest->target, nest->context, &(Value){.dtype = value->dtype}, &value->shape,
-                       true, strides);
-    } else {
-        layout_strides(nest->target, nest->context, value, &value->shape, value->placement.is_dense,
-                       strides);
-        access.is_aligned = value->placement.space == SPACE_ARENA;
-    }
-    for (int i = 0; i < map->rank; i++) {
-        Size index = band ? size_sub(map->index[i], band->box.low[i]) : map->index[i];
-        access.offset = size_add(access.offset, size_mul(index, strides[i]));
-    }
-    return access;
+    return (Access){.offset = kernel_offset(nest->context, nest->target, kernel, value, map->index),
+                    .guard = map->condition,
+                    .is_aligned = kernel_band_of(kernel, value) || value_array(value) ||
+                                  value->placement.space == SPACE_ARENA};
+}
+
+static Access banded_access(const Nest *nest)
+{
+    Size in_run = size_sub(nest->formula->summed.items[0], nest->run.entry[0]);
+    return (Access){.offset = size_add(nest->run.entry[2], in_run), .is_banded = true};
 }
 
 typedef struct {
     int count;
-    Size from[MAX_RANK], to[MAX_RANK];
+    Size from[MAX_RANK + 1], to[MAX_RANK + 1];
 } Substitution;
 
 static Size substitute_leaf(Size leaf, void *data)
@@ -287,12 +296,13 @@ static const Term *find_biased(const Formula *formula)
 
 /* `turned` is a load of a constant, or NULL. */
 static Nest *build(Context *context, const Target *target, const Kernel *kernel,
-                   const Formula *formula, const Box *box, const Term *turned)
+                   const Formula *formula, const Box *box, const RunLoop *run, const Term *turned)
 {
     Nest *nest = NEW(context, Nest);
     *nest = (Nest){.context = context,
                    .target = target,
                    .formula = formula,
+                   .run = *run,
                    .slot_count = formula->slot_count,
                    .accesses = NEW_ARRAY(context, Access, formula->terms.count + 1),
                    .sum_guard = formula->sum_condition};
@@ -300,6 +310,8 @@ static Nest *build(Context *context, const Target *target, const Kernel *kernel,
         const Term *term = formula->terms.items[i];
         if (term == turned)
             nest->accesses[i] = turned_access(nest, term);
+        else if (term == formula->banded)
+            nest->accesses[i] = banded_access(nest);
         else if (term->source)
             nest->accesses[i] = access_to(nest, kernel, term->source, &term->map);
         else
@@ -316,9 +328,17 @@ static Nest *build(Context *context, const Target *target, const Kernel *kernel,
         if (!size_is_constant(axis))
             insert_axis(nest, nest->axis_count, axis, true);
     }
+    for (int i = 0; i < formula->summed.count; i++) {
+        Size axis = formula->summed.items[i];
+        if (axis == box->summed) {
+            axis = new_axis(nest, box->summed_extent);
+            into_box.from[into_box.count] = box->summed;
+            into_box.to[into_box.count++] = size_add(box->summed_low, axis);
+        }
+        if (!size_is_constant(axis))
+            insert_axis(nest, nest->axis_count, axis, false);
+    }
     substitute_all(nest, &into_box);
-    for (int i = 0; i < formula->summed.count; i++)
-        insert_axis(nest, nest->axis_count, formula->summed.items[i], false);
 
     split_axes(nest);
     if (!formula->is_ordered)
@@ -334,17 +354,17 @@ static Nest *build(Context *context, const Target *target, const Kernel *kernel,
 }
 
 Nest *nest_new(Context *context, const Target *target, const Kernel *kernel, const Formula *formula,
-               const Box *box)
+               const Box *box, const RunLoop *run)
 {
-    Nest *nest = build(context, target, kernel, formula, box, NULL);
+    Nest *nest = build(context, target, kernel, formula, box, run, NULL);
     for (int i = 0; i < formula->terms.count && nest->target->vector_bytes; i++) {
         const Term *term = formula->terms.items[i];
         int axis = term->is_summed && term->source && value_array(term->source)
                        ? axis_along_rows(formula, term)
                        : -1;
         if (axis >= 0 && axis < term->map.rank - 1 && !formula->lookups.count &&
-            !nest_can_pack(nest, term))
-            return build(context, target, kernel, formula, box, term);
+            !formula->banded && !nest_can_pack(nest, term))
+            return build(context, target, kernel, formula, box, run, term);
     }
     return nest;
 }
@@ -400,7 +420,7 @@ int access_leaves(const Access *access, Size *leaves)
 bool nest_can_pack(const Nest *nest, const Term *term)
 {
     const Array *array = term->source ? value_array(term->source) : NULL;
-    if (!array || nest->accesses[term->id].is_turned)
+    if (!array || nest->accesses[term->id].is_turned || nest->accesses[term->id].is_banded)
         return false;
     Size leaves[MAX_LEAVES];
     int leaf_count = access_leaves(&nest->accesses[term->id], leaves);

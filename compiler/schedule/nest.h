@@ -18,6 +18,7 @@ typedef struct {
     Size guard;      /* may be NULL */
     uint64_t axes;   /* along which it varies, as a mask */
     bool is_turned;  /* a constant laid out along the vectors, since it cannot be packed */
+    bool is_banded;  /* a constant of which only the runs are stored */
     bool is_aligned; /* its start is, to 8 bytes, as the caller's tensors need not be */
     /* Lowering fills these in. */
     struct Instruction *pointer;
@@ -42,12 +43,21 @@ typedef struct {
     Size symbol, value;
 } Edge;
 
+/* The nest of a banded contraction covers one row of the constant, inside a loop over `count` rows
+ * from `first` on. The rest are symbols: that row, and its entry in NonzeroRuns.rows. */
+typedef struct {
+    Size first, count;
+    Size row, entry[3];
+} RunLoop;
+
 typedef struct {
     Context *context;
     const Target *target;
     const Formula *formula;
     int border;         /* as in TileChoice */
+    Size condition;     /* for running it at all; may be NULL */
     LIST(Edge) edges;   /* to be bound before the loops */
+    RunLoop run;        /* with a banded constant */
     bool may_be_shared; /* between threads */
 
     /* Each axis is an index with a slot of its own. The summed ones come last, and each group is in
@@ -68,10 +78,14 @@ typedef struct {
 
 typedef LIST(Nest *) NestList;
 
-/* The nests of a planned kernel in the order in which they run, without their tiles. */
+/* The nests of a planned kernel in the order in which they run, without their tiles. An FFT has
+ * none. */
 NestList kernel_nests(Context *context, const Target *target, const Kernel *kernel);
 Nest *nest_new(Context *context, const Target *target, const Kernel *kernel, const Formula *formula,
-               const Box *box);
+               const Box *box, const RunLoop *run);
+/* The elements from the start of a value's buffer, or of its scratch, to one of its points. */
+Size kernel_offset(Context *context, const Target *target, const Kernel *kernel, const Value *value,
+                   const Size *index);
 
 static inline const Term *term_at(const Nest *nest, int i)
 {

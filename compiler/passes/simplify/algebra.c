@@ -223,6 +223,8 @@ Value *simplify_elementwise(Builder *b, Node *node)
         simpler = simplify_binary(b, op, x[0], x[1]);
     else if (op == ELEMENT_SELECT)
         simpler = simplify_select(b, x[0], x[1], x[2]);
+    if (!simpler && op == ELEMENT_MUL && x[0] == x[1])
+        simpler = square_of_modulus(b, x[0]);
     if (!simpler && node->operand_count == 2)
         simpler = combine_iotas(b, node);
     return simpler ? simpler : push_below_broadcast(b, node);

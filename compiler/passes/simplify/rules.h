@@ -53,6 +53,7 @@ Value *simplify_gather(Builder *b, Node *node);
 Value *simplify_scatter(Simplifier *s, Builder *b, Node *node);
 Value *simplify_contract(Builder *b, Node *node);
 Value *simplify_constant(Builder *b, Node *node);
+Value *square_of_modulus(Builder *b, Value *x);
 Value *centre_on_element(Builder *b, Node *node);
 Value *fold_scale_after(Simplifier *s, Builder *b, Node *node);
 Value *fold_scale_before(Simplifier *s, Builder *b, Node *node);
