@@ -72,7 +72,7 @@ typedef struct IngotContext {
     uint32_t size;        /* of this struct */
     int32_t workers;      /* how many threads parallel_for may use */
     uint64_t seed;        /* of random operators, which advance it */
-    IngotArena arenas[4]; /* only the first is used; it holds nothing between runs */
+    IngotArena arenas[4]; /* as --arena names them; they hold nothing between runs */
     void *state;          /* holds no pointers, so it can be copied, moved and saved */
     size_t state_bytes;
     const void *weights; /* in place of those in the archive */
@@ -159,7 +159,7 @@ typedef struct IngotEntryInfo {
 typedef struct IngotDescriptor {
     uint32_t size; /* of this struct */
     uint32_t abi_version;
-    uint64_t arena_bytes;  /* at the bounds, with one worker */
+    uint64_t arena_bytes;  /* of all arenas, at the bounds, with one worker */
     uint64_t worker_bytes; /* more arena for each further worker */
     uint64_t state_bytes, weights_bytes;
     IngotOffset name, target;
@@ -167,6 +167,9 @@ typedef struct IngotDescriptor {
     IngotOffset entries;
     int32_t step_count;
     int32_t needs_weights; /* whether they are outside the archive */
+    int32_t arena_count;   /* above 1 only with --arena */
+    int32_t worker_arena;  /* the one that grows by worker_bytes */
+    uint64_t each_arena_bytes[4];
 } IngotDescriptor;
 
 /* A model's functions, for code that runs any model. */

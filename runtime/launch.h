@@ -15,6 +15,9 @@ struct IngotRun;
 int32_t ingot_launch(struct IngotRun *run, IngotKernel *kernel, const intptr_t *frame,
                      intptr_t tasks, int32_t step);
 
+/* One of the arenas after the first, which are numbered from 1. */
+void *ingot_arena_of(struct IngotRun *run, int32_t number);
+
 /* Returns a key for `random` from the context's seed, and advances the seed. */
 uint64_t ingot_next_key(struct IngotRun *run);
 

@@ -83,17 +83,50 @@ size_t ingot_arena_need(const IngotLayout *layout, int32_t workers, int64_t tens
     return (size_t)need == need ? (size_t)need : 0;
 }
 
+/* An arena that the caller left out is taken from the end of the first. */
+static IngotStatus find_arenas(IngotRun *run, const IngotContext *context,
+                               const IngotLayout *layout, int64_t tensor_bytes)
+{
+    size_t first_need = ingot_arena_need(layout, context->workers, tensor_bytes);
+    size_t scratch = (size_t)layout->worker_bytes * (context->workers > 1 ? context->workers : 1);
+    size_t taken = (size_t)tensor_bytes + scratch; /* of the first */
+    run->arena = context->arenas[0].data;
+    if (!run->arena || !first_need)
+        return INGOT_ARENA_TOO_SMALL;
+    size_t needs[INGOT_LATER_ARENAS];
+    for (size_t i = 0; i < INGOT_LATER_ARENAS; i++) {
+        needs[i] = (size_t)layout->later_arena_bytes[i] + (layout->scratch_arena == i + 1) * scratch;
+        taken -= needs[i];
+        first_need -= context->arenas[i + 1].data ? needs[i] : 0;
+    }
+    if (context->arenas[0].bytes < first_need)
+        return INGOT_ARENA_TOO_SMALL;
+    if (!is_aligned(run->arena))
+        return INGOT_ARENA_MISALIGNED;
+    if (!layout->scratch_arena)
+        run->scratch = run->arena + taken - scratch;
+    for (size_t i = 0; i < INGOT_LATER_ARENAS && needs[i]; i++) {
+        const IngotArena *given = &context->arenas[i + 1];
+        if (given->data && given->bytes < needs[i])
+            return INGOT_ARENA_TOO_SMALL;
+        if (!is_aligned(given->data))
+            return INGOT_ARENA_MISALIGNED;
+        run->later_arenas[i] = given->data ? given->data : run->arena + taken;
+        taken += given->data ? 0 : needs[i];
+        if (layout->scratch_arena == i + 1)
+            run->scratch = run->later_arenas[i] + needs[i] - scratch;
+    }
+    return INGOT_OK;
+}
+
 IngotStatus ingot_begin(IngotRun *run, IngotContext *context, const IngotLayout *layout,
                         const void *weights, int64_t tensor_bytes)
 {
     if (!is_context(context) || context->workers < 0)
         return INGOT_BAD_ARGUMENT;
-    size_t need = ingot_arena_need(layout, context->workers, tensor_bytes);
-    run->arena = context->arenas[0].data;
-    if (!run->arena || !need || context->arenas[0].bytes < need)
-        return INGOT_ARENA_TOO_SMALL;
-    if (!is_aligned(run->arena))
-        return INGOT_ARENA_MISALIGNED;
+    IngotStatus status = find_arenas(run, context, layout, tensor_bytes);
+    if (status != INGOT_OK)
+        return status;
 
     run->state = NULL;
     if (layout->state_bytes) {
@@ -110,7 +143,6 @@ IngotStatus ingot_begin(IngotRun *run, IngotContext *context, const IngotLayout 
         run->weights = chosen + INGOT_ALIGNMENT;
     }
     run->context = context;
-    run->scratch = run->arena + tensor_bytes;
     run->worker_bytes = (size_t)layout->worker_bytes;
     return INGOT_OK;
 }
@@ -145,6 +177,11 @@ int32_t ingot_launch(IngotRun *run, IngotKernel *kernel, const intptr_t *frame, 
         kernel(frame, run->scratch, 0, tasks);
     }
     return context->after_step ? context->after_step(context->user, step) : 0;
+}
+
+void *ingot_arena_of(IngotRun *run, int32_t number)
+{
+    return run->later_arenas[number - 1];
 }
 
 /* SplitMix64. */

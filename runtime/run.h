@@ -8,6 +8,8 @@
 /* An outcome is a status, with the number of its text above it. A status alone has its own text. */
 enum { INGOT_TEXT_SHIFT = 9, INGOT_STATUS_COUNT = INGOT_UNSUPPORTED_CPU + 1 };
 
+enum { INGOT_LATER_ARENAS = 3 }; /* after the first */
+
 /* The state and the weights both start with one, in a block of INGOT_ALIGNMENT bytes. */
 typedef struct IngotStamp {
     uint64_t magic, layout;
@@ -24,6 +26,8 @@ typedef struct IngotLayout {
     uint64_t state_bytes, weights_bytes; /* with their stamps; 0 if there is none */
     uint64_t worker_bytes;
     uint64_t span_count;
+    uint64_t scratch_arena;
+    uint64_t later_arena_bytes[INGOT_LATER_ARENAS]; /* without scratch */
 } IngotLayout;
 
 /* Every field is as wide as a pointer. Generated code reads the first three. */
@@ -33,6 +37,7 @@ typedef struct IngotRun {
     IngotContext *context;
     char *scratch;
     size_t worker_bytes;
+    char *later_arenas[INGOT_LATER_ARENAS];
 } IngotRun;
 
 IngotStatus ingot_set_up(IngotContext *context, size_t context_bytes, void *arena,

@@ -3,7 +3,8 @@
     python tests/networks.py FIRST_SEED COUNT [--target T] [--mode M]
 
 A seed decides everything that is not given. The mode "forced" overwrites the schedule's choices
-with random ones, all of which must be refused or give the same result.
+with random ones, all of which must be refused or give the same result. The mode "rings" does that
+to the long kernels that the least RAM takes.
 """
 
 import argparse
@@ -27,7 +28,7 @@ WIDTHS = [1, 3, 5, 8, 13, 16, 17, 24, 32, 33, 48, 64, 72]
 ACTIVATIONS = [nn.ReLU, nn.ReLU, nn.ReLU6, nn.SiLU, nn.GELU, nn.Hardswish, nn.PReLU, nn.Identity]
 TARGETS = ["native"] * 4 + ["x86-64", "x86-64-v3", "cortex-a53", "cortex-a76", "cortex-a7"]
 TARGETS += ["cortex-m4", "cortex-m55"]
-MODES = ["plain", "ram", "weights", "quantize", "forced"]
+MODES = ["plain", "ram", "weights", "quantize", "forced", "rings"]
 HOST_MODES = ["threads", "c", "xnnpack"]
 # The largest RMS error, as a share. Random weights have no structure that survives rounding.
 LOSS = {"f16": 0.02, "int8": 0.3, "int8-dynamic": 0.3, "int4": 0.7}
@@ -177,18 +178,22 @@ def through_c(graph, folder, flags):
     return ingot.library.Library(report, Loaded({"model": str(folder / "m.so")}, report, 1))
 
 
-def within_less_ram(r, graph, options):
-    """A limit may be refused, but not exceeded."""
-    library = ingot.compile(graph, **options)
-    limit = int(library.report["memory"]["arena_bytes"] * r.uniform(0.5, 1)) + 1
-    try:
-        library = ingot.compile(
-            graph, **options | {"flags": [*options["flags"], f"--ram-limit={limit}"]}
-        )
-        assert library.report["memory"]["arena_bytes"] <= limit
-    except ingot.CompileError as error:
-        assert "--ram-limit" in str(error)
-    return library
+def ram_of(library):
+    return library.report["memory"]["arena_bytes"] + library.report["memory"]["state_bytes"]
+
+
+def ram_wanted(model, limit, *flags):
+    """What the refusal of that limit asks for."""
+    command = ["compile", model, "-o", model.parent / "refused", f"--ram-limit={limit}", *flags]
+    return int(re.search(r"needs (\d+) bytes", run_ingot(*command, status=1).stderr)[1])
+
+
+def random_limit(r, graph, folder, flags):
+    """The least that is said to be enough, or somewhat more. Any less must ask for the same."""
+    graph.save(folder / "m.ingot")
+    least = ram_wanted(folder / "m.ingot", 1, *flags)
+    assert ram_wanted(folder / "m.ingot", least - 1, *flags) == least
+    return r.choice([least, int(least * r.uniform(1, 2))])
 
 
 def random_bands(r, line):
@@ -217,7 +222,7 @@ def random_tile(r, line):
     return f"tile {value} " + " ".join(f"{name} {number}" for name, number in fields.items())
 
 
-def with_random_schedule(r, graph, folder, options):
+def with_random_schedule(r, graph, folder, options, has_rings):
     """Returns the folder of a dump in which bands and tiles have been overwritten."""
     graph.save(folder / "m.ingot")
     flags, text = (
@@ -226,6 +231,7 @@ def with_random_schedule(r, graph, folder, options):
     )
     if "quantize" in options:
         flags.append(f"--quantize={options['quantize']}")
+    flags += ["--ram-limit=1"] * has_rings
     dump = lambda source, after: run_ingot(
         "inspect", source, *flags, "--dump-after", after, "--dump-to", text.parent, status=None
     )
@@ -233,6 +239,11 @@ def with_random_schedule(r, graph, folder, options):
     text.write_text(
         re.sub(r"bands \[(.*?)\]", lambda line: random_bands(r, line), text.read_text())
     )
+    if has_rings:
+        stage = lambda _: r.choice([" ring =", " ring =", " ring =", " band ="])
+        carry = lambda line: f"{line[1]}{r.choice([1, 2, 3, 7])}]"
+        edited = re.sub(r" (band|ring) =", stage, text.read_text())
+        text.write_text(re.sub(r"(carries \[[0, ]*)\d+\]", carry, edited))
     assert not dump(text.parent, "choose-tiles").stderr
     tile = r"tile (%\d+) (.*)  # (.*)"
     text.write_text(re.sub(tile, lambda line: random_tile(r, line), text.read_text()))
@@ -255,7 +266,7 @@ def options_for(r, mode, inputs):
             return {"quantize": "int8-dynamic"}
         case "xnnpack":
             return {"flags": ["--kernels=xnnpack"], "guarded": False}
-        case "forced" if r.random() < 0.3:
+        case "forced" | "rings" if r.random() < 0.3:
             return {"quantize": "int8-dynamic"}
     return {}
 
@@ -285,19 +296,23 @@ def trial(seed, target, mode, folder, notes):
     ]
 
     sizes = {axis: torch.export.Dim(f"n{axis}", min=least[axis], max=shape[axis]) for axis in axes}
-    if not axes and mode not in ("c", "forced") and r.random() < 0.3:
+    if not axes and mode not in ("c", "ram", "threads", "forced", "rings") and r.random() < 0.3:
         graph = torch.export.export(model, (inputs[0],))
     else:
         graph = ingot.capture(model, [(inputs[0],)], dynamic_shapes=(sizes,) if axes else None)
+    limit = None
+    if mode == "ram" or (mode in ("c", "threads") and r.random() < 0.5):
+        form = ["--emit=c"] * (mode == "c")
+        limit = random_limit(r, graph, folder, [f"--target={target}", *flags, *form])
+        options["flags"] = flags = [*flags, f"--ram-limit={limit}"]
     if mode == "c":
         library = through_c(graph, folder, flags)
-    elif mode == "ram":
-        library = within_less_ram(r, graph, options)
-    elif mode == "forced":
-        dump = with_random_schedule(r, graph, folder, options)
+    elif mode in ("forced", "rings"):
+        dump = with_random_schedule(r, graph, folder, options, mode == "rings")
         library = ingot.compile(dump, **options, threads=3 if target == "native" else 1)
     else:
         library = ingot.compile(graph, **options)
+    assert not limit or ram_of(library) <= limit
 
     for x in inputs:
         got, want = library(x), model(x)

@@ -81,6 +81,10 @@ Bytes descriptor_bytes(const Library *library)
                                   .entry_count = program->functions.count,
                                   .step_count = figures->steps,
                                   .needs_weights = library->options->has_weights_file};
+    descriptor.arena_count = library_compilation(library)->plan->arena_count;
+    descriptor.worker_arena = figures->worker_arena;
+    for (int i = 0; i < descriptor.arena_count; i++)
+        descriptor.each_arena_bytes[i] = (uint64_t)figures->arenas[i];
     Text blob = text_new(library->context);
     add(&blob, &descriptor, sizeof descriptor);
     descriptor.name = add_string(&blob, library->name);

@@ -5,6 +5,7 @@
 #include "support/embedded.h"
 #include "support/text.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const char *const c_types[DTYPE_COUNT] = {
@@ -81,6 +82,28 @@ static void put_opening(Header *h)
     put(h, "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n");
 }
 
+static void put_arenas(Header *h)
+{
+    const ScheduleOptions *options = &h->library->options->schedule;
+    const Figures *f = &h->library->figures;
+    put(h,
+        "\n/* Its parts. Give the first to $_init(), and put each other in context.arenas[INDEX]. "
+        "One\n * that is left out is taken from the first, which must then be so much larger. */\n"
+        "#define @_ARENA_COUNT %d\n",
+        options->ram_count);
+    for (int i = 0; i < options->ram_count; i++) {
+        char *name = format_string(h->context, "%s", options->rams[i].name);
+        for (char *at = name; *at; at++)
+            *at = (char)toupper((unsigned char)*at);
+        put(h, "#define @_ARENA_%s_INDEX %d\n#define @_ARENA_%s_BYTES %lld", name, i, name,
+            (long long)f->arenas[i]);
+        if (i == f->worker_arena && f->worker)
+            put(h, " /* and %lld for each further worker */", (long long)f->worker);
+        put(h, "\n");
+    }
+    put(h, "\n");
+}
+
 static void put_figures(Header *h)
 {
     const Library *library = h->library;
@@ -88,9 +111,11 @@ static void put_figures(Header *h)
     put(h,
         "\n/* RAM. The arena serves every entry point at its largest sizes. */\n"
         "#define @_ALIGNMENT %d\n#define @_ARENA_BYTES %lld\n"
-        "#define @_ARENA_BYTES_FOR(workers) (@_ARENA_BYTES + ((workers) - 1) * (size_t)%lld)\n"
-        "#define @_STATE_BYTES %lld\n",
-        INGOT_ALIGNMENT, (long long)f->arena, (long long)f->worker, (long long)f->state);
+        "#define @_ARENA_BYTES_FOR(workers) (@_ARENA_BYTES + ((workers) - 1) * (size_t)%lld)\n",
+        INGOT_ALIGNMENT, (long long)f->arena, (long long)f->worker);
+    if (library->options->schedule.ram_count)
+        put_arenas(h);
+    put(h, "#define @_STATE_BYTES %lld\n", (long long)f->state);
     if (!library->options->emits_c)
         put(h,
             "#define @_STACK_BYTES %lld /* at most, apart from your hooks and the C library */\n"

@@ -78,6 +78,9 @@ void lay_out_variant(Variant *variant)
             (uint64_t)round_up(lowered->plan->state_bytes, INGOT_ALIGNMENT) + INGOT_ALIGNMENT;
     layout->weights_bytes = (uint64_t)weights->bytes;
     layout->worker_bytes = (uint64_t)lowered->plan->scratch_bytes;
+    layout->scratch_arena = (uint64_t)lowered->plan->scratch_arena;
+    for (int i = 1; i < lowered->plan->arena_count; i++)
+        layout->later_arena_bytes[i - 1] = (uint64_t)lowered->plan->arena_bytes[i];
     layout->span_count = (uint64_t)variant->spans.count;
 }
 

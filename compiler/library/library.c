@@ -58,6 +58,8 @@ static TargetList parse_targets(Context *context, const Options *options)
     if (targets.count > 1 && options->has_weights_file)
         fail(context,
              "--weights-file needs a single target, as each packs its weights differently");
+    if (targets.count > 1 && options->schedule.ram_count > 1)
+        fail(context, "several arenas need a single target, as each would share them differently");
     if (options->weights_section && targets.items[0].object_format != OBJECT_ELF)
         fail(context, "--weights-section needs a target with ELF objects");
     return targets;
@@ -85,12 +87,15 @@ static void schedule_variant(void *data)
 
     const Lowered *lowered = &variant->compilation->lowered;
     Figures *f = &job->library->figures;
-    for (int i = 0; i < lowered->entries.count; i++) {
-        f->arena =
-            max_int(f->arena, lowered->entries.items[i].arena_bytes + lowered->plan->scratch_bytes);
+    for (int i = 0; i < lowered->entries.count; i++)
         f->live = max_int(f->live, lowered->entries.items[i].live_bytes);
+    f->arena = 0;
+    for (int i = 0; i < lowered->plan->arena_count; i++) { /* C has no empty arrays */
+        f->arenas[i] =
+            max_int(max_int(f->arenas[i], plan_arena_bytes(lowered->plan, i)), INGOT_ALIGNMENT);
+        f->arena += f->arenas[i];
     }
-    f->arena = max_int(f->arena, INGOT_ALIGNMENT); /* C has no empty arrays */
+    f->worker_arena = lowered->plan->scratch_arena;
     f->worker = max_int(f->worker, lowered->plan->scratch_bytes);
     f->state = max_int(f->state, (int64_t)variant->layout.state_bytes);
     f->weights += variant->weights.bytes;

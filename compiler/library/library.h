@@ -35,6 +35,8 @@ typedef struct Member {
 /* In bytes. Those of memory are the largest of any variant, and those of flash the sum. */
 typedef struct Figures {
     int64_t arena, worker, live, state, stack;
+    int64_t arenas[MAX_ARENAS]; /* whose sum is `arena` */
+    int worker_arena;
     int64_t code, weights; /* `code` includes what it calls in libgcc */
     int64_t texts; /* the part of `code` that goes unless texts or the descriptor are used */
     int64_t flash; /* the code, and the weights if they are in the archive */

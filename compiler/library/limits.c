@@ -1,5 +1,5 @@
-/* Holds a library to --ram-limit, --flash-limit and its target's address space, and says what takes
- * the room. */
+/* Holds a library to --ram-limit, --arena, --flash-limit and its target's address space, and says
+ * what takes the room. */
 #include "formats/elf_file.h"
 #include "library/describe.h"
 #include "library/library.h"
@@ -44,9 +44,14 @@ static int fullest_step(const Lowered *lowered, const Entry *entry)
         changes[max_int(0, min_int(a->last_step, lowered->steps.count)) + 1] -= a->bytes;
     }
     int fullest = 0;
-    for (int step = 1; step < lowered->steps.count; step++)
-        if ((changes[step] += changes[step - 1]) > changes[fullest])
+    int64_t live = 0, most = 0;
+    for (int step = 0; step < lowered->steps.count; step++) {
+        live += changes[step];
+        if (live + lowered->steps.items[step].scratch_bytes > most) {
+            most = live + lowered->steps.items[step].scratch_bytes;
             fullest = step;
+        }
+    }
     return fullest;
 }
 
@@ -63,14 +68,11 @@ static CulpritList ram_culprits(Context *context, const Lowered *lowered)
         if (a->first_step <= step && step <= a->last_step)
             PUSH(context, culprits, (Culprit){a->bytes, allocation_text(context, a)});
     }
-    for (int i = 0; i < lowered->steps.count; i++) {
-        const Step *s = &lowered->steps.items[i];
-        if (s->scratch_bytes + BUFFER_ALIGNMENT <= lowered->plan->scratch_bytes)
-            continue;
+    if (step < lowered->steps.count) {
+        const Step *s = &lowered->steps.items[step];
         const char *what = format_string(context, "scratch of kernel %s", s->name);
         PUSH(context, culprits,
              (Culprit){s->scratch_bytes, described(context, what, step_source(s))});
-        break;
     }
     for (int i = 0; i < lowered->plan->state.count; i++) {
         const Segment *s = &lowered->plan->state.items[i];
@@ -91,10 +93,20 @@ void check_ram(const Library *library)
     const Figures *f = &library->figures;
     int64_t asked = library->options->schedule.ram_limit_bytes;
     int64_t limit = min_int(asked ? asked : INT64_MAX, address_space(library));
-    if (f->arena + f->state <= limit)
-        return;
     const Lowered *lowered =
         &library->variants.items[library->variants.count - 1].compilation->lowered;
+    const ScheduleOptions *options = &library->options->schedule;
+    int last = options->ram_count - 1;
+    if (f->arena + f->state <= limit && last >= 0 && f->arenas[last] > options->rams[last].bytes)
+        fail(context,
+             "the model needs %lld bytes in the arena %s%s, but --arena gives it %lld. At its "
+             "fullest the RAM holds:%s\nSmaller inputs, --max or --quantize need less.",
+             (long long)f->arenas[last], options->rams[last].name,
+             last ? " for what those before it cannot hold" : "",
+             (long long)options->rams[last].bytes,
+             culprits_text(context, ram_culprits(context, lowered)));
+    if (f->arena + f->state <= limit)
+        return;
     fail(context,
          "the model needs %lld bytes of RAM (arena %s, state %s), but %s is %lld. At its fullest "
          "the RAM holds:%s\nSmaller inputs, --max or --quantize need less.",

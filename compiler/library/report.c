@@ -154,6 +154,18 @@ static json_t *report_memory(const Figures *f)
     return memory;
 }
 
+static json_t *report_arenas(const Library *library)
+{
+    const ScheduleOptions *options = &library->options->schedule;
+    json_t *arenas = json_array();
+    for (int i = 0; i < options->ram_count; i++)
+        json_array_append_new(arenas, json_pack("{ss sI sI sb}", "name", options->rams[i].name,
+                                                "bytes", (json_int_t)library->figures.arenas[i],
+                                                "limit", (json_int_t)options->rams[i].bytes,
+                                                "has_scratch", i == library->figures.worker_arena));
+    return arenas;
+}
+
 static json_t *report_step(Context *context, const Step *step)
 {
     json_t *sources = json_array();
@@ -177,7 +189,7 @@ static void report_entry(const Library *library, const Entry *entry, int index, 
     for (int i = 0; i < entry->allocations.count; i++) {
         const Allocation *a = &entry->allocations.items[i];
         json_array_append_new(
-            buffers, json_pack("{so sI sI si si}", "holds", json_text(allocation_text(context, a)),
+            buffers, json_pack("{so si sI sI si si}", "holds", json_text(allocation_text(context, a)), "arena", a->arena,
                                "offset", (json_int_t)a->offset, "bytes", (json_int_t)a->bytes,
                                "first_step", a->first_step, "last_step", a->last_step));
     }
@@ -224,6 +236,7 @@ json_t *report_library(const Library *library)
     json_object_set_new(whole, "weights_file", json_boolean(library->options->has_weights_file));
     json_object_set_new(whole, "xnnpack", json_boolean(library->options->schedule.uses_xnnpack));
     json_object_update(whole, report);
+    json_object_set_new(whole, "arenas", report_arenas(library));
     json_object_set_new(whole, "steps", steps);
     return json_owned(context, whole);
 }

@@ -8,7 +8,7 @@ typedef struct {
     Lowering *lowering;
     Context *context;
     Entry *entry;
-    Instruction *run, *arena, *state, *weights, *tensors, *numbers;
+    Instruction *run, *arenas[MAX_ARENAS], *state, *weights, *tensors, *numbers;
     Instruction *frame;
     Table *offsets;        /* from a Buffer to its Size, where the inputs' sizes vary */
     bool *has_capacity;    /* by output: it has been checked */

@@ -20,7 +20,7 @@ Instruction *entry_pointer(EntryBuilder *e, LoopBuilder *b, Address address)
         return loop_load(b, loop_pointer_type(), e->tensors, constant(e, first + buffer->offset));
     }
     Size offset = table_get_pointer(e->offsets, buffer);
-    return loop_offset(b, buffer->space == SPACE_STATE ? e->state : e->arena,
+    return loop_offset(b, buffer->space == SPACE_STATE ? e->state : e->arenas[buffer->arena],
                        offset ? offset : constant(e, buffer->offset));
 }
 
@@ -195,7 +195,7 @@ static Size lay_out_arena(EntryBuilder *e, LoopBuilder *b, const BufferList *are
     for (int i = 0; i < symbols->count; i++)
         loop_bind_symbol(b, symbols->items[i],
                          loop_load(b, loop_type(DTYPE_I64, 1), numbers, constant(e, i)));
-    if (!symbols->count)
+    if (!symbols->count || e->lowering->plan->arena_count > 1)
         return constant(e, e->entry->arena_bytes);
 
     Table *tops = table_new(e->context);
@@ -257,9 +257,13 @@ static void lower_entry(Lowering *l, const Function *function, int number)
 
     b = loop_function_begin(lowered->module, format_string(l->context, "body_%d", number),
                             loop_type(DTYPE_I32, 1));
-    Instruction **parameters[] = {&e.run, &e.arena, &e.state, &e.weights, &e.tensors, &e.numbers};
+    Instruction **parameters[] = {&e.run, e.arenas, &e.state, &e.weights, &e.tensors, &e.numbers};
     for (size_t i = 0; i < COUNT_OF(parameters); i++)
         *parameters[i] = loop_parameter(&b, loop_pointer_type());
+    for (int i = 1; i < l->plan->arena_count; i++) {
+        Instruction *arguments[] = {e.run, loop_integer(&b, loop_type(DTYPE_I32, 1), i)};
+        e.arenas[i] = loop_call_named(&b, loop_pointer_type(), "ingot_arena_of", 2, arguments);
+    }
     e.frame = loop_local(&b, l->target->pointer_bytes);
     lay_out_arena(&e, &b, arena, e.numbers);
     check_known_outputs(&e, &b);

@@ -21,16 +21,18 @@ typedef struct {
 
 typedef LIST(Point) Frontier;
 
-/* The shortest path through the spans that are within the budget. */
-static Point fastest_within(Context *context, const SpansByEnd *all, double budget, double *cycles,
-                            const Span **last)
+/* The shortest path through the spans that are within the budget. Bytes over `aim` outweigh time. */
+static Point fastest_within(Context *context, const SpansByEnd *all, double budget, double aim,
+                            double *cycles, const Span **last)
 {
     for (int end = 0; end < all->count; end++) {
         cycles[end + 1] = INFINITY;
         for (int i = 0; i < all->items[end].count; i++) {
             const Span *span = &all->items[end].items[i];
-            if (span->bytes <= budget && cycles[span->first] + span->cycles < cycles[end + 1]) {
-                cycles[end + 1] = cycles[span->first] + span->cycles;
+            double total = cycles[span->first] + span->cycles +
+                           costs.over_aim_cycles * fmax(span->bytes - aim, 0);
+            if (span->bytes <= budget && total < cycles[end + 1]) {
+                cycles[end + 1] = total;
                 last[end + 1] = span;
             }
         }
@@ -50,17 +52,19 @@ static Frontier find_frontier(const Schedule *schedule)
     double *cycles = NEW_ARRAY(context, double, all.count + 1);
     const Span **last = NEW_ARRAY(context, const Span *, all.count + 1);
     Frontier frontier = {0};
-    for (Point point = fastest_within(context, &all, INFINITY, cycles, last);
-         point.cycles < INFINITY;) {
+    Point point = fastest_within(context, &all, INFINITY, INFINITY, cycles, last);
+    double least = INFINITY;
+    while (point.cycles < INFINITY && point.bytes < least) {
         PUSH(context, frontier, point);
-        double bytes = point.bytes;
-        if (bytes <= 0)
-            break;
-        point = fastest_within(context, &all, costs.frontier_step * bytes, cycles, last);
+        least = point.bytes;
+        point = fastest_within(context, &all, costs.frontier_step * least, INFINITY, cycles, last);
         if (point.cycles == INFINITY)
-            point = fastest_within(context, &all, nextafter(bytes, 0), cycles, last);
+            point = fastest_within(context, &all, least - 1, INFINITY, cycles, last);
     }
-    ASSERT(frontier.count > 0);
+    /* One kernel now sets the peak. Buffers may yet pack better if the others leave more room. */
+    for (int tenths = 9; tenths > 0 && limits_ram(&schedule->options); tenths--)
+        PUSH(context, frontier,
+             fastest_within(context, &all, least, least * tenths / 10, cycles, last));
     return frontier;
 }
 

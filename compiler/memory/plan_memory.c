@@ -447,8 +447,11 @@ static Plan *make_plan(const Schedule *schedule, bool is_trial)
     for (int i = 0; i < count; i++)
         place_function(&planners[i], &plan->arenas[i]);
     int64_t bytes = 0;
-    for (int i = 0; i < plan->arena_count; i++)
+    for (int i = 0; i < plan->arena_count; i++) {
+        if (plan->arena_count > 1 && !plan_arena_bytes(plan, i)) /* C has no empty arrays */
+            plan->arena_bytes[i] = BUFFER_ALIGNMENT;
         bytes += plan->arena_bytes[i];
+    }
     for (int i = 0; i < count && plan->arena_count > 1; i++)
         plan->arenas[i].bytes = bytes;
     if (schedule->target->pointer_bytes == 4 && bytes + plan->scratch_bytes > INT32_MAX)

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include <string.h>
+
 void order_as_given(Value *value)
 {
     value->placement.has_order = true;
@@ -14,7 +16,8 @@ void order_as_given(Value *value)
 
 void order_like(Value *value, const Value *model)
 {
-    value->placement = model->placement;
+    value->placement.has_order = model->placement.has_order;
+    memcpy(value->placement.order, model->placement.order, sizeof value->placement.order);
 }
 
 void move_innermost(Value *value, int axis)

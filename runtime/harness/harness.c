@@ -14,6 +14,8 @@
 
 enum { DIRT = 0xff, MARGIN_BYTES = 256 };
 
+enum { OWN_BUFFERS = 5 }; /* the state and up to four arenas */
+
 typedef struct {
     unsigned char *block, *data;
     size_t block_bytes, bytes, bytes_after;
@@ -23,7 +25,7 @@ typedef struct {
     const IngotModel *model;
     const IngotDescriptor *descriptor;
     const IngotEntryInfo *entry;
-    int count; /* of tensors, whose buffers come before those of the state and the arena */
+    int count; /* of tensors, whose buffers come before those of the state and the arenas */
     Buffer *buffers;
     HarnessTensor *sizes;
     IngotTensor *tensors;
@@ -147,6 +149,22 @@ static void send_tensors(const Call *call, FILE *response)
             fwrite(call->buffers[i].data, 1, call->buffers[i].bytes, response);
 }
 
+/* Each has margins of its own. */
+static bool make_arenas(const Call *call, HarnessRequest header, Buffer *arenas)
+{
+    const IngotDescriptor *descriptor = call->descriptor;
+    size_t all =
+        call->model->arena_bytes((int32_t)header.workers, (int32_t)header.entry, call->tensors);
+    if (descriptor->arena_count <= 1 || !all)
+        return make_buffer(arenas, all);
+    for (int i = 0; i < descriptor->arena_count; i++) {
+        uint64_t more = i == descriptor->worker_arena ? all - descriptor->arena_bytes : 0;
+        if (!make_buffer(&arenas[i], descriptor->each_arena_bytes[i] + more))
+            return false;
+    }
+    return true;
+}
+
 static const char *exchange(const Call *call, HarnessRequest header, FILE *request, FILE *response)
 {
     const IngotModel *model = call->model;
@@ -154,12 +172,13 @@ static const char *exchange(const Call *call, HarnessRequest header, FILE *reque
     if (!make_buffer(state, call->descriptor->state_bytes) ||
         (header.has_state && !receive(request, state->data, state->bytes)) ||
         !receive_tensors(call, request) ||
-        !make_buffer(arena, model->arena_bytes((int32_t)header.workers, (int32_t)header.entry,
-                                               call->tensors)))
+        !make_arenas(call, header, arena))
         return "there is not enough memory for the model's tensors, state and arena";
 
     IngotContext context;
     IngotStatus status = model->init(&context, sizeof context, arena->data, arena->bytes);
+    for (int i = 1; i < call->descriptor->arena_count; i++)
+        context.arenas[i] = (IngotArena){arena[i].data, arena[i].bytes};
     context.seed = header.seed;
     context.state = state->data;
     context.state_bytes = state->bytes;
@@ -168,8 +187,8 @@ static const char *exchange(const Call *call, HarnessRequest header, FILE *reque
     if (status == INGOT_OK)
         status = call_on_workers(call, &context, header);
     ingot_release(&context);
-    for (int i = 0; i < call->count + 2; i++)
-        if (!has_clean_margins(&call->buffers[i]))
+    for (int i = 0; i < call->count + OWN_BUFFERS; i++)
+        if (call->buffers[i].data && !has_clean_margins(&call->buffers[i]))
             return "the compiled model wrote outside a buffer. This is a bug in Ingot";
 
     const char *text = model->error_text(&context);
@@ -192,7 +211,7 @@ const char *harness_call(const IngotModel *model, FILE *request, FILE *response)
     Call call = {.model = model, .descriptor = model->descriptor()};
     call.entry = ingot_entry(call.descriptor, (int32_t)header.entry);
     call.count = call.entry->input_count + call.entry->output_count;
-    size_t slots = (size_t)call.count + 2;
+    size_t slots = (size_t)call.count + OWN_BUFFERS;
     call.buffers = calloc(slots, sizeof *call.buffers);
     call.sizes = calloc(slots, sizeof *call.sizes);
     call.tensors = calloc(slots, sizeof *call.tensors);

@@ -3,6 +3,7 @@
 #   ingot_add_model(<name> MODEL <file>
 #                   [TARGET <target>]       instead of the CPU that the C compiler builds for
 #                   [C_FLAGS <flag>...]     flags of the C compiler that are set only on targets
+#                   [ARENAS <name>=<bytes>...]  several RAMs, fastest first, as for --arena
 #                   [OPTIONS <flag>...]     more flags for `ingot compile`
 #                   [DEPENDS <file>...])    other files that those flags read
 #
@@ -28,10 +29,11 @@ endif()
 include("${CMAKE_CURRENT_LIST_DIR}/IngotTarget.cmake")
 
 function(ingot_add_model name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET" "C_FLAGS;OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET" "C_FLAGS;ARENAS;OPTIONS;DEPENDS")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_MODEL)
     message(FATAL_ERROR "usage: ingot_add_model(<name> MODEL <file> [TARGET <target>] "
-                        "[C_FLAGS <flag>...] [OPTIONS <flag>...] [DEPENDS <file>...])")
+                        "[C_FLAGS <flag>...] [ARENAS <name>=<bytes>...] "
+                        "[OPTIONS <flag>...] [DEPENDS <file>...])")
   endif()
   if(NOT name MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
     message(FATAL_ERROR "ingot_add_model: '${name}' prefixes C symbols, so it must be a letter "
@@ -53,6 +55,7 @@ function(ingot_add_model name)
     endif()
   endif()
 
+  list(TRANSFORM arg_ARENAS PREPEND --arena=)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/ingot/${name}")
   set(code "${folder}/lib${name}.a")
   if("${arg_OPTIONS}" MATCHES "--emit[;=]shared")
@@ -61,7 +64,7 @@ function(ingot_add_model name)
     set(code "${folder}/${name}.c")
   endif()
   set(command "${INGOT_EXECUTABLE}" compile "${arg_MODEL}" -o "${folder}" --name ${name}
-              ${target_flags} ${arg_OPTIONS})
+              ${target_flags} ${arg_ARENAS} ${arg_OPTIONS})
   set(glue "")
   if("${arg_OPTIONS}" MATCHES "--kernels[;=]xnnpack")
     set(glue "${folder}/ingot_xnnpack.c")

@@ -22,6 +22,7 @@ typedef enum {
     STREAMS,  /* NAME:AXIS=N, which may be repeated */
     COUNT,
     BYTES,
+    RAMS, /* NAME=BYTES, which may be repeated, with or without the flag */
     REAL,
 } FlagKind;
 
@@ -107,6 +108,8 @@ static const Flag flags[] = {
      "keep convolutions direct: smaller weights and less rounding"},
     {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
      "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
+    {"--arena", "NAME=BYTES...", FLAGS_MODEL, RAMS, AT(options.schedule),
+     "fit the arena in up to four RAMs, fastest first, or fail"},
     {"--flash-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.flash_limit_bytes),
      "fail if code and weights need more"},
     {"--weights-section", "NAME", FLAGS_MODEL, TEXT, AT(options.weights_section),
@@ -226,6 +229,32 @@ static StreamedInput parse_stream(const Request *request, const Flag *flag, cons
                            parse_count(request, flag, end + 1)};
 }
 
+/* Whether it starts with a word that can be part of a macro's name, and an equals sign. */
+static bool names_ram(const char *text)
+{
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    return length && text[length] == '=';
+}
+
+static void add_ram(const Request *request, const Flag *flag, ScheduleOptions *options,
+                    const char *text)
+{
+    if (!names_ram(text))
+        usage_error(request, "%s needs NAME=BYTES, with a name of letters, digits and _, not '%s'",
+                    flag->name, text);
+    Setting setting = parse_setting(request, flag, text);
+    Ram ram = {setting.name, parse_bytes(request, flag, setting.value)};
+    if (options->ram_count == MAX_ARENAS)
+        usage_error(request, "%s takes at most %d RAMs", flag->name, MAX_ARENAS);
+    if (ram.bytes < INGOT_ALIGNMENT)
+        usage_error(request, "%s needs at least %d bytes for %s", flag->name, INGOT_ALIGNMENT,
+                    ram.name);
+    for (int i = 0; i < options->ram_count; i++)
+        if (!strcasecmp(options->rams[i].name, ram.name))
+            usage_error(request, "%s names %s twice", flag->name, ram.name);
+    options->rams[options->ram_count++] = ram;
+}
+
 static void set_flag(Request *request, const Flag *flag, const char *text)
 {
     void *field = (char *)request + flag->offset;
@@ -252,6 +281,9 @@ static void set_flag(Request *request, const Flag *flag, const char *text)
         break;
     case BYTES:
         *(int64_t *)field = parse_bytes(request, flag, text);
+        break;
+    case RAMS:
+        add_ram(request, flag, field, text);
         break;
     case REAL:
         *(double *)field = parse_real(request, flag, text);
@@ -286,6 +318,8 @@ static char **parse_flag(Request *request, char **at, char **end)
         usage_error(request, "%s needs %s", flag->name, flag->value);
     set_flag(request, flag, value);
     while (flag->kind == FILES && request->options.model_path && at + 1 < end && at[1][0] != '-')
+        set_flag(request, flag, *++at);
+    while (flag->kind == RAMS && at + 1 < end && names_ram(at[1]))
         set_flag(request, flag, *++at);
     return at;
 }

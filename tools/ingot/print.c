@@ -53,6 +53,10 @@ void print_summary(const Library *library)
            library->options->has_weights_file ? "  in their own file" : "");
     printf("  arena    %10s  for at most %s of live tensors\n", bytes_text(context, f->arena),
            bytes_text(context, f->live));
+    const ScheduleOptions *schedule = &library->options->schedule;
+    for (int i = 0; i < schedule->ram_count; i++)
+        printf("           %10s  in %s, of %s\n", bytes_text(context, f->arenas[i]),
+               schedule->rams[i].name, bytes_text(context, schedule->rams[i].bytes));
     if (f->state)
         printf("  state    %10s\n", bytes_text(context, f->state));
     if (!library->options->emits_c)
