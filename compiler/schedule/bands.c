@@ -162,8 +162,9 @@ static double compute_cycles(const Target *target, const Formula *formula, const
     bool is_product =
         formula->sum && !formula->runs && formula->sum->operands[0]->element == ELEMENT_MUL &&
         formula->sum->operands[0]->operands[0] != formula->sum->operands[0]->operands[1];
-    if (is_product && target->is_single_issue) /* a tile needs several rows, of which few fit */
-        cycles *= 1 + fmax((double)width / points, costs.single_issue_reload);
+    if (is_product && target->is_single_issue) /* a tile needs rows and columns, of which few fit */
+        cycles *= 1 + fmax((double)width / points, costs.single_issue_reload) +
+                  costs.single_issue_columns / (double)width;
     else if (is_product && summed > lanes) /* and here several vectors too */
         cycles *= 1 + costs.few_rows_penalty * (double)width / points +
                   costs.few_vectors_penalty * lanes / (double)width;
