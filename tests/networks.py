@@ -201,6 +201,13 @@ def random_bands(r, line):
     return f"bands {extents}"
 
 
+def with_other_rings(r, text):
+    """Keeps the axes of the bands, since along others a long kernel would repeat without end."""
+    longer = lambda n: str(int(n[0]) + r.choice([0, 0, 1, 2, 4]))
+    text = re.sub(r"(bands|carries) \[.*?\]", lambda m: re.sub(r"[1-9]\d*", longer, m[0]), text)
+    return re.sub(r" (band|ring) =", lambda _: r.choice([" ring ="] * 5 + [" band ="]), text)
+
+
 def random_tile(r, line):
     """Changes some of its fields."""
     value, fields, axes = line[1], dict(re.findall(r"(\w+) (\d+)", line[2])), line[3]
@@ -236,14 +243,12 @@ def with_random_schedule(r, graph, folder, options, has_rings):
         "inspect", source, *flags, "--dump-after", after, "--dump-to", text.parent, status=None
     )
     assert not dump(folder / "m.ingot", "fuse").stderr
-    text.write_text(
-        re.sub(r"bands \[(.*?)\]", lambda line: random_bands(r, line), text.read_text())
-    )
     if has_rings:
-        stage = lambda _: r.choice([" ring =", " ring =", " ring =", " band ="])
-        carry = lambda line: f"{line[1]}{r.choice([1, 2, 3, 7])}]"
-        edited = re.sub(r" (band|ring) =", stage, text.read_text())
-        text.write_text(re.sub(r"(carries \[[0, ]*)\d+\]", carry, edited))
+        text.write_text(with_other_rings(r, text.read_text()))
+    else:
+        text.write_text(
+            re.sub(r"bands \[(.*?)\]", lambda line: random_bands(r, line), text.read_text())
+        )
     assert not dump(text.parent, "choose-tiles").stderr
     tile = r"tile (%\d+) (.*)  # (.*)"
     text.write_text(re.sub(tile, lambda line: random_tile(r, line), text.read_text()))
@@ -280,7 +285,7 @@ def trial(seed, target, mode, folder, notes):
     torch.manual_seed(seed)
     target = [r.choice(TARGETS), target][bool(target)]
     mode = [r.choice(MODES + HOST_MODES * (target == "native")), mode][bool(mode)]
-    model, shape, axes = network(r, 1 if "cortex" in target else r.choice([1, 4]))
+    model, shape, axes = network(r, 1 if "cortex" in target or mode == "rings" else r.choice([1, 4]))
     least = [
         min(max(n // 3, 3) if axis else 1, n) if axis in axes else n for axis, n in enumerate(shape)
     ]

@@ -11,7 +11,7 @@ static Size last_dim(const Value *value)
 static bool saves_bytes(const Schedule *schedule)
 {
     return schedule->target->has_scarce_ram || schedule->options.optimize_size ||
-           schedule->options.ram_limit_bytes;
+           limits_ram(&schedule->options);
 }
 
 Size sort_uses_heap(const Schedule *schedule, const Node *sort)

@@ -139,6 +139,11 @@ static double excess_of(const Schedule *schedule, const Checkpoint *to_restore)
     return trial.excess;
 }
 
+bool fits_limits(const Schedule *schedule)
+{
+    return excess_of(schedule, checkpoint_take(schedule->program)) <= 0;
+}
+
 static double excess_at(const Schedule *schedule, const Checkpoint *unfused, Point *point)
 {
     if (!point->is_tried) {

@@ -71,6 +71,8 @@ typedef struct Plan {
 
 /* As fuse(), but where RAM is scarce or limited it chooses the kernels for that. */
 void fuse_to_fit(const Schedule *schedule);
+/* Whether a fused program meets the limits on RAM. */
+bool fits_limits(const Schedule *schedule);
 void insert_clones(const Schedule *schedule);
 /* FUSED to PLANNED. Fails, naming the size, if a stored tensor has no bound. */
 Plan *plan_memory(const Schedule *schedule);

@@ -59,6 +59,9 @@ QuantizeOptions quantize_options(const Compilation *c);
 /* Those in the options' folder, for the first function before it is streamed. */
 SampleList calibration_samples(const Compilation *c);
 
+/* choose_algorithms(), with an eye on the limits on RAM. */
+void choose_algorithms_to_fit(Compilation *c);
+
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 

@@ -121,7 +121,7 @@ static const struct {
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"stream", .on_compilation = stream}, STAGE_PURE},
-    {{"choose-algorithms", .on_schedule = choose_algorithms}, STAGE_PURE},
+    {{"choose-algorithms", .on_compilation = choose_algorithms_to_fit}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse_to_fit}, STAGE_PURE},

@@ -52,6 +52,13 @@ def test_version_1_program(tmp_path, cpu):
     assert output_of(link(tmp_path, cpu, COMPATIBILITY / "api_v1.c")) == "ok\n"
 
 
+@pytest.mark.parametrize("cpu", ["native", "cortex-m4"])
+def test_program_with_several_arenas(tmp_path, cpu):
+    flags = ["--target", cpu, "--arena", "fast=256", "slow=1kB"]
+    run_ingot("compile", *flags, COMPATIBILITY / "arenas.ir", "-o", tmp_path)
+    assert output_of(link(tmp_path, cpu, COMPATIBILITY / "arenas.c")) == "ok\n"
+
+
 def test_headers_compile_together_as_c99_and_cxx(tmp_path, dense):
     run_ingot("compile", STREAM, "-o", tmp_path)
     run_ingot("compile", dense, "-o", tmp_path, "--with-pool")
