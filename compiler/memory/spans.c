@@ -307,7 +307,7 @@ static bool try_tiling(Search *s, Chain *chain, const Tiling *tiling)
     return overlaps;
 }
 
-/* `length` is in `tiling`. A sum may be a flattened image, whose rows have any length. */
+/* Tries multiples of `unit` for `length`, which is in `tiling`. */
 static void try_lengths(Search *s, Chain *chain, Tiling *tiling, int64_t *length, Size dim,
                         int64_t unit)
 {
@@ -322,49 +322,34 @@ static void try_lengths(Search *s, Chain *chain, Tiling *tiling, int64_t *length
     }
 }
 
-/* Each axis by itself, and with all those outside it cut into ones. */
+/* Each axis by itself, then with the outermost cut into ones, and then with all outside it. */
 static void try_bands(Search *s, Chain *chain)
 {
     const Value *domain = chain->formulas[0]->domain;
-    int lanes = target_lanes(s->schedule->target, DTYPE_F32), outer_count = 0;
-    Tiling outer = {0};
-    try_tiling(s, chain, &outer);
+    Tiling outer[3] = {0};
+    int outer_count = 0;
+    try_tiling(s, chain, &outer[0]);
     for (int depth = 0; depth < domain->shape.rank && !chain->formulas[0]->is_ordered; depth++) {
         int axis = value_axis_at(domain, depth);
-        Size dim = domain->shape.dims[axis];
-        bool is_inner = axis == value_inner_axis(domain);
-        if (size_is(dim, 1))
+        if (size_is(domain->shape.dims[axis], 1))
             continue;
-        Tiling alone = {0}, within = outer;
-        try_lengths(s, chain, &alone, &alone.tile[axis], dim, is_inner ? max_int(lanes, 4) : 1);
-        if (outer_count++ && (!is_inner || outer_count == 2))
-            try_lengths(s, chain, &within, &within.tile[axis], dim, is_inner ? 8 : 1);
-        outer.tile[axis] = 1;
+        for (int i = 0; i <= min_int(outer_count, 2); i++) {
+            Tiling tiling = outer[i];
+            try_lengths(s, chain, &tiling, &tiling.tile[axis], domain->shape.dims[axis], 1);
+        }
+        outer[1].tile[axis] = outer_count++ == 0;
+        outer[2].tile[axis] = 1;
     }
-}
-
-/* The largest constant by which an index of the summand divides `summed`, or 1. */
-static int64_t row_length(Size size, Size summed)
-{
-    int64_t length = 1;
-    if (size->kind == SIZE_DIV && size->operands[0] == summed && size_is_constant(size->operands[1]))
-        return max_int(size->operands[1]->value, 1);
-    for (int i = 0; size->kind != SIZE_INDEX && i < size->count; i++)
-        length = max_int(length, row_length(size->operands[i], summed));
-    return length;
 }
 
 static void try_carrying(Search *s, Chain *chain)
 {
     const Formula *sum = chain->formulas[0];
     for (int i = 0; i < sum->summed.count && i < MAX_RANK && chain->count > 1; i++) {
-        Size summed = sum->summed.items[i], dim = summed->operands[0];
-        int64_t unit = 1;
-        for (int k = 0; k < sum->terms.count; k++)
-            for (int axis = 0; axis < sum->terms.items[k]->map.rank; axis++)
-                unit = max_int(unit, row_length(sum->terms.items[k]->map.index[axis], summed));
-        if (dtype_is_float(sum->sum->dtype))
-            unit *= divide_up(size_largest(dim), unit * (int64_t)costs.most_carried_bands);
+        Size dim = sum->summed.items[i]->operands[0];
+        int64_t unit = dtype_is_float(sum->sum->dtype)
+                           ? divide_up(size_largest(dim), (int64_t)costs.most_carried_bands)
+                           : 1;
         Tiling tiling = {0};
         try_lengths(s, chain, &tiling, &tiling.carry[i], dim, max_int(unit, 1));
     }

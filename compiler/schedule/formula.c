@@ -117,6 +117,37 @@ static bool is_weights(const Value *x, int steps)
     return true;
 }
 
+/* The largest divisor of `extent`, other than itself, by which `size` divides `slot`; or 1. */
+static int64_t largest_divisor(Size size, Size slot, int64_t extent)
+{
+    if ((size->kind == SIZE_DIV || size->kind == SIZE_MOD) && size->operands[0] == slot) {
+        int64_t by = size_is_constant(size->operands[1]) ? size->operands[1]->value : 1;
+        return by > 1 && by < extent && extent % by == 0 ? by : 1;
+    }
+    int64_t largest = 1;
+    for (int i = 0; size->kind != SIZE_INDEX && i < size->count; i++)
+        largest = max_int(largest, largest_divisor(size->operands[i], slot, extent));
+    return largest;
+}
+
+/* A sum over a flattened image gets an index for each axis of the image, so that it can be carried
+ * along any. */
+static Size add_summed_axes(Expansion *e, const Map *map, int slot_number, Size extent)
+{
+    if (!size_is_constant(extent) || extent->value < 2)
+        return add_summed_axis(e, extent);
+    Size slot = size_index(slot_number, extent), index = size_constant(e->context, 0);
+    for (int64_t rest = extent->value; rest > 1;) {
+        int64_t inner = 1;
+        for (int axis = 0; axis < map->rank; axis++)
+            inner = max_int(inner, largest_divisor(map->index[axis], slot, rest));
+        Size outer = add_summed_axis(e, size_constant(e->context, rest / inner));
+        index = size_add(index, size_mul_int(outer, inner));
+        rest = inner;
+    }
+    return index;
+}
+
 static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
 {
     const Attributes *attributes = &node->attributes;
@@ -124,7 +155,7 @@ static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
     Size *indices = NEW_ARRAY(e->context, Size, at->rank + attributes->size_count);
     for (int i = 0; i < at->rank + attributes->size_count; i++)
         indices[i] =
-            i < at->rank ? at->index[i] : add_summed_axis(e, attributes->sizes[i - at->rank]);
+            i < at->rank ? at->index[i] : add_summed_axes(e, attributes->maps[0], i, attributes->sizes[i - at->rank]);
     Term *factors[2];
     for (int i = 0; i < 2; i++) {
         Value *x = node->operands[i];
