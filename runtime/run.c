@@ -95,7 +95,8 @@ static IngotStatus find_arenas(IngotRun *run, const IngotContext *context,
         return INGOT_ARENA_TOO_SMALL;
     size_t needs[INGOT_LATER_ARENAS];
     for (size_t i = 0; i < INGOT_LATER_ARENAS; i++) {
-        needs[i] = (size_t)layout->later_arena_bytes[i] + (layout->scratch_arena == i + 1) * scratch;
+        needs[i] =
+            (size_t)layout->later_arena_bytes[i] + (layout->scratch_arena == i + 1) * scratch;
         taken -= needs[i];
         first_need -= context->arenas[i + 1].data ? needs[i] : 0;
     }

@@ -188,10 +188,11 @@ static void report_entry(const Library *library, const Entry *entry, int index, 
     json_t *buffers = json_array();
     for (int i = 0; i < entry->allocations.count; i++) {
         const Allocation *a = &entry->allocations.items[i];
-        json_array_append_new(
-            buffers, json_pack("{so si sI sI si si}", "holds", json_text(allocation_text(context, a)), "arena", a->arena,
-                               "offset", (json_int_t)a->offset, "bytes", (json_int_t)a->bytes,
-                               "first_step", a->first_step, "last_step", a->last_step));
+        json_array_append_new(buffers, json_pack("{so si sI sI si si}", "holds",
+                                                 json_text(allocation_text(context, a)), "arena",
+                                                 a->arena, "offset", (json_int_t)a->offset, "bytes",
+                                                 (json_int_t)a->bytes, "first_step", a->first_step,
+                                                 "last_step", a->last_step));
     }
     const char *name =
         format_string(context, "%s_run%s", library->name, library->signatures.items[index].suffix);

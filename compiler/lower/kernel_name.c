@@ -60,7 +60,7 @@ static void add_stage(Text *name, const Formula *formula)
     if (value_is(formula->root, OP_FFT))
         add_word(name, "fft");
     else if (summand && summand->kind == TERM_ELEMENT && summand->element == ELEMENT_MUL &&
-        summand->operands[0] != summand->operands[1])
+             summand->operands[0] != summand->operands[1])
         add_word(name, product_name(name->context, formula));
     else if (summand)
         add_word(name, formula->sum->element == ELEMENT_ADD

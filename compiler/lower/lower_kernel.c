@@ -157,13 +157,14 @@ static void slide_ring(KernelBuilder *k, LoopBuilder *b, const Kernel *kernel,
     const Value *value = ring->formula->root;
     Size strides[MAX_RANK];
     Size all = layout_strides(target, b->context, value, &ring->capacity, false, strides);
-    Size distance = size_mul_int(strides[ring->moving_axis], ring->step * dtype_bytes(value->dtype));
+    Size distance =
+        size_mul_int(strides[ring->moving_axis], ring->step * dtype_bytes(value->dtype));
     Size kept = size_sub(size_mul_int(all, dtype_bytes(value->dtype)), distance);
     DType word = DTYPE_U8;
     if (size_is(size_mod_int(distance, 4), 0) && size_is(size_mod_int(kept, 4), 0))
         word = DTYPE_U32;
-    int lanes = (int)max_int(target->vector_bytes, word == DTYPE_U8 ? 4 : PIECE_BYTES) /
-                dtype_bytes(word);
+    int lanes =
+        (int)max_int(target->vector_bytes, word == DTYPE_U8 ? 4 : PIECE_BYTES) / dtype_bytes(word);
     distance = size_div_int(distance, dtype_bytes(word));
     kept = size_div_int(kept, dtype_bytes(word));
     Instruction *pointer = pointer_to(k, kernel, value);

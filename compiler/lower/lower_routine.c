@@ -77,7 +77,10 @@ static void emit_fft(Row *row, Instruction *table, Instruction *work)
 void lower_fft_row(KernelBuilder *k, LoopBuilder *b, const Node *node, Instruction *out,
                    Instruction *in, Instruction *work)
 {
-    emit_fft(&(Row){.kernel = k, .b = *b, .node = node, .length = fft_length(node), .in = in, .out = out}, fft_table(k, node), work);
+    emit_fft(
+        &(Row){
+            .kernel = k, .b = *b, .node = node, .length = fft_length(node), .in = in, .out = out},
+        fft_table(k, node), work);
 }
 
 /* 5 n log2(n) for n pairs. */

@@ -21,7 +21,8 @@ typedef struct {
 
 typedef LIST(Point) Frontier;
 
-/* The shortest path through the spans that are within the budget. Bytes over `aim` outweigh time. */
+/* The shortest path through the spans that are within the budget. Bytes over `aim` outweigh time.
+ */
 static Point fastest_within(Context *context, const SpansByEnd *all, double budget, double aim,
                             double *cycles, const Span **last)
 {
@@ -123,8 +124,8 @@ static void plan_on_trial(void *data)
     trial->excess = (double)bytes - room_in_limit(trial->schedule);
     int last = options->ram_count - 1;
     if (last >= 0)
-        trial->excess = fmax(trial->excess,
-                             (double)(plan_arena_bytes(plan, last) - options->rams[last].bytes));
+        trial->excess =
+            fmax(trial->excess, (double)(plan_arena_bytes(plan, last) - options->rams[last].bytes));
 }
 
 /* By how many bytes the fused program misses the limits. One too large to plan misses by all. */

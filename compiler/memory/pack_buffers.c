@@ -141,8 +141,7 @@ static BufferList fill_arena(Context *context, BufferList *waiting, int64_t byte
         for (int i = 0; i < waiting->count; i++) {
             BufferList more = copy_of(context, &taken);
             PUSH(context, more, waiting->items[i]);
-            if (waiting->items[i]->bytes <= bytes &&
-                pack_in_rounds(context, &more, 1) <= bytes)
+            if (waiting->items[i]->bytes <= bytes && pack_in_rounds(context, &more, 1) <= bytes)
                 taken = more;
             else
                 PUSH(context, left, waiting->items[i]);
@@ -163,7 +162,8 @@ static int64_t fill_arenas(const Schedule *schedule, int scratch_arena, BufferLi
     *packed = (BufferList){0};
     for (int arena = 0; arena < options->ram_count; arena++) {
         for (int i = 0; i < waiting.count; i++)
-            waiting.items[i]->headroom = arena == scratch_arena ? headroom[waiting.items[i]->id] : 0;
+            waiting.items[i]->headroom =
+                arena == scratch_arena ? headroom[waiting.items[i]->id] : 0;
         BufferList taken =
             fill_arena(context, &waiting,
                        arena + 1 < options->ram_count ? options->rams[arena].bytes : INT64_MAX);

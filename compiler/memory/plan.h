@@ -63,7 +63,7 @@ typedef struct Plan {
     int arena_count, scratch_arena;
     int64_t arena_bytes[MAX_ARENAS]; /* without that */
     bool is_trial;                   /* it enforces no caps */
-    SegmentList state;     /* its first value */
+    SegmentList state;               /* its first value */
     int64_t state_bytes;
     SizeList capped_symbols; /* sizes read from data for whose bound the arena is planned */
     SizeList unbounded;      /* those that lack a bound; empty in a finished plan */

@@ -433,7 +433,8 @@ static Plan *make_plan(const Schedule *schedule, bool is_trial)
     for (int i = 0; i < count; i++) {
         const Function *function = program->functions.items[i];
         Planner *p = &planners[i];
-        *p = (Planner){schedule, context, plan, function, lifetimes_of(program, function), {0}, NULL};
+        *p = (Planner){schedule, context, plan, function, lifetimes_of(program, function),
+                       {0},      NULL};
         p->scratch_at = NEW_ARRAY(context, int64_t, p->lifetimes.end + 1);
         assign_function(p, &plan->arenas[i]);
     }

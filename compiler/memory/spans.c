@@ -224,9 +224,9 @@ static Tally tally_root(const Search *s, const Kernel *kernel)
     t.work = t.tasks * t.sweep * box_cycles(s->schedule->target, root->formula, box);
     if (box->summed) {
         t.sweep = band_count(box->summed->operands[0], box->summed_extent->value);
-        t.work += t.sweep * (costs.band_start_cycles +
-                             2 * costs.point_instructions *
-                                 shape_typical_count(&root->formula->root->shape));
+        t.work += t.sweep *
+                  (costs.band_start_cycles +
+                   2 * costs.point_instructions * shape_typical_count(&root->formula->root->shape));
     }
     return t;
 }
@@ -276,12 +276,13 @@ static void note_kernel(Search *s, Chain *chain, const Kernel *kernel, const Tal
     double cycles = work + launch_cycles(s, chain->formulas[0]) + link->other_cycles +
                     t->moved_bytes * cycles_per_byte(s->schedule, scratch);
     if (kernel->counters.count || kernel->stage_count > 1)
-        cycles += uneven_cycles(s->schedule->target, work,
-                                t->tasks * (kernel->is_serial ? 1 : t->sweep));
-    double bytes = link->live_bytes +
-                   fmax(scratch - overwritten_bytes(s, kernel, link->dying),
-                        link->other_bytes ? link->other_bytes - s->bytes[chain->formulas[0]->root->id]
-                                          : -INFINITY);
+        cycles +=
+            uneven_cycles(s->schedule->target, work, t->tasks * (kernel->is_serial ? 1 : t->sweep));
+    double bytes =
+        link->live_bytes + fmax(scratch - overwritten_bytes(s, kernel, link->dying),
+                                link->other_bytes
+                                    ? link->other_bytes - s->bytes[chain->formulas[0]->root->id]
+                                    : -INFINITY);
     Tiling tiling = kernel->tiling;
     tiling.rings = 0;
     for (int i = 1; i < kernel->stage_count; i++)

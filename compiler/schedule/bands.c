@@ -1,6 +1,6 @@
-/* Chooses a kernel's stages and the size of its bands for a CPU with caches, by estimating the cycles of each choice:
- * work done twice in overlapping bands, weights read again for each band, and the traffic of
- * intermediates at the level of the cache that they would occupy. */
+/* Chooses a kernel's stages and the size of its bands for a CPU with caches, by estimating the
+ * cycles of each choice: work done twice in overlapping bands, weights read again for each band,
+ * and the traffic of intermediates at the level of the cache that they would occupy. */
 #include "schedule/bands.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"

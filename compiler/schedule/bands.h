@@ -24,7 +24,8 @@ double formula_footprint(const Formula *formula);
 
 /* To compute one box of a formula. */
 double box_cycles(const Target *target, const Formula *formula, const Box *box);
-/* To write a byte and read it back, among `working_bytes` in use; and the same of a whole buffer. */
+/* To write a byte and read it back, among `working_bytes` in use; and the same of a whole buffer.
+ */
 double cycles_per_byte(const Schedule *schedule, double working_bytes);
 double buffer_cycles(const Schedule *schedule, const Value *value);
 /* What it costs that `work` is in so many tasks. Threads want several, and even ones. */

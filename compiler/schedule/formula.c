@@ -154,8 +154,9 @@ static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
     DType dtype = node->results[0]->dtype;
     Size *indices = NEW_ARRAY(e->context, Size, at->rank + attributes->size_count);
     for (int i = 0; i < at->rank + attributes->size_count; i++)
-        indices[i] =
-            i < at->rank ? at->index[i] : add_summed_axes(e, attributes->maps[0], i, attributes->sizes[i - at->rank]);
+        indices[i] = i < at->rank ? at->index[i]
+                                  : add_summed_axes(e, attributes->maps[0], i,
+                                                    attributes->sizes[i - at->rank]);
     Term *factors[2];
     for (int i = 0; i < 2; i++) {
         Value *x = node->operands[i];

@@ -62,7 +62,8 @@ typedef struct Formula {
     LIST(const Location *) sources; /* of the nodes in it, that of the sum first */
 } Formula;
 
-/* `root` comes from a formula op, or is an FFT that may be a stage. Values whose storage is STORAGE_INLINE are expanded. */
+/* `root` comes from a formula op, or is an FFT that may be a stage. Values whose storage is
+ * STORAGE_INLINE are expanded. */
 Formula *formula_of(Context *context, Value *root);
 /* Stores one number throughout `root`. */
 Formula *formula_of_number(Context *context, Value *root, Scalar number);

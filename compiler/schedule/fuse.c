@@ -127,7 +127,8 @@ static bool should_inline(const Fusion *f, const Value *value)
     const Node *node = value->node;
     if (node->operand_count == 0)
         return true;
-    if (facts->is_pinned || facts->is_stored || !facts->root || node->op == OP_SCATTER || node->op == OP_CLONE)
+    if (facts->is_pinned || facts->is_stored || !facts->root || node->op == OP_SCATTER ||
+        node->op == OP_CLONE)
         return false;
     if (node->op == OP_MAP && node->operand_count == 1)
         return true;
@@ -345,7 +346,8 @@ const Stored *inline_values(const Schedule *schedule)
         inline_function(&f, program->functions.items[i]->body);
     Stored *stored = NEW_ARRAY(program->context, Stored, program->value_count);
     for (int id = 0; id < program->value_count; id++)
-        stored[id] = (Stored){f.facts[id].formula, f.bands.facts[id].readers, f.facts[id].is_pinned};
+        stored[id] =
+            (Stored){f.facts[id].formula, f.bands.facts[id].readers, f.facts[id].is_pinned};
     return stored;
 }
 

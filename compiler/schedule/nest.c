@@ -362,8 +362,8 @@ Nest *nest_new(Context *context, const Target *target, const Kernel *kernel, con
         int axis = term->is_summed && term->source && value_array(term->source)
                        ? axis_along_rows(formula, term)
                        : -1;
-        if (axis >= 0 && axis < term->map.rank - 1 && !formula->lookups.count &&
-            !formula->banded && !nest_can_pack(nest, term))
+        if (axis >= 0 && axis < term->map.rank - 1 && !formula->lookups.count && !formula->banded &&
+            !nest_can_pack(nest, term))
             return build(context, target, kernel, formula, box, run, term);
     }
     return nest;

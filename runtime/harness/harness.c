@@ -171,8 +171,7 @@ static const char *exchange(const Call *call, HarnessRequest header, FILE *reque
     Buffer *state = &call->buffers[call->count], *arena = state + 1;
     if (!make_buffer(state, call->descriptor->state_bytes) ||
         (header.has_state && !receive(request, state->data, state->bytes)) ||
-        !receive_tensors(call, request) ||
-        !make_arenas(call, header, arena))
+        !receive_tensors(call, request) || !make_arenas(call, header, arena))
         return "there is not enough memory for the model's tensors, state and arena";
 
     IngotContext context;

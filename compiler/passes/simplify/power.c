@@ -23,7 +23,8 @@ static Value *tested_for_infinity(const Value *value)
 static Value *scale_in_square(const Value *value, const Value *x)
 {
     const Value *scaled = operand_of(value, ELEMENT_MUL, 0);
-    bool is_so = scaled == operand_of(value, ELEMENT_MUL, 1) && operand_of(scaled, ELEMENT_MUL, 0) == x;
+    bool is_so =
+        scaled == operand_of(value, ELEMENT_MUL, 1) && operand_of(scaled, ELEMENT_MUL, 0) == x;
     return is_so ? scaled->node->operands[1] : NULL;
 }
 
@@ -44,7 +45,8 @@ static bool is_from_fft(const Value *part)
 }
 
 /* hypotenuse(re, im)^2 = re^2 + im^2, or infinity if either is, even beside a NaN. Which parts of a
- * spectrum are infinite and which NaN is an accident of the algorithm, so there that is left out. */
+ * spectrum are infinite and which NaN is an accident of the algorithm, so there that is left out.
+ */
 Value *square_of_modulus(Builder *b, Value *x)
 {
     Value *second = tested_for_infinity(x), *inner = operand_of(x, ELEMENT_SELECT, 2);
