@@ -1,10 +1,31 @@
 /* One step of an integer tile, as the target's dot product takes it. */
 #include "lower/nest_emitter.h"
 
+enum { WORD_BYTES = 4 };
+
+/* One instruction loads the words of two neighbours. */
+static Instruction *load_weight_word(Emitter *e, const Term *weights, Size offset)
+{
+    static const int in_order[] = {0, 1, 2, 3, 4, 5, 6, 7}, even_first[] = {0, 2, 1, 3, 4, 6, 5, 7};
+    const int *picks = e->nest->tile.order == DOT_EVEN_FIRST ? even_first : in_order;
+    Point *p = &e->point;
+    int group = e->nest->tile.group;
+    int64_t vector = size_sub(p->at[e->nest->tile.vector_axis], e->vectors.first)->value;
+    int first = vector % 2 ? group : 0, count = (vector | 1) < e->vectors.units ? 2 * group : group;
+    offset = size_add_int(offset, -first);
+    Instruction *y = point_recall(p, weights->id, offset, NULL);
+    if (!y) {
+        y = loop_load(p->b, loop_type(weights->dtype, count),
+                      e->nest->accesses[weights->id].pointer, offset);
+        y->number = WORD_BYTES;
+        point_remember(p, weights->id, offset, NULL, y);
+    }
+    return loop_shuffle(p->b, y, y, group, picks + first);
+}
+
 /* The weights of a dot product at the point, each lane's together and in order. */
 static Instruction *load_dot_weights(Emitter *e, const Term *weights)
 {
-    static const int from_even_first[] = {0, 2, 1, 3};
     static const int from_halves[] = {0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15};
     const Tile *tile = &e->nest->tile;
     Point *p = &e->point;
@@ -12,13 +33,15 @@ static Instruction *load_dot_weights(Emitter *e, const Term *weights)
     Size offset = point_size(p, access->offset);
     if (!size_is_constant(p->lane))
         offset = size_substitute(offset, p->lane, size_constant(p->b->context, 0));
+    if (e->nest->target->dot.order == DOT_EVEN_FIRST)
+        return load_weight_word(e, weights, offset);
     Instruction *y = point_recall(p, weights->id, offset, NULL);
     if (y)
         return y;
     int count = tile->lanes * tile->group, piece = tile->order == DOT_IN_HALVES ? count / 2 : count;
     y = loop_load(p->b, loop_type(weights->dtype, piece), access->pointer, offset);
-    if (tile->order == DOT_EVEN_FIRST)
-        y = loop_shuffle(p->b, y, y, count, from_even_first);
+    if (e->nest->target->dot.is_scalar && size_is(size_mod_int(offset, WORD_BYTES), 0))
+        y->number = WORD_BYTES;
     if (tile->order == DOT_IN_HALVES)
         y = loop_shuffle(p->b, y,
                          loop_load(p->b, y->type, access->pointer, size_add_int(offset, piece)),

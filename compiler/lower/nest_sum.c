@@ -109,6 +109,8 @@ static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_
     point_enter(p, b);
     p->steps = steps.units;
     for (int element = 0; element < steps.units + slide * (rows - 1); element++) {
+        if (nest->tile.group && nest->target->dot.is_scalar) /* no register can keep a load */
+            point_enter(p, b);
         for (int row = 0; row < rows; row++) {
             p->step = element - slide * row;
             if (p->step < 0 || p->step >= steps.units)
@@ -214,6 +216,23 @@ static void sum_in_variables(Emitter *e, LoopBuilder *b, int vectors)
     }
 }
 
+/* Every step of a sum of known length, with no loop. */
+static void sum_in_values(Emitter *e, LoopBuilder *b, int axis)
+{
+    const Nest *nest = e->nest;
+    int64_t extent = nest_extent(nest, axis)->value, unit = unit_of(nest, axis);
+    if (axis == nest->axis_count - 1) {
+        Size rest = extent % unit ? size_constant(nest->context, extent % unit) : NULL;
+        emit_steps(e, b, e->sums,
+                   (Extent){size_constant(nest->context, 0), (int)divide_up(extent, unit), rest});
+        return;
+    }
+    for (int64_t step = 0; step < extent; step++) {
+        e->point.at[axis] = size_constant(nest->context, step);
+        sum_in_values(e, b, axis + 1);
+    }
+}
+
 void compute_sums(Emitter *e, LoopBuilder *b)
 {
     const Nest *nest = e->nest;
@@ -228,9 +247,8 @@ void compute_sums(Emitter *e, LoopBuilder *b)
         for (int vector = 0; vector < vectors; vector++)
             e->sums[row][vector] = first_sum(e, (int)min_int(row, e->rows.units - 1), vector);
     swap_blocks(e, b, e->sums);
-    if (is_straight)
-        emit_steps(e, b, e->sums,
-                   (Extent){size_constant(nest->context, 0), nest->tile.unroll, NULL});
+    if (is_straight || nest->tile.unrolls_sum)
+        sum_in_values(e, b, nest->parallel_count);
     else
         sum_in_variables(e, b, vectors);
     swap_blocks(e, b, e->sums);

@@ -1,4 +1,5 @@
 /* Gives an integer contraction the operands that the target's dot product takes. */
+#include "cost/estimate.h"
 #include "ir/value_facts.h"
 #include "restructure/rewrites.h"
 
@@ -154,6 +155,17 @@ static void gather_windows(Builder *b, Node *node, int group)
         a->maps[side] = ir_keep_map(b, &maps[side]);
 }
 
+/* A product with one row cannot widen its operand in bands. Doing it in registers costs a tenth. */
+static bool is_too_large_to_widen(const Node *node, const Schedule *schedule)
+{
+    const Attributes *a = &node->attributes;
+    uint32_t result_slots = (1U << node->results[0]->shape.rank) - 1;
+    double bytes = 2 * shape_largest_count(&node->operands[0]->shape);
+    return schedule->target->dot.is_scalar && !(map_slots(a->maps[0]) & result_slots) &&
+           schedule->options.ram_limit_bytes &&
+           bytes > costs.widened_limit_share * (double)schedule->options.ram_limit_bytes;
+}
+
 /* Inside its padding, so that one copy does both. */
 static Value *widened(Builder *b, Value *x, DType dtype)
 {
@@ -165,8 +177,9 @@ static Value *widened(Builder *b, Value *x, DType dtype)
 }
 
 /* With x + 128 in place of x, the sum gains 128 times the sum of the weights. */
-Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target)
+Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule)
 {
+    const Target *target = schedule->target;
     Value *result = node->results[0];
     if (node->operands[0]->dtype != DTYPE_I8 || node->operands[1]->dtype != DTYPE_I8 ||
         result->dtype != DTYPE_I32 || !value_array(node->operands[1]) ||
@@ -178,7 +191,7 @@ Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target)
     else
         pad_to_groups(b, node, target->dot.group);
     Value *x = node->operands[0];
-    if (target->dot.x == DTYPE_I16)
+    if (target->dot.x == DTYPE_I16 && !is_too_large_to_widen(node, schedule))
         node->operands[0] = widened(b, x, DTYPE_I16);
     Value *correction = target->dot.x == DTYPE_U8 ? weight_totals(b, node) : NULL;
     if (!correction)

@@ -130,7 +130,7 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (algorithm.kind == ALGORITHM_SPLIT)
         return rewrite_split(b, node, algorithm.number);
     pad_operands(b, node, r->schedule->target);
-    return rewrite_integer_sum(b, node, r->schedule->target);
+    return rewrite_integer_sum(b, node, r->schedule);
 }
 
 static Value *rewrite_tails(Builder *b, Node *node, void *data)

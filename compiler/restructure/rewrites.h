@@ -26,7 +26,7 @@ Value *rewrite_scan(Builder *b, const Node *node);
 bool choose_banded(const Schedule *schedule, const Node *node);
 
 /* May instead change the node's operands, and give NULL. */
-Value *rewrite_integer_sum(Builder *b, Node *node, const Target *target);
+Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule);
 
 /* For elementwise nodes. The first makes a rescale's result unsigned in its clamp. The others are
  * for targets without `has_fixed_point`, and run in turn: a rounding shift with a number added, and

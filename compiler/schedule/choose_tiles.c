@@ -38,10 +38,14 @@ static void choose_vector_axis(Nest *nest)
     }
 }
 
-/* As few turns of the loop as may be, and even ones, which leave least over. */
+/* Few turns of the loop, and if possible no steps left over, which would need code of their own. */
 static int scalar_dot_unroll(int64_t steps)
 {
-    return (int)divide_up(steps, divide_up(steps, (int64_t)costs.scalar_dot_steps));
+    int most = (int)costs.scalar_dot_steps;
+    for (int unroll = most; unroll > most / 3; unroll--)
+        if (steps % unroll == 0)
+            return unroll;
+    return (int)min_int(steps, most / 2);
 }
 
 static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
@@ -53,6 +57,8 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
     Size extent = nest_extent(nest, inner);
     if (tile->multiplies_lanes)
         return tile->lanes;
+    if (tile->unrolls_sum)
+        return (int)divide_up(extent->value, max_int(tile->group, 1));
     if (size_is_constant(extent) && extent->value <= LONGEST_UNROLLED && !tile->group)
         return (int)max_int(extent->value, 1);
     if (tile->slide)
@@ -143,6 +149,10 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
             tile->vectors = (int)max_int(vectors, 1);
         else if (vectors % 2 == 0)
             tile->vectors = 2;
+    } else if (nest->target->is_single_issue && tile->vector_axis != NO_AXIS &&
+               !nest->formula->is_ordered && !optimize_size &&
+               formula_cost(nest->formula) <= costs.copy_instructions) {
+        tile->vectors = (int)min_int(typical_extent(nest, tile->vector_axis), MAX_TILE_VECTORS);
     }
 }
 

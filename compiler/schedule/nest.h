@@ -35,6 +35,7 @@ typedef struct {
     int group;             /* products that one DOT adds to a lane, or 0 without DOT */
     DotOrder order;        /* of the packed weights */
     int lanes_in_pass;     /* whose sums a scalar DOT computes together; 0 if they are vectors */
+    bool unrolls_sum;      /* it is short, and gets no loop at all */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
 } Tile;
 

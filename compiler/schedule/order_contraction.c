@@ -33,7 +33,10 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
             if (choice.transposed_axis[i] < 0)
                 work *= lanes;
             else
-                choice.cycles += costs.transposition_cycles * shape_typical_count(&x->shape);
+                choice.cycles += (target->is_single_issue && dtype_bytes(x->dtype) < 4
+                                      ? costs.narrow_transposition_cycles
+                                      : costs.transposition_cycles) *
+                                 shape_typical_count(&x->shape);
         }
     }
     choice.cycles += work * (varying == 2 ? costs.two_vector_loads_factor : 1);

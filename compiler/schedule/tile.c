@@ -94,7 +94,9 @@ static void find_dot(const Nest *nest, Tile *tile)
     if (dot->order == DOT_IN_HALVES &&
         (!is_exact || tile->lanes != 4 || memchr(weights->data, INT8_MIN, array_bytes(weights))))
         return;
-    tile->order = dot->order;
+    /* Activations that are widened like the weights fall into the same order. */
+    bool are_alike = dot->order == DOT_EVEN_FIRST && operands[0]->dtype == DTYPE_I8;
+    tile->order = are_alike ? DOT_IN_ORDER : dot->order;
     tile->pairs_rows =
         dot->has_blocks && is_exact && tile->lanes == 4 && tile->row_axis != NO_AXIS &&
         !varies_along(&nest->accesses[operands[1]->id], tile->row_axis) &&
@@ -133,6 +135,21 @@ static void find_reuse(const Nest *nest, Tile *tile)
                              (!tile->group || (tile->group == 4 && tile->order == DOT_IN_ORDER));
 }
 
+/* On a core that issues one instruction at a time, a loop costs as much as several products. */
+static bool is_short_integer_sum(const Nest *nest, const Tile *tile)
+{
+    double steps = 1;
+    for (int axis = nest->parallel_count; axis < nest->axis_count; axis++) {
+        Size extent = nest_extent(nest, axis);
+        int64_t unit = axis == nest->axis_count - 1 ? max_int(tile->group, 1) : 1;
+        if (!size_is_constant(extent))
+            return false;
+        steps *= (double)divide_up(extent->value, unit);
+    }
+    return nest->target->is_single_issue && dtype_is_integer(nest->formula->sum->dtype) &&
+           !nest->sum_guard && steps >= 1 && steps <= costs.scalar_dot_steps;
+}
+
 void tile_derive(const Nest *nest, Tile *tile)
 {
     if (!is_summed_axis(nest, nest->axis_count - 1) || tile->vector_axis == NO_AXIS ||
@@ -140,6 +157,7 @@ void tile_derive(const Nest *nest, Tile *tile)
         return;
     find_dot(nest, tile);
     find_reuse(nest, tile);
+    tile->unrolls_sum = is_short_integer_sum(nest, tile);
 }
 
 bool tile_packs(const Nest *nest, const Term *term)

@@ -83,18 +83,23 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
     const Target *target = nest->target;
     int sums = tile->rows * tile->vectors;
+    if (tile->group && target->dot.is_scalar && tile->vectors > costs.scalar_dot_columns)
+        return false;
     if (tile->lanes_in_pass)
         return tile->vectors == 1 && 2 * tile->rows <= costs.even_registers;
     if (tile->group && target->dot.is_scalar)
-        return tile->order == DOT_EVEN_FIRST
-                   ? sums + 2 * tile->vectors + 2 <= costs.integer_registers
-                   : sums <= costs.even_registers && tile->vectors < costs.even_registers;
+        return target->dot.order == DOT_EVEN_FIRST
+                   ? sums + 2 * (tile->rows > 1 ? tile->vectors : 1) + 2 + (tile->vectors > 1) <=
+                         costs.integer_registers
+                   : sums <= costs.even_registers;
     /* Loads that nothing shares gain nothing from a large tile, and LLVM would do them all first.
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
         return false;
     double needed = sums + (s->loads[1][1] > 0);
-    if (tile->slide)
+    if (tile->slide && tile->unrolls_sum) /* a weight stays until the last row has had it */
+        needed += (double)min_int(tile->unroll, tile->rows) * tile->vectors + tile->vectors - 1;
+    else if (tile->slide)
         needed += (tile->unroll + 1) * tile->vectors - 1 - target->is_single_issue;
     else if (tile->pairs_rows)
         needed += tile->rows % 2 * tile->vectors + 2 * tile->vectors + 3;
@@ -107,6 +112,10 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
         needed += s->loads[0][1] * tile->vectors + s->loads[1][0];
     if (s->operations[1][1] + s->operations[0][1] > 2 || (tile->group && tile->group < 4))
         needed += tile->group ? 1 : costs.summand_registers;
+    /* Helium has no integer multiply-add of two vectors, so the product takes a register. */
+    if (target->simd == SIMD_HELIUM && tile->lanes > 1 &&
+        !dtype_is_float(nest->formula->sum->dtype))
+        needed += 1;
     bool is_integer = tile->lanes == 1 && !dtype_is_float(nest->formula->sum->dtype);
     /* Each row at an unknown distance takes an address register. */
     return needed <= (is_integer ? costs.integer_registers : target->vector_registers) &&
@@ -128,8 +137,12 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
         loads += costs.guard_loads * s->guarded_loads * rows;
     else if (typical_extent(nest, tile->row_axis) > tile->rows)
         loads += costs.sliding_guard_loads * s->guarded_loads / tile->unroll;
-    if (tile->order == DOT_EVEN_FIRST) /* two halves, and a widening of the weights for each */
-        operations = 2 * (operations + vectors);
+    if (tile->group &&
+        target->dot.order ==
+            DOT_EVEN_FIRST) { /* two halves, and a widening of the weights for each */
+        operations = 2 * (operations + vectors + (tile->order == DOT_IN_ORDER ? rows : 0));
+        loads = rows + (double)divide_up(vectors, 2);
+    }
     if (tile->order == DOT_IN_HALVES)
         operations *= 2;
     if (tile->lanes_in_pass) { /* each pass loads the rows again */
@@ -141,7 +154,8 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
     if (tile->pairs_rows || tile->order == DOT_IN_HALVES)
         loads += vectors;
     if (target->is_single_issue)
-        return steps * (operations + loads + costs.loop_instructions / tile->unroll) +
+        return steps * (operations + loads +
+                        (tile->unrolls_sum ? 0 : costs.loop_instructions / tile->unroll)) +
                costs.tile_start_cycles + rows * vectors;
 
     double cycles = fmax(operations / (double)max_int(target->fma_units, 1),

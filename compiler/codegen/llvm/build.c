@@ -221,6 +221,20 @@ LLVMValueRef build_call(Emitter *e, LLVMTypeRef result, const char *name, int co
     return LLVMBuildCall2(e->builder, type, function, arguments, (unsigned)count, "");
 }
 
+LLVMValueRef build_assembly(Emitter *e, LLVMTypeRef result, const char *code,
+                            const char *constraints, int count, const LLVMValueRef *operands)
+{
+    LLVMTypeRef parameters[MOST_ARGUMENTS];
+    for (int i = 0; i < count; i++)
+        parameters[i] = LLVMTypeOf(operands[i]);
+    LLVMTypeRef type = LLVMFunctionType(result, parameters, (unsigned)count, false);
+    LLVMValueRef assembly =
+        LLVMGetInlineAsm(type, code, strlen(code), constraints, strlen(constraints), true, false,
+                         LLVMInlineAsmDialectATT, false);
+    return LLVMBuildCall2(e->builder, type, assembly, (LLVMValueRef *)operands, (unsigned)count,
+                          "");
+}
+
 static LLVMValueRef current_function(Emitter *e)
 {
     return LLVMGetBasicBlockParent(LLVMGetInsertBlock(e->builder));

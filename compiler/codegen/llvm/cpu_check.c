@@ -86,16 +86,6 @@ static void ask_x86(Text *code, const Target *target)
     text_print(code, "inc $0\n1:");
 }
 
-static LLVMValueRef build_question(Emitter *e, LLVMTypeRef result, const char *code,
-                                   const char *constraints)
-{
-    LLVMTypeRef signature = LLVMFunctionType(result, NULL, 0, false);
-    LLVMValueRef assembly =
-        LLVMGetInlineAsm(signature, code, strlen(code), constraints, strlen(constraints), true,
-                         false, LLVMInlineAsmDialectATT, false);
-    return LLVMBuildCall2(e->builder, signature, assembly, NULL, 0, "");
-}
-
 /* Finds an entry in /proc/self/auxv, by system calls. Without that file, AArch64 is taken to have
  * only what all such CPUs have, and ARMv7 to have everything, since none of its vectors are sure.
  */
@@ -119,10 +109,10 @@ static LLVMValueRef read_auxiliary_file(Emitter *e, int entry)
         "4: .asciz \"/proc/self/auxv\"\n"
         "3: add sp, sp, #16";
     if (e->target->architecture == ARCH_ARM)
-        return build_question(e, e->index_type, format_string(e->context, arm, entry),
-                              "=&r,~{r0},~{r1},~{r2},~{r4},~{r5},~{cc},~{memory}");
-    return build_question(e, e->index_type, format_string(e->context, aarch64, entry),
-                          "=&r,~{x0},~{x1},~{x2},~{x3},~{x8},~{cc},~{memory}");
+        return build_assembly(e, e->index_type, format_string(e->context, arm, entry),
+                              "=&r,~{r0},~{r1},~{r2},~{r4},~{r5},~{cc},~{memory}", 0, NULL);
+    return build_assembly(e, e->index_type, format_string(e->context, aarch64, entry),
+                          "=&r,~{x0},~{x1},~{x2},~{x3},~{x8},~{cc},~{memory}", 0, NULL);
 }
 
 /* Android's apps may not read the file, and a static program may lack the function. */
@@ -169,8 +159,8 @@ static LLVMValueRef ask(Emitter *e)
     if (target->architecture == ARCH_X86_64) {
         Text code = text_new(e->context);
         ask_x86(&code, target);
-        return build_question(e, integer_type(e, 32), code.data,
-                              "=&r,~{eax},~{ebx},~{ecx},~{edx},~{flags}");
+        return build_assembly(e, integer_type(e, 32), code.data,
+                              "=&r,~{eax},~{ebx},~{ecx},~{edx},~{flags}", 0, NULL);
     }
     bool is_linux = target->system == SYSTEM_LINUX || target->system == SYSTEM_ANDROID;
     return is_linux && target->simd == SIMD_NEON ? ask_linux(e) : lane_number(e, 1);

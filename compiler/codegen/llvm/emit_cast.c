@@ -193,6 +193,28 @@ static LLVMValueRef rounded_high_product(Emitter *e, const Instruction *wide)
                            3, operands);
 }
 
+/* A clamp to all of a byte is two narrowing moves on Helium, which take no registers for their
+ * limits. NULL for anything else. */
+static LLVMValueRef saturate_to_byte(Emitter *e, const Instruction *wide)
+{
+    const Instruction *x = left_of(left_of(wide, ELEMENT_MIN, INT8_MAX), ELEMENT_MAX, INT8_MIN);
+    bool is_unsigned = !x;
+    x = x ? x : left_of(left_of(wide, ELEMENT_MIN, UINT8_MAX), ELEMENT_MAX, 0);
+    if (!x)
+        return NULL;
+    LLVMValueRef value = e->values[x->id];
+    for (int step = 0; step < 2; step++) {
+        LLVMTypeRef types[] = {number_type(e, step ? DTYPE_I8 : DTYPE_I16, 8 << step),
+                               LLVMTypeOf(value), NULL};
+        LLVMValueRef bottom = lane_number(e, 0);
+        LLVMValueRef arguments[] = {value, value, lane_number(e, is_unsigned),
+                                    lane_number(e, is_unsigned && step), bottom};
+        value = build_intrinsic(e, "llvm.arm.mve.vqmovn", types, 5, arguments);
+    }
+    value = LLVMBuildBitCast(e->builder, value, number_type(e, DTYPE_I32, 4), "");
+    return LLVMBuildTrunc(e->builder, value, number_type(e, DTYPE_I8, 4), "");
+}
+
 LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
 {
     LLVMBuilderRef b = e->builder;
@@ -208,6 +230,11 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
                             : NULL;
     if (high)
         return high;
+    bool makes_bytes =
+        from == DTYPE_I32 && (to == DTYPE_I8 || to == DTYPE_U8) && cast->type.lanes == 4;
+    LLVMValueRef bytes = is_helium && makes_bytes ? saturate_to_byte(e, source) : NULL;
+    if (bytes)
+        return bytes;
     if (is_half(from))
         x = widen_half(e, x, from);
 

@@ -32,23 +32,42 @@ static LLVMValueRef dot_neon(Emitter *e, const LLVMValueRef *x, const void *name
                            x);
 }
 
-/* Four products of 16 bits by 8. sxtb16 widens the even bytes of a word, or after a rotation that
- * it includes, the odd ones. The shuffle here cancels the one that undoes the weights' packing. */
-static LLVMValueRef dot_dsp(Emitter *e, const LLVMValueRef *x, const void *unused)
+/* Four bytes as a word, in that order. As a rule it is how they were loaded, and `x` is the shuffle
+ * that undoes it. */
+static LLVMValueRef word_in_order(Emitter *e, const Instruction *x, const int *order)
 {
-    (void)unused;
-    LLVMBuilderRef b = e->builder;
-    LLVMTypeRef word = integer_type(e, 32);
-    LLVMValueRef sum = x[0], pairs = LLVMBuildBitCast(b, x[1], integer_type(e, 64), "");
-    LLVMValueRef bytes = build_shuffle(e, x[2], x[2], 4, (const int[]){0, 2, 1, 3});
-    bytes = LLVMBuildBitCast(b, bytes, word, "");
-    for (int half = 0; half < 2; half++) {
-        LLVMValueRef pair = LLVMBuildLShr(b, pairs, integer_like(pairs, 32 * half), "");
-        LLVMValueRef weights = build_simple_intrinsic(
-            e, "llvm.fshr", 3, (LLVMValueRef[]){bytes, bytes, lane_number(e, 8 * half)});
-        LLVMValueRef operands[] = {LLVMBuildTrunc(b, pair, word, ""),
-                                   build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &weights), sum};
-        sum = build_intrinsic(e, "llvm.arm.smlad", NULL, 3, operands);
+    bool is_undone = x->op == LOOP_SHUFFLE && x->picks[0] % 4 == 0 &&
+                     x->picks[0] + 4 <= x->operands[0]->type.lanes;
+    for (int i = 0; is_undone && i < 4; i++)
+        is_undone = x->picks[i] == x->picks[0] + order[i];
+    if (is_undone)
+        return pinned_word(e, x->operands[0], x->picks[0] / 4);
+    LLVMValueRef bytes = build_shuffle(e, e->values[x->id], e->values[x->id], 4, order);
+    return LLVMBuildBitCast(e->builder, bytes, integer_type(e, 32), "");
+}
+
+/* sxtb16 widens the even bytes of a word, or after a rotation that it includes, the odd ones. */
+static LLVMValueRef widen_pair(Emitter *e, LLVMValueRef word, int half)
+{
+    word = build_simple_intrinsic(e, "llvm.fshr", 3,
+                                  (LLVMValueRef[]){word, word, lane_number(e, 8 * half)});
+    return build_intrinsic(e, "llvm.arm.sxtb16", NULL, 1, &word);
+}
+
+/* Four products of 8 or 16 bits by 8. A short last group of 16 may have only one half. */
+static LLVMValueRef dot_dsp(Emitter *e, const Instruction *dot)
+{
+    const Instruction *x = dot->operands[1];
+    bool is_wide = x->type.dtype == DTYPE_I16;
+    bool is_half = is_wide && x->op == LOOP_LOAD && x->active && size_range(x->active).high <= 2;
+    LLVMValueRef sum = e->values[dot->operands[0]->id];
+    LLVMValueRef y =
+        word_in_order(e, dot->operands[2], is_wide ? (int[]){0, 2, 1, 3} : (int[]){0, 1, 2, 3});
+    for (int half = 0; half < 2 - is_half; half++) {
+        LLVMValueRef pair =
+            is_wide ? pinned_word(e, x, half) : widen_pair(e, pinned_word(e, x, 0), half);
+        sum = build_assembly(e, LLVMTypeOf(sum), "smlad $0, $1, $2, $3", "=r,r,r,r", 3,
+                             (LLVMValueRef[]){pair, widen_pair(e, y, half), sum});
     }
     return sum;
 }
@@ -106,13 +125,19 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
 
     if (dot->op == LOOP_BLOCK_DOT)
         return dot_neon(e, operands, "llvm.aarch64.neon.smmla");
+    if (target->simd == SIMD_HELIUM && dot->type.lanes == 1 && group == 16 && x == DTYPE_I8 &&
+        y == DTYPE_I8)
+        return emit_pinned_helium_dot(e, dot);
+    if (target->dot.order == DOT_EVEN_FIRST) {
+        bool suits = dot->type.lanes == 1 && group == 4 && (x == DTYPE_I8 || x == DTYPE_I16) &&
+                     y == DTYPE_I8;
+        return suits ? dot_dsp(e, dot) : dot_portable(e, dot, group);
+    }
     if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
         if (target->dot.order == DOT_IN_HALVES)
             return dot->number && dot->type.lanes % 4 == 0
                        ? build_in_pieces(e, 4, 3, operands, dot_halves, NULL)
                        : dot_portable(e, dot, group);
-        if (target->dot.order == DOT_EVEN_FIRST)
-            return build_in_pieces(e, 1, 3, operands, dot_dsp, NULL);
         if (target->architecture == ARCH_X86_64)
             return build_in_pieces(e, lanes, 3, operands, dot_vnni, "vpdpbusd");
         /* Only the last operand of sdot can be one lane of a register. */

@@ -73,8 +73,7 @@ LLVMValueRef emit_multiply_high(Emitter *e, const LLVMValueRef *operands)
 LLVMValueRef emit_multiply_add_high(Emitter *e, const LLVMValueRef *x)
 {
     if (lanes_of(x[0]) == 1 && target_has(e->target, "dsp"))
-        return build_assembly(e, "smmlar $0, $1, $2, $3", "=r,r,r,r", 3,
-                              (LLVMValueRef[]){x[0], x[1], x[2]});
+        return build_assembly(e, LLVMTypeOf(x[0]), "smmlar $0, $1, $2, $3", "=r,r,r,r", 3, x);
     return LLVMBuildAdd(e->builder, high_product(e, x, 32), x[2], "");
 }
 

@@ -162,6 +162,8 @@ static LLVMValueRef emit_elementwise(Emitter *e, const Instruction *x, LLVMValue
 {
     LLVMValueRef pinned =
         x->element == ELEMENT_MULADD ? emit_pinned_multiply_add(e, x, operands) : NULL;
+    if (!pinned && x->element == ELEMENT_MULADD)
+        pinned = emit_pinned_integer_product(e, x);
     if (pinned)
         return pinned;
     if (x->element == ELEMENT_CAST)
@@ -225,6 +227,7 @@ static void emit_block(Emitter *e, const Block *block)
 {
     int outer_bindings = e->bindings.count;
     const Reload *reloads = find_reloads(e, block);
+    note_for_pinning(e, NULL);
     for (int i = 0; i < block->count; i++) {
         const Instruction *x = block->items[i];
         if (reloads && reloads[i] != KEEP)
@@ -235,6 +238,7 @@ static void emit_block(Emitter *e, const Block *block)
             ASSERT(operands[k]); /* or else it is defined in a block that has ended */
         }
         e->values[x->id] = emit_instruction(e, x, operands);
+        note_for_pinning(e, x);
     }
     for (int i = 0; i < block->count; i++)
         e->values[block->items[i]->id] = NULL;

@@ -74,6 +74,11 @@ static LLVMValueRef lane_mask(Emitter *e, const Access *access)
             LLVMBuildTrunc(b, LLVMBuildSub(b, bits, one, ""), integer_type(e, access->lanes), "");
         mask = LLVMBuildBitCast(b, bits, number_type(e, DTYPE_BOOL, access->lanes), "");
     }
+    if (e->target->simd == SIMD_HELIUM && access->active && access->lanes >= 4 &&
+        access->lanes <= 16)
+        mask = build_intrinsic(
+            e, format_string(e->context, "llvm.arm.mve.vctp%d", 128 / access->lanes), NULL, 1,
+            &active);
     if (!mask || LLVMIsConstant(mask))
         mask = LLVMBuildICmp(b, LLVMIntSLT, build_ramp(e, LLVMTypeOf(active), access->lanes),
                              build_splat(e, active, access->lanes), "");
@@ -159,6 +164,9 @@ static LLVMValueRef load_vector(Emitter *e, const Access *access)
 {
     LLVMValueRef x = LLVMConstNull(vector_type(access->element, access->lanes));
     bool is_whole = access->fixed_active == access->lanes || is_power_of_two(access->fixed_active);
+    /* LLVM would take part of a Helium register of bytes through the stack. */
+    is_whole &= access->fixed_active == access->lanes || e->target->simd != SIMD_HELIUM ||
+                access->lanes < 8;
     if (!access->active && !access->mask && (is_whole || !can_mask(e, access))) {
         for (int first = 0; first < access->fixed_active; first += piece_lanes(access, first)) {
             LLVMValueRef address = lane_address(e, access, access->address, lane_number(e, first));

@@ -37,6 +37,7 @@ typedef struct Emitter {
     int size_epoch;
     int loop_depth;
     LLVMBasicBlockRef loop_exit;
+    struct Pins *pins;
 } Emitter;
 
 /* codegen.c: the object of what `emit` puts into an empty module. */
@@ -76,6 +77,10 @@ LLVMValueRef build_in_pieces(Emitter *e, int piece_lanes, int count, const LLVMV
 int register_lanes(const Emitter *e, int lanes);
 LLVMValueRef build_call(Emitter *e, LLVMTypeRef result, const char *name, int count,
                         LLVMValueRef *arguments);
+/* Inline assembly, which LLVM neither merges nor moves across another, or across a load or store.
+ */
+LLVMValueRef build_assembly(Emitter *e, LLVMTypeRef result, const char *code,
+                            const char *constraints, int count, const LLVMValueRef *operands);
 LLVMValueRef build_stack_slot(Emitter *e, LLVMTypeRef type);
 LLVMBasicBlockRef new_block(Emitter *e);
 /* Goes on in a block that runs if `condition` holds. end_branch() joins the returned branch, and
@@ -130,15 +135,19 @@ void link_routines(Emitter *e); /* defines what the module declares from kernels
 /* pressure.c: what to do before each instruction of a block, or NULL for nothing at all. */
 typedef enum { KEEP, RELOAD, RELOAD_AFTER_BARRIER } Reload;
 const Reload *find_reloads(Emitter *e, const Block *block);
-/* Inline assembly on up to three operands of one type, which is also that of the result. */
-LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
-                            LLVMValueRef *operands);
+bool may_change_loads(const Instruction *x);
 /* A MULADD in the form that suits a tile, or NULL where LLVM's own form does. */
 LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValueRef *operands);
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload);
 
 /* platform.c: the attributes, sections and marks that the target's linker and system expect. */
 void prepare_for_platform(Emitter *e);
+
+/* pinned.c. The first sees each instruction after it is emitted, and NULL as a block begins. */
+void note_for_pinning(Emitter *e, const Instruction *x);
+LLVMValueRef pinned_word(Emitter *e, const Instruction *x, int word); /* 32 bits of a vector */
+LLVMValueRef emit_pinned_helium_dot(Emitter *e, const Instruction *dot);
+LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x); /* a MULADD, or NULL */
 
 /* stack.c */
 void record_frame(Emitter *e, const char *diagnostic);

@@ -5,8 +5,6 @@
  * round of repeats. */
 #include "codegen/llvm/emitter.h"
 
-#include <string.h>
-
 static int registers_for(const Target *target, const Instruction *x)
 {
     LoopType type = x->type;
@@ -36,7 +34,7 @@ static int peak_registers(Emitter *e, const Block *block)
 }
 
 /* Whether an earlier load might give something else after this. */
-static bool may_change_loads(const Instruction *x)
+bool may_change_loads(const Instruction *x)
 {
     return x->op == LOOP_STORE || x->op == LOOP_CALL || x->op == LOOP_BIND || x->blocks[0];
 }
@@ -70,23 +68,10 @@ const Reload *find_reloads(Emitter *e, const Block *block)
     return reloads;
 }
 
-/* LLVM moves no load across the result. */
-LLVMValueRef build_assembly(Emitter *e, const char *code, const char *constraints, int count,
-                            LLVMValueRef *operands)
-{
-    LLVMTypeRef type = count ? LLVMTypeOf(operands[0]) : LLVMVoidTypeInContext(e->llvm);
-    LLVMTypeRef signature =
-        LLVMFunctionType(type, (LLVMTypeRef[]){type, type, type}, (unsigned)count, false);
-    LLVMValueRef assembly =
-        LLVMGetInlineAsm(signature, code, strlen(code), constraints, strlen(constraints), true,
-                         false, LLVMInlineAsmDialectATT, false);
-    return LLVMBuildCall2(e->builder, signature, assembly, operands, (unsigned)count, "");
-}
-
 void emit_reload(Emitter *e, const Instruction *splat, Reload reload)
 {
     if (reload == RELOAD_AFTER_BARRIER)
-        build_assembly(e, "", "~{memory}", 0, NULL);
+        build_assembly(e, LLVMVoidTypeInContext(e->llvm), "", "~{memory}", 0, NULL);
     e->values[splat->operands[0]->id] = emit_load(e, splat->operands[0]);
 }
 
@@ -106,5 +91,7 @@ LLVMValueRef emit_pinned_multiply_add(Emitter *e, const Instruction *x, LLVMValu
     bool is_wanted = accumulates && e->target->simd == SIMD_AVX512 && x->type.dtype == DTYPE_F32 &&
                      x->type.lanes == 16 &&
                      (is_masked_load(x->operands[0]) || is_masked_load(x->operands[1]));
-    return is_wanted ? build_assembly(e, "vfmadd231ps $2, $1, $0", "=v,v,v,0", 3, operands) : NULL;
+    return is_wanted ? build_assembly(e, LLVMTypeOf(operands[0]), "vfmadd231ps $2, $1, $0",
+                                      "=v,v,v,0", 3, operands)
+                     : NULL;
 }

@@ -1,0 +1,204 @@
+/* Emits the steps of an integer tile on a Cortex-M exactly as they were lowered.
+ *
+ * Such a tile fills the registers. Left to itself LLVM loads early, keeps what a later step loads
+ * again, and gives distant addresses pointers of their own, and then spills a third as much as it
+ * computes. So each product, and each load just before its first use, is one instruction of inline
+ * assembly, which LLVM neither moves nor merges. It still allocates the registers. */
+#include "codegen/llvm/emitter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A register that points `bytes` past where its loads' varying address does. */
+typedef struct {
+    const Instruction *pointer;
+    Size varying;
+    int64_t bytes;
+    LLVMValueRef address;
+} Cursor;
+
+struct Pins {
+    Table *is_fresh; /* loads after which nothing has been stored */
+    Table *values;
+    LIST(Cursor) cursors;
+};
+
+/* An instruction, and the displacements that it takes. */
+typedef struct {
+    const char *name;
+    int low, high, step;
+} Form;
+
+static bool has_thumb2(const Target *target)
+{
+    return target->is_single_issue &&
+           (target_has(target, "dsp") || !strncmp(target->triple, "thumbv7m", strlen("thumbv7m")));
+}
+
+void note_for_pinning(Emitter *e, const Instruction *x)
+{
+    if (!x || may_change_loads(x))
+        e->pins = NULL;
+    if (!x || x->op != LOOP_LOAD || x->operand_count > 1 || x->active ||
+        x->type.kind != LOOP_NUMBER || !dtype_is_integer(x->type.dtype) || !has_thumb2(e->target))
+        return;
+    if (!e->pins) {
+        e->pins = NEW(e->context, struct Pins);
+        e->pins->is_fresh = table_new(e->context);
+        e->pins->values = table_new(e->context);
+    }
+    table_set_pointer(e->pins->is_fresh, x, x);
+}
+
+static bool is_fresh_load(const Emitter *e, const Instruction *x, int bytes)
+{
+    return e->pins && table_get_pointer(e->pins->is_fresh, x) &&
+           x->type.lanes * dtype_bytes(x->type.dtype) == bytes;
+}
+
+/* A register from which `form` reaches `extra` bytes into a load. A new one is made from the last,
+ * which can then die, and looks as far ahead as it can. */
+static LLVMValueRef base_for(Emitter *e, const Instruction *load, int extra, Form form,
+                             int64_t *displacement)
+{
+    enum { LARGEST_ADDITION = 4095 };
+    int element = dtype_bytes(load->type.dtype);
+    Size size = load->size;
+    int64_t constant = size->kind == SIZE_SUM || size_is_constant(size) ? size->value : 0;
+    Cursor next = {load->operands[0], size_add_int(size, -constant), 0, NULL};
+    int64_t bytes = constant * element + extra;
+    const Cursor *last = NULL;
+    for (int i = e->pins->cursors.count - 1; i >= 0; i--) {
+        const Cursor *cursor = &e->pins->cursors.items[i];
+        if (cursor->pointer != next.pointer || cursor->varying != next.varying)
+            continue;
+        *displacement = bytes - cursor->bytes;
+        if (*displacement >= form.low && *displacement <= form.high &&
+            *displacement % form.step == 0)
+            return cursor->address;
+        last = last ? last : cursor;
+    }
+    next.bytes = bytes - (last || form.high < LARGEST_ADDITION ? form.low : 0);
+    int64_t distance = last ? next.bytes - last->bytes : next.bytes;
+    if (last && llabs(distance) <= LARGEST_ADDITION) {
+        const char *code = format_string(e->context, "%sw $0, $1, #%lld",
+                                         distance < 0 ? "sub" : "add", llabs(distance));
+        next.address = build_assembly(e, e->pointer_type, code, "=r,r", 1, &last->address);
+    } else {
+        LLVMValueRef start =
+            last ? last->address
+                 : emit_address(e, e->values[next.pointer->id], next.varying, element);
+        next.address = emit_address(e, start, size_constant(e->context, distance), 1);
+    }
+    PUSH(e->context, e->pins->cursors, next);
+    *displacement = bytes - next.bytes;
+    return next.address;
+}
+
+static LLVMValueRef load_as(Emitter *e, const Instruction *load, int extra, Form form,
+                            LLVMTypeRef type)
+{
+    struct {
+        const void *load, *type;
+        int64_t extra;
+    } key = {load, type, extra};
+    LLVMValueRef value = table_get(e->pins->values, &key, sizeof key);
+    if (value)
+        return value;
+    int64_t displacement = 0;
+    LLVMValueRef base = base_for(e, load, extra, form, &displacement);
+    bool is_pair = LLVMGetTypeKind(type) == LLVMStructTypeKind;
+    bool is_vector = LLVMGetTypeKind(type) == LLVMVectorTypeKind;
+    const char *code =
+        format_string(e->context, is_pair ? "%s $0, $1, [$2, #%lld]" : "%s $0, [$1, #%lld]",
+                      form.name, (long long)displacement);
+    const char *constraints = is_pair ? "=r,=r,r" : "=r,r";
+    if (is_vector) /* one that widens takes only r0 to r7 */
+        constraints = LLVMGetVectorSize(type) == 4 ? "=w,l" : "=w,r";
+    value = build_assembly(e, type, code, constraints, 1, &base);
+    table_set(e->pins->values, &key, sizeof key, value);
+    return value;
+}
+
+/* Word `word` of a load of one or two. */
+static LLVMValueRef load_word(Emitter *e, const Instruction *load, int word)
+{
+    LLVMTypeRef type = integer_type(e, 32);
+    if (load->number < 4 || load->type.lanes * dtype_bytes(load->type.dtype) == 4)
+        return load_as(e, load, 4 * word, (Form){"ldr", -255, 4095, 1}, type);
+    LLVMTypeRef pair = LLVMStructTypeInContext(e->llvm, (LLVMTypeRef[]){type, type}, 2, false);
+    return LLVMBuildExtractValue(
+        e->builder, load_as(e, load, 0, (Form){"ldrd", -1020, 1020, 4}, pair), (unsigned)word, "");
+}
+
+LLVMValueRef pinned_word(Emitter *e, const Instruction *x, int word)
+{
+    if (is_fresh_load(e, x, 4) || is_fresh_load(e, x, 8))
+        return load_word(e, x, word);
+    int words = x->type.lanes * dtype_bytes(x->type.dtype) / 4;
+    return build_slice(
+        e, LLVMBuildBitCast(e->builder, e->values[x->id], number_type(e, DTYPE_I32, words), ""),
+        word, 1, 1);
+}
+
+static LLVMValueRef pinned_bytes(Emitter *e, const Instruction *x)
+{
+    if (!is_fresh_load(e, x, 16))
+        return e->values[x->id];
+    Form form =
+        x->number >= 4 ? (Form){"vldrw.u32", -508, 508, 4} : (Form){"vldrb.u8", -127, 127, 1};
+    return load_as(e, x, 0, form, number_type(e, DTYPE_I8, 16));
+}
+
+LLVMValueRef emit_pinned_helium_dot(Emitter *e, const Instruction *dot)
+{
+    LLVMValueRef x[3] = {0};
+    for (int i = 0; i < 2; i++)
+        x[i] = pinned_bytes(e, dot->operands[1 + i]);
+    x[2] = e->values[dot->operands[0]->id];
+    if (LLVMIsNull(x[2]))
+        return build_assembly(e, LLVMTypeOf(x[2]), "vmlav.s8 $0, $1, $2", "=^Te,w,w", 2, x);
+    return build_assembly(e, LLVMTypeOf(x[2]), "vmlava.s8 $0, $1, $2", "=^Te,w,w,0", 3, x);
+}
+
+/* The load that an i32 factor widens, or NULL. */
+static const Instruction *widened_load(const Emitter *e, const Instruction *x)
+{
+    const Instruction *load =
+        x->op == LOOP_ELEMENT && x->element == ELEMENT_CAST ? x->operands[0] : NULL;
+    bool is_narrow = load && (is_fresh_load(e, load, x->type.lanes) ||
+                              is_fresh_load(e, load, 2 * x->type.lanes));
+    return is_narrow ? load : NULL;
+}
+
+static LLVMValueRef pinned_factor(Emitter *e, const Instruction *x)
+{
+    static const Form forms[DTYPE_COUNT][2] = {
+        [DTYPE_I8] = {{"ldrsb", -255, 4095, 1}, {"vldrb.s32", -127, 127, 1}},
+        [DTYPE_U8] = {{"ldrb", -255, 4095, 1}, {"vldrb.u32", -127, 127, 1}},
+        [DTYPE_I16] = {{"ldrsh", -255, 4095, 1}, {"vldrh.s32", -254, 254, 2}},
+        [DTYPE_U16] = {{"ldrh", -255, 4095, 1}, {"vldrh.u32", -254, 254, 2}},
+    };
+    const Instruction *load = widened_load(e, x);
+    if (!load)
+        return e->values[x->id];
+    return load_as(e, load, 0, forms[load->type.dtype][x->type.lanes > 1],
+                   LLVMTypeOf(e->values[x->id]));
+}
+
+LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x)
+{
+    bool is_helium = x->type.lanes == 4 && e->target->simd == SIMD_HELIUM;
+    if (x->type.dtype != DTYPE_I32 || (x->type.lanes > 1 && !is_helium) ||
+        !widened_load(e, x->operands[0]) || !widened_load(e, x->operands[1]))
+        return NULL;
+    LLVMValueRef operands[3] = {0};
+    for (int i = 0; i < 2; i++)
+        operands[i] = pinned_factor(e, x->operands[i]);
+    operands[2] = e->values[x->operands[2]->id];
+    LLVMTypeRef type = LLVMTypeOf(operands[2]);
+    if (!is_helium)
+        return build_assembly(e, type, "mla $0, $1, $2, $3", "=r,r,r,r", 3, operands);
+    operands[1] = build_assembly(e, type, "vmul.i32 $0, $1, $2", "=w,w,w", 2, operands);
+    return build_assembly(e, type, "vadd.i32 $0, $1, $2", "=w,w,w", 2, operands + 1);
+}
