@@ -72,7 +72,6 @@ tensor_methods = _find("torch._tensor")  # the module with those that are writte
 _registry = _find("torch._library.simple_registry:singleton")
 _find("torch:ops.aten.add.Tensor._schema")
 _find("torch:ops.aten.add.Tensor._op_dk")
-_find("torch.utils._python_dispatch:TorchDispatchMode._should_skip_dynamo")
 _find("torch._functorch.apis:vmap_impl")
 _compiling = _find("torch.compiler:_is_compiling_flag", "torch.compiler:_compile_session_context")
 
@@ -101,7 +100,7 @@ _load_script = _find("torch.jit._serialization:load")
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc, valid-type]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Spares the import of Dynamo, which takes seconds."""
+        """Spares the import of Dynamo, which takes seconds, where PyTorch asks."""
         return False
 
 
