@@ -16,7 +16,7 @@ static Value *apply(const Layer *l, Unary *function)
                        y.dtype);
     if (dtype_bytes(x.dtype) != 1)
         layer_refuse_type(l, x);
-    Value *steps = times(b, function(b, dequantized(b, table_domain(b, x))), 1 / y.scale);
+    Value *steps = times(b, function(b, dequantized(b, table_domain(b, x))), 1 / (float)y.scale);
     return ir_lookup(b, x.value, steps_as(b, steps, y));
 }
 
@@ -67,7 +67,7 @@ static Value *smooth(Builder *b, Layer *l)
 static Value *short_argument(Builder *b, Tensor x, bool is_tanh)
 {
     Value *wide = ir_cast(b, x.value, DTYPE_I32);
-    float power = logf(x.scale) * (1 / logf(2)), whole = roundf(power);
+    float power = logf((float)x.scale) * (1 / logf(2)), whole = roundf(power);
     if (fabsf(power - whole) < 1e-3F && (whole == -12 || (whole == -11 && is_tanh)))
         return times(b, wide, ldexp(3, (int)whole + 12));
     int shift = 0;
@@ -118,10 +118,10 @@ static Value *swish(Builder *b, Layer *l)
     Tensor x = layer_input(l, 0), y = l->outputs[0];
     if (!layer_is_quantized(l, x, y) || dtype_bytes(x.dtype) != 1)
         return apply(l, hard_swish);
-    float fine = x.scale / 128, factors[] = {fine / y.scale, fine / (3.0F / 32768)};
-    if (!(factors[0] < 1) || !isfinite(factors[1]))
+    double fine = x.scale / 128;
+    if (fine >= y.scale)
         fail(b->context, "its input's scale must be under 128 times its output's");
-    FixedScale to_output = fixed_scale(factors[0]), to_gate = fixed_scale(factors[1]);
+    FixedScale to_output = fixed_scale(fine / y.scale), to_gate = fixed_scale(fine / (3.0 / 32768));
     Value *steps = shifted_left(b, centred(b, table_domain(b, x)), 7), *gate;
     if (to_gate.shift > 0)
         gate = short_doubled(
@@ -135,18 +135,27 @@ static Value *swish(Builder *b, Layer *l)
 }
 
 /* Below the zero point, where TensorFlow Lite Micro fails, the result is the highest, as at it. */
-static Value *root(Builder *b, Layer *l)
+static Value *quantized_root(Builder *b, Tensor x, Tensor y)
 {
     enum { BITS = 20 };
-    Tensor x = layer_input(l, 0), y = l->outputs[0];
-    if (!layer_is_quantized(l, x, y) || dtype_bytes(x.dtype) != 1)
-        return apply(l, inverse_root);
-    double factor = 1 / (double)(sqrtf(x.scale) * y.scale);
-    Value *steps = centred(b, table_domain(b, x)), *shift;
-    Value *inverse = fixed_inverse_root(b, at_least(b, steps, 0), &shift);
+    Value *steps = centred(b, x), *shift;
+    Value *inverse = fixed_inverse_root(b, at_least(b, steps, 1), &shift);
     inverse = fixed_rescaled(b, number_like(b, steps, 1), inverse, plus(b, shift, BITS));
-    inverse = requantized(b, inverse, ldexp(factor, -BITS), whole_range(y));
-    return ir_lookup(b, x.value, number_if(b, below(b, steps, 1), whole_range(y).high, inverse));
+    FixedScale scale = fixed_scale(1 / (sqrt(x.scale) * y.scale));
+    inverse = fixed_rescaled(b, inverse, number_like(b, steps, scale.multiplier),
+                             number_like(b, steps, scale.shift - BITS));
+    return number_if(b, below(b, steps, 1), whole_range(y).high,
+                     ir_saturate(b, inverse, whole_range(y)));
+}
+
+static Value *root(Builder *b, Layer *l)
+{
+    Tensor x = layer_input(l, 0), y = l->outputs[0];
+    if (!layer_is_quantized(l, x, y))
+        return apply(l, inverse_root);
+    if (dtype_bytes(x.dtype) == 1)
+        return ir_lookup(b, x.value, quantized_root(b, table_domain(b, x), y));
+    return quantized_root(b, x, y);
 }
 
 enum { RELU, RELU_6, RELU_1, RELU_0_TO_1 };
@@ -169,10 +178,10 @@ static Value *relu(Builder *b, Layer *l)
 static Value *leaky_relu(Builder *b, Layer *l)
 {
     Tensor x = layer_input(l, 0), y = l->outputs[0];
-    float alpha = (float)arg_float_or(l->call, "alpha", 0);
+    double alpha = arg_float_or(l->call, "alpha", 0);
     if (!layer_is_quantized(l, x, y))
         return ir_select(b, above(b, layer_floats(l, x), 0), x.value, times(b, x.value, alpha));
-    Value *steps = centred(b, x), *leaked = rescaled(b, steps, x.scale * fabsf(alpha) / y.scale);
+    Value *steps = centred(b, x), *leaked = rescaled(b, steps, x.scale * fabs(alpha) / y.scale);
     steps = ir_select(b, below(b, steps, 0), alpha < 0 ? ir_neg(b, leaked) : leaked,
                       rescaled(b, steps, x.scale / y.scale));
     return ir_saturate(b, steps, whole_range(y));
@@ -187,8 +196,8 @@ static Value *prelu(Builder *b, Layer *l)
     layer_is_quantized(l, x, alpha);
     Value *steps = centred(b, x);
     Value *leaked =
-        rescaled(b, ir_mul(b, steps, centred(b, alpha)), (double)x.scale * alpha.scale / y.scale);
-    steps = ir_select(b, below(b, steps, 0), leaked, rescaled(b, steps, (double)x.scale / y.scale));
+        rescaled(b, ir_mul(b, steps, centred(b, alpha)), x.scale * alpha.scale / y.scale);
+    steps = ir_select(b, below(b, steps, 0), leaked, rescaled(b, steps, x.scale / y.scale));
     return ir_saturate(b, steps, whole_range(y));
 }
 

@@ -15,8 +15,7 @@ static Value *raised(Builder *b, Tensor x, int bits, double scale)
     return rescaled(b, shifted_left(b, centred(b, x), bits), scale);
 }
 
-/* Both are brought to a common scale, with bits to spare. ADD works that out in double, and SUB in
- * float. */
+/* Both are brought to a common scale, with bits to spare. */
 static Value *add(Builder *b, Layer *l)
 {
     Tensor x = layer_input(l, 0), y = layer_input(l, 1);
@@ -24,16 +23,13 @@ static Value *add(Builder *b, Layer *l)
     if (!are_quantized(l, x, y))
         return layer_activate(l, ir_binary(b, op, x.value, y.value));
     int bits = dtype_bytes(x.dtype) == 2 ? 15 : 20;
-    double common = 2.0 * fmaxf(x.scale, y.scale);
-    double scales[] = {x.scale / common, y.scale / common,
-                       common / ldexp(l->outputs[0].scale, bits)};
-    for (int i = 0; i < 3 && op == ELEMENT_SUB; i++)
-        scales[i] = (float)scales[i];
-    Value *sum = ir_binary(b, op, raised(b, x, bits, scales[0]), raised(b, y, bits, scales[1]));
-    return requantized(b, sum, scales[2], layer_range(l));
+    double common = 2 * fmax(x.scale, y.scale);
+
+    Value *sum = ir_binary(b, op, raised(b, x, bits, x.scale / common),
+                           raised(b, y, bits, y.scale / common));
+    return requantized(b, sum, common / ldexp(l->outputs[0].scale, bits), layer_range(l));
 }
 
-/* TensorFlow Lite Micro takes the zero point off once more than there are terms. */
 static Value *add_all(Builder *b, Layer *l)
 {
     enum { BITS = 20 };
@@ -50,6 +46,7 @@ static Value *add_all(Builder *b, Layer *l)
         return sum;
     if (dtype_bytes(first.dtype) != 1)
         layer_refuse_type(l, first);
+    layer_warn_of_first_term(l, first);
     return requantized(b, shifted_left(b, sum, BITS - 1),
                        2.0 * first.scale / ldexp(l->outputs[0].scale, BITS),
                        whole_range(l->outputs[0]));
@@ -61,7 +58,7 @@ static Value *multiply(Builder *b, Layer *l)
     if (!are_quantized(l, x, y))
         return layer_activate(l, ir_mul(b, x.value, y.value));
     return requantized(b, ir_mul(b, centred(b, x), centred(b, y)),
-                       (double)x.scale * y.scale / l->outputs[0].scale, layer_range(l));
+                       x.scale * y.scale / l->outputs[0].scale, layer_range(l));
 }
 
 static void require_no_zero(Builder *b, Value *divisor)
@@ -78,10 +75,7 @@ static Value *divide(Builder *b, Layer *l)
             require_no_zero(b, y.value);
         return layer_activate(l, ir_div(b, x.value, y.value));
     }
-    float factor = x.scale / (y.scale * l->outputs[0].scale);
-    if (!isfinite(factor))
-        fail(b->context, "its scales come to a factor that is not finite");
-    FixedScale scale = fixed_scale(factor);
+    FixedScale scale = fixed_scale(x.scale / (y.scale * l->outputs[0].scale));
     Value *top = centred(b, x), *bottom = centred(b, y), *shift;
     require_no_zero(b, bottom);
     top = ir_select(b, below(b, bottom, 0), ir_neg(b, top), top);
@@ -100,7 +94,7 @@ static Value *squared_difference(Builder *b, Layer *l)
     if (!are_quantized(l, x, y))
         return square(b, ir_sub(b, x.value, y.value));
     int bits = dtype_bytes(x.dtype) == 2 ? 0 : 7;
-    double common = 2.0 * fmaxf(x.scale, y.scale);
+    double common = 2 * fmax(x.scale, y.scale);
     Value *difference =
         ir_sub(b, raised(b, x, bits, x.scale / common), raised(b, y, bits, y.scale / common));
     return requantized(b, square(b, difference),

@@ -79,8 +79,6 @@ Value *integer_sums(Builder *b, const Product *p, DType dtype, Tensor x, Tensor 
                                along_channels(b, p, bias, "biases"));
 }
 
-typedef enum { SCALES_IN_DOUBLE, ONE_SCALE_IN_FLOAT } ScaleProduct;
-
 /* 16-bit inputs have sums of 64 bits, unless the bias has 32. */
 static DType type_of_sums(const Layer *l, Tensor x, const Value *bias)
 {
@@ -91,8 +89,7 @@ static DType type_of_sums(const Layer *l, Tensor x, const Value *bias)
 }
 
 /* The sums with their bias, scales and activation. */
-static Value *layer_of(const Layer *l, const Product *p, Tensor x, Tensor weights, Value *bias,
-                       ScaleProduct kind)
+static Value *layer_of(const Layer *l, const Product *p, Tensor x, Tensor weights, Value *bias)
 {
     Builder *b = l->builder;
     Tensor y = l->outputs[0];
@@ -103,10 +100,8 @@ static Value *layer_of(const Layer *l, const Product *p, Tensor x, Tensor weight
     }
     if (!is_quantized(weights) && !weights.scales)
         layer_refuse_type(l, weights);
-    Value *scale = weight_scales(b, p, weights);
-    if (weights.scales || (kind == SCALES_IN_DOUBLE && x.dtype != DTYPE_U8))
-        scale = ir_cast(b, scale, DTYPE_F64);
-    scale = over(b, ir_cast(b, times(b, scale, x.scale), DTYPE_F64), y.scale);
+    Value *scale = ir_cast(b, weight_scales(b, p, weights), DTYPE_F64);
+    scale = over(b, times(b, scale, x.scale), y.scale);
     return ir_requantize(b, integer_sums(b, p, dtype, x, weights, bias), scale, ROUND_AS_GEMMLOWP,
                          layer_range(l));
 }
@@ -159,7 +154,7 @@ static Value *convolution(Builder *b, Layer *l)
     p.x.index[3] = size_add(size_mul(group, inputs), input);
     p.weights.index[p.channel_axis] = size_add(size_mul(group, outputs), output);
     p.weights.index[3 - p.channel_axis] = input;
-    Value *y = layer_of(l, &p, x, weights, layer_optional(l, 2).value, SCALES_IN_DOUBLE);
+    Value *y = layer_of(l, &p, x, weights, layer_optional(l, 2).value);
     return ir_reshape(b, y, shape);
 }
 
@@ -194,7 +189,7 @@ static Value *transposed_convolution(Builder *b, Layer *l)
         map_require(&p.weights, size_within(p.weights.index[1 + i], dim(weights, 1 + i)));
     }
     p.x.index[3] = p.weights.index[3] = summed_axis(&p, dim(x, 3));
-    Value *y = layer_of(l, &p, x, weights, layer_optional(l, 3).value, SCALES_IN_DOUBLE);
+    Value *y = layer_of(l, &p, x, weights, layer_optional(l, 3).value);
     y = ir_reshape(b, y, whole);
     for (int i = 0; i < 2; i++)
         y = ir_slice(b, y, 1 + i, skipped[i], wanted.dims[1 + i], 1);
@@ -224,7 +219,7 @@ static Value *fully_connected(Builder *b, Layer *l)
     if (!arg_int_or(l->call, "keep_num_dims", 0))
         x.value = ir_reshape(b, x.value, shape_of(2, flat));
     Product p = product_with_rows(b, x, weights);
-    return layer_of(l, &p, x, weights, layer_optional(l, 2).value, ONE_SCALE_IN_FLOAT);
+    return layer_of(l, &p, x, weights, layer_optional(l, 2).value);
 }
 
 static Value *matrix_products(Builder *b, Layer *l)
@@ -248,7 +243,7 @@ static Value *matrix_products(Builder *b, Layer *l)
     p.x.index[row] = result_axis(&p, dim(x, row));
     p.weights.index[column] = result_axis(&p, dim(y, column));
     p.x.index[x_depth] = p.weights.index[y_depth] = summed_axis(&p, dim(x, x_depth));
-    return layer_of(l, &p, x, y, NULL, ONE_SCALE_IN_FLOAT);
+    return layer_of(l, &p, x, y, NULL);
 }
 
 static const Operator rows[] = {

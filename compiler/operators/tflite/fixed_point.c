@@ -233,10 +233,11 @@ Value *short_function(Builder *b, Value *x, Tensor from, Tensor to,
                       Value *(*function)(Builder *b, Value *x))
 {
     enum { PIECES = 512, PIECE_BITS = 7 };
-    float first = from.scale * (float)(INT16_MIN - from.zero);
-    float last = from.scale * (float)(INT16_MAX - from.zero), step = (last - first) / PIECES;
-    float highest = to.scale * (float)(INT16_MAX - to.zero);
-    float lowest = to.scale * (float)(INT16_MIN - to.zero), steps = 65536 / (highest - lowest);
+    float first = (float)from.scale * (float)(INT16_MIN - from.zero);
+    float last = (float)from.scale * (float)(INT16_MAX - from.zero), step = (last - first) / PIECES;
+    float highest = (float)to.scale * (float)(INT16_MAX - to.zero);
+    float lowest = (float)to.scale * (float)(INT16_MIN - to.zero),
+          steps = 65536 / (highest - lowest);
 
     Value *index = ir_cast(b, count_up(b, ir_size(b, PIECES + 1)), DTYPE_F32);
     Value *is_last = equals(b, index, PIECES);

@@ -2,6 +2,7 @@
 #include "operators/onnx/onnx.h"
 #include "operators/tflite/tflite.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 static Argument item_of(Builder *b, Argument list, int position, ArgumentKind kind)
@@ -23,6 +24,9 @@ static void read_quantization(Builder *b, Argument list, Tensor *x)
     if (list.count == 2) {
         x->scale = (float)item_of(b, list, 0, ARGUMENT_FLOAT).real;
         x->zero = (int32_t)integer_of(b, list, 1);
+        /* The converter gives a constant of zeros the scale 0. It is quantized nonetheless. */
+        if (x->scale == 0 && x->value && value_array(x->value) && dtype_bytes(x->dtype) <= 2)
+            x->scale = FLT_TRUE_MIN;
         return;
     }
     x->scales = value_array(item_of(b, list, 0, ARGUMENT_TENSOR).value);
@@ -222,6 +226,15 @@ void layer_refuse_type(const Layer *l, Tensor x)
          x.scales                                        ? " with a scale for each channel"
          : dtype_is_integer(x.dtype) && !is_quantized(x) ? " without a scale"
                                                          : "");
+}
+
+void layer_warn_of_first_term(const Layer *l, Tensor x)
+{
+    if (x.zero)
+        warn(l->builder->context,
+             "TensorFlow Lite Micro takes the zero point, %d, off this sum once too often. Ingot "
+             "gives its results, which are not those of the float model",
+             x.zero);
 }
 
 bool layer_is_quantized(const Layer *l, Tensor x, Tensor y)

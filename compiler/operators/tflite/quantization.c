@@ -29,7 +29,8 @@ IntegerRange whole_range(Tensor x)
 int32_t quantized_number(Tensor x, float number)
 {
     IntegerRange range = whole_range(x);
-    return (int32_t)fmin(fmax((double)roundf(number / x.scale) + x.zero, range.low), range.high);
+    return (int32_t)fmin(fmax((double)roundf(number / (float)x.scale) + x.zero, range.low),
+                         range.high);
 }
 
 static Value *for_each_channel(Builder *b, Tensor x, const Array *numbers)
@@ -86,7 +87,7 @@ static Value *quantize(Builder *b, Layer *l)
         return steps_as(b, over(b, x.value, y.scale), y);
     if (!is_quantized(x) || x.scales || dtype_bytes(x.dtype) > 4)
         layer_refuse_type(l, x);
-    return requantized(b, centred(b, x), (double)x.scale / y.scale, whole_range(y));
+    return requantized(b, centred(b, x), x.scale / y.scale, whole_range(y));
 }
 
 static Value *dequantize(Builder *b, Layer *l)

@@ -58,7 +58,7 @@ static Tensor joined_gates(const Layer *l, int first, int rank, int64_t units)
         Tensor gate = layer_input(l, first + (int)(i / units));
         if (gate.scales)
             layer_refuse_type(l, gate);
-        ((float *)arrays[0].data)[i] = gate.scale;
+        ((float *)arrays[0].data)[i] = (float)gate.scale;
         ((int32_t *)arrays[1].data)[i] = gate.zero;
     }
     all.scales = &arrays[0];
@@ -95,7 +95,7 @@ static Value *share_of(Builder *b, const Lstm *m, Tensor x, Tensor weights, Valu
         return float_sums(b, &p, x, weights, bias);
     Value *sums =
         integer_sums(b, &p, x.dtype == DTYPE_I16 ? DTYPE_I64 : DTYPE_I32, x, weights, bias);
-    Value *scales = ir_cast(b, times(b, ir_array(b, *weights.scales), x.scale), DTYPE_F64);
+    Value *scales = times(b, ir_cast(b, ir_array(b, *weights.scales), DTYPE_F64), x.scale);
     return ir_requantize(b, sums, times(b, scales, 0x1p12), ROUND_AS_GEMMLOWP,
                          integer_range(DTYPE_I16, 0));
 }
@@ -129,7 +129,7 @@ static void step_in_integers(Builder *b, Lstm *m, Value *const *sums)
     double clip = trunc(fmin((double)m->clip / m->cell.scale, INT16_MAX));
     m->cell.value = m->clip > 0 ? clamped(b, cell, -clip, clip) : cell;
 
-    double shift = fmin(fmax(12 + roundf(log2f(m->cell.scale)), -31), 14);
+    double shift = fmin(fmax(12 + round(log2(m->cell.scale)), -31), 14);
     Value *steps = times(b, ir_cast(b, m->cell.value, DTYPE_I32), 3);
     steps = ir_binary_number(b, ELEMENT_SHL_ROUND, steps, shift);
     m->hidden.value = requantized(b, ir_mul(b, short_tanh(b, steps), gates[OUTPUT_GATE]),

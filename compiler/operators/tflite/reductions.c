@@ -9,7 +9,7 @@ static Value *quantized_sum(Builder *b, const Layer *l, Tensor x, uint32_t axes)
     Size count = count_over(b, x.value, axes);
     Value *sums = sum_over(b, ir_cast(b, x.value, DTYPE_I32), axes);
     sums = ir_sub(b, sums, size_as(b, size_mul_int(count, x.zero), DTYPE_I32));
-    double scale = (double)x.scale / y.scale;
+    double scale = x.scale / y.scale;
     if (l->variant != MEAN)
         return requantized(b, sums, scale, whole_range(y));
     int64_t elements = layer_known(l, count, "the number of elements in a quantized mean");
@@ -38,7 +38,7 @@ static Value *reduced(Builder *b, const Layer *l, Tensor x, uint32_t axes)
     x.value = ir_reduce(b, (ElementOp)l->variant, x.value, axes);
     if (x.scale == y.scale && x.zero == y.zero)
         return x.value;
-    return requantized(b, centred(b, x), (double)x.scale / y.scale, whole_range(y));
+    return requantized(b, centred(b, x), x.scale / y.scale, whole_range(y));
 }
 
 static Value *reduce(Builder *b, Layer *l)
@@ -66,7 +66,6 @@ static Value *reversed(Builder *b, Value *x, int axis)
     return ir_slice(b, x, axis, size_add_int(length, -1), length, -1);
 }
 
-/* As in ADD_N, TensorFlow Lite Micro starts from minus the zero point. */
 static Value *running_sum(Builder *b, Layer *l)
 {
     enum { BITS = 20 };
@@ -82,6 +81,7 @@ static Value *running_sum(Builder *b, Layer *l)
     sums = is_reversed ? reversed(b, sums, axis) : sums;
     if (!is_integer)
         return sums;
+    layer_warn_of_first_term(l, x);
     return requantized(b, shifted_left(b, plus(b, sums, -x.zero), BITS - 1),
                        2.0 * x.scale / ldexp(y.scale, BITS), whole_range(y));
 }

@@ -120,7 +120,8 @@ static Value *depth_to_space(Builder *b, Layer *l)
     return ir_reshape(b, ir_move_axis(b, y, 2, 3), shape_of(4, dims));
 }
 
-/* The place within a block is the more significant part of the batch. */
+/* The place within a block is the more significant part of the batch. Padding is the zero point,
+ * where TensorFlow Lite Micro reads memory that it never set. */
 static Value *move_blocks(Builder *b, Layer *l)
 {
     bool to_batch = l->variant;
@@ -129,6 +130,7 @@ static Value *move_blocks(Builder *b, Layer *l)
     layer_input_of_rank(l, 0, blocks.count + 1, MAX_RANK);
     Shape shape = x.value->shape;
     Size places = ir_size(b, 1);
+
     for (int i = 0; i < blocks.count; i++) {
         Size block = blocks.items[i], *sides = edges.items + 2 * i;
         if (layer_known(l, block, "the size of a block") < 1)
@@ -167,7 +169,7 @@ static Value *move_blocks(Builder *b, Layer *l)
     }
     map.index[0] = to_batch ? size_mod(map.index[0], size_max_int(batch, 1))
                             : size_add(size_mul(place, batch), map.index[0]);
-    return ir_map_or(b, x.value, shape, &map, ir_integer(b, x.dtype, l->outputs[0].zero));
+    return ir_map_or(b, x.value, shape, &map, ir_integer(b, x.dtype, x.zero));
 }
 
 enum { CONSTANT, MIRROR };

@@ -59,7 +59,7 @@ static void require_output(Builder *b, Tensor y, double scale, int32_t zero)
     if (fabs(y.scale / scale - 1) > 1e-3 || y.zero != zero)
         fail(b->context,
              "its output must have the scale %g and the zero point %d, but has %g and %d", scale,
-             zero, (double)y.scale, y.zero);
+             zero, y.scale, y.zero);
 }
 
 static Value *softmax_of_bytes(Builder *b, Tensor x, Tensor y, double beta)

@@ -1,6 +1,5 @@
 /* What the decompositions of TensorFlow Lite's operators share. Integer results are those of
- * TensorFlow Lite Micro's reference kernels, so each follows its kernel's order of roundings, down
- * to whether scales are combined in float or in double.
+ * TensorFlow Lite Micro's reference kernels, so each follows its kernel's order of roundings.
  *
  * A call has its options by name, and three lists:
  *
@@ -17,7 +16,7 @@
 typedef struct Tensor {
     Value *value; /* NULL for an input that is left out, and for an output that is not made yet */
     DType dtype;
-    float scale; /* 0 if it is not quantized */
+    double scale; /* a float32's value; 0 if it is not quantized */
     int32_t zero;
     /* If each channel has its own. Then the two above are the first channel's. */
     const Array *scales, *zeros;
@@ -80,7 +79,8 @@ static inline int rank_of(Tensor x)
  * if so have 8 or 16 bits and one scale each. */
 bool layer_is_quantized(const Layer *l, Tensor x, Tensor y);
 NORETURN void layer_refuse_type(const Layer *l, Tensor x);
-Value *layer_floats(const Layer *l, Tensor x); /* fails unless it is float32 or float64 */
+void layer_warn_of_first_term(const Layer *l, Tensor x); /* for the sums that start wrong */
+Value *layer_floats(const Layer *l, Tensor x);           /* fails unless it is float32 or float64 */
 
 /* The option `activation`: applied to plain numbers, or as the range of the first output. */
 enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_RELU_1, ACTIVATION_RELU_6, ACTIVATION_TANH };
