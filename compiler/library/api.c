@@ -103,7 +103,7 @@ static int32_t site_outcome(Api *api, const Site *site)
     int32_t status = check_statuses[site->kind];
     const char *message = site->message ? site->message : status_texts[status];
     const Location *at = site->location;
-    if (at && at->file) {
+    if (at && at->file && (at->line || !at->module || !*at->module)) {
         const char *slash = strrchr(at->file, '/');
         message = format_string(api->context, "%s:%d: %s", slash ? slash + 1 : at->file, at->line,
                                 message);

@@ -247,6 +247,7 @@ static void list_symbols(const Region *region, Table *seen, Text *names)
 static NORETURN void fail_unknown_size(Model *model, const char *name)
 {
     Text names = text_new(model->program->context);
+    text_print(&names, "%s", model->open_sizes ? model->open_sizes : "");
     for (int f = 0; f < model->program->functions.count; f++) {
         const Function *function = model->program->functions.items[f];
         for (int i = 0; i < function->symbols.count; i++)

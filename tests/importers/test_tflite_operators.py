@@ -300,6 +300,41 @@ def test_detection(is_regular, target, tmp_path):
     check(file, tmp_path, target)
 
 
+@pytest.mark.parametrize(("length", "clamps"), [(64, False), (128, True)])
+def test_audio_front_end(length, clamps, target, tmp_path):
+    file = File("int16")
+    g, bins = file.main, length // 2 + 1
+
+    def show(name, inputs, outputs, **settings):
+        return g.show(f"Signal{name}", inputs, outputs, custom=flexbuffers.Dumps(settings))
+
+    x, channels = g.input(g.tensor((60,), "int16")), lambda dtype="uint32": g.tensor((7,), dtype)
+    window = g.constant(np.hanning(60) * (9000 if clamps else 4096), "int16")
+    x = show("Window", [x, window], g.like(x), shift=12)
+    x, bits = show("FftAutoScale", [x], [g.like(x), g.tensor((), "int32")])
+    x = show("Rfft", [x], g.like(x, (2 * bins,)), T=7, fft_length=length)
+    x = show("Energy", [x], g.tensor((bins,), "uint32"), start_index=0, end_index=bins)
+    bank = [*g.rng.integers(0, 4097, (2, 32)), np.arange(8) * 4, np.arange(8) * 3, [4, 6, 0, 2] * 2]
+    bank = [g.constant(part, "int16") for part in bank]
+    x = show("FilterBank", [x, *bank], channels("uint64"), num_channels=7)
+    x = show("FilterBankSquareRoot", [x, bits], channels())
+    settings = {"smoothing": 409, "one_minus_smoothing": 15975, "alternate_smoothing": 983}
+    settings |= {"alternate_one_minus_smoothing": 15401, "clamping": clamps, "num_channels": 7}
+    settings |= {"min_signal_remaining": 819, "smoothing_bits": 10, "spectral_subtraction_bits": 14}
+    both = show("FilterBankSpectralSubtraction", [x], [channels(), channels()], **settings)
+    gains = g.constant(g.rng.integers(-99, 3000, 125), "int16")
+    x = show("PCAN", [*both, gains], channels(), snr_shift=6)
+    show("FilterBankLog", [x], channels("int16"), input_correction_bits=3, output_scale=1600)
+    show(
+        "Rfft",
+        [g.input(g.tensor((2, 13), "float32"))],
+        g.tensor((2, 18), "float32"),
+        T=0,
+        fft_length=16,
+    )
+    check(file, tmp_path, target)
+
+
 def test_operators_that_only_litert_has(target, tmp_path):
     file = File()
     g = file.main

@@ -161,7 +161,7 @@ static NORETURN void print_help(const Request *request)
     const Command *command = request->command;
     printf("usage: ingot %s %s\n\n%s\n", command->name, command->usage, command->summary);
     print_flags(request, "\nOptions:\n", ~FLAGS_MODEL);
-    print_flags(request, "\nMODEL is a .pt2, .ingot or .onnx file. How to compile it:\n",
+    print_flags(request, "\nMODEL is a .pt2, .ingot, .onnx or .tflite file. How to compile it:\n",
                 FLAGS_MODEL);
     exit(0);
 }

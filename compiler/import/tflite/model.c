@@ -14,7 +14,8 @@ enum { SCHEMA_VERSION = 3, MOST_PORTS = 1000, MOST_SIGNATURES = 1000, LONGEST_NA
 typedef struct {
     Reader *reader;
     ImportOptions options;
-    StringList open_sizes;
+    Table *seen;    /* the names of open sizes */
+    Text unbounded; /* those without a bound, each after a space */
 } Importer;
 
 typedef struct {
@@ -55,21 +56,12 @@ static Port port_of(Reader *reader, const Entry *entry, int side, int position, 
     return (Port){.name = name, .scale = tensor->scale, .zero_point = tensor->zero_point};
 }
 
-static bool is_listed(StringList names, const char *name)
-{
-    for (int i = 0; i < names.count; i++)
-        if (!strcmp(names.items[i], name))
-            return true;
-    return false;
-}
-
 /* A size of -1 is the one in the file's shape, unless the user gives it a bound. */
-static Size open_size(Importer *importer, Entry *entry, Port port, int axis, int64_t stored)
+static Size open_size(Importer *importer, Entry *entry, const char *input, int axis, int64_t stored)
 {
     Context *context = importer->reader->context;
-    const char *name = axis ? format_string(context, "%s_%d", port.name, axis) : "batch";
-    if (importer->open_sizes.count < MOST_PORTS && !is_listed(importer->open_sizes, name))
-        PUSH(context, importer->open_sizes, name);
+    const char *name = axis ? format_string(context, "%s_%d", input, axis) : "batch";
+
     if (!axis && entry->batch)
         return entry->batch;
     for (int i = importer->options.bound_count - 1; i >= 0; i--) {
@@ -81,11 +73,14 @@ static Size open_size(Importer *importer, Entry *entry, Port port, int axis, int
         entry->batch = axis ? entry->batch : size;
         return size;
     }
+    if (!table_get_string(importer->seen, name))
+        text_print(&importer->unbounded, " %s", name);
+    table_set_string(importer->seen, name, name);
     if (axis)
         warn(context,
              "axis %d of input '%s' has no fixed size, and is compiled as %" PRId64
              ". To let it vary, give --max %s=N",
-             axis, port.name, stored, name);
+             axis, input, stored, name);
     return size_constant(context, stored);
 }
 
@@ -113,9 +108,8 @@ static void import_entry(Importer *importer, const char *name, int64_t index, Fl
         Shape shape = shape_from_ints(context, tensor.array.rank, tensor.array.dims);
         for (int axis = 0; axis < shape.rank; axis++)
             if (tensor.open_axes >> axis & 1)
-                shape.dims[axis] =
-                    open_size(importer, &entry, (Port){.name = as_identifier(context, port.name)},
-                              axis, tensor.array.dims[axis]);
+                shape.dims[axis] = open_size(importer, &entry, as_identifier(context, port.name),
+                                             axis, tensor.array.dims[axis]);
         Value *input =
             function_add_input(reader->program, entry.function, port, tensor.array.dtype, shape);
         PUSH(context, inputs, (Slot){.value = input});
@@ -164,21 +158,6 @@ static void refuse_compressed(const Reader *reader)
                                   "Ingot the file from before that step");
 }
 
-/* Without a bound an open size is no symbol, so no later pass could name it. */
-static void refuse_unknown_bounds(const Importer *importer)
-{
-    Context *context = importer->reader->context;
-    Text names = text_new(context);
-    for (int i = 0; i < importer->open_sizes.count; i++)
-        text_print(&names, " %s", importer->open_sizes.items[i]);
-    for (int i = 0; i < importer->options.bound_count && names.length; i++) {
-        const char *name = importer->options.bounds[i].name;
-        if (!is_listed(importer->open_sizes, name) && strncmp(name, "item", strlen("item")) != 0)
-            fail(context, "--max: the model has no size '%s'. Its dynamic sizes are:%s", name,
-                 names.data);
-    }
-}
-
 Model import_tflite(Context *context, const char *path, ImportOptions options)
 {
     FlatFile *file = NEW(context, FlatFile);
@@ -197,8 +176,7 @@ Model import_tflite(Context *context, const char *path, ImportOptions options)
              "reads version %d",
              version, SCHEMA_VERSION);
     refuse_compressed(&reader);
-    Importer importer = {.reader = &reader, .options = options};
+    Importer importer = {&reader, options, table_new(context), text_new(context)};
     import_entries(&importer);
-    refuse_unknown_bounds(&importer);
-    return (Model){.program = reader.program};
+    return (Model){.program = reader.program, .open_sizes = importer.unbounded.data};
 }

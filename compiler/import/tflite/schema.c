@@ -138,6 +138,28 @@ static const struct {
     {"RESIZE_NEAREST_NEIGHBOR", 74, {BYTE("align_corners"), BYTE("half_pixel_centers")}},
 };
 
+/* The keys of a custom operator's map. */
+static const struct {
+    const char *name;
+    Option keys[12];
+} maps[] = {
+    {"TFLite_Detection_PostProcess",
+     {INT("max_detections"), INT("max_classes_per_detection"), INT("detections_per_class"),
+      INT("use_regular_nms"), INT("num_classes"), REAL("nms_score_threshold"),
+      REAL("nms_iou_threshold"), REAL("y_scale"), REAL("x_scale"), REAL("h_scale"),
+      REAL("w_scale")}},
+    {"SignalWindow", {INT("shift")}},
+    {"SignalRfft", {INT("fft_length")}},
+    {"SignalEnergy", {INT("start_index"), INT("end_index")}},
+    {"SignalFilterBank", {INT("num_channels")}},
+    {"SignalFilterBankSpectralSubtraction",
+     {INT("smoothing"), INT("one_minus_smoothing"), INT("alternate_smoothing"),
+      INT("alternate_one_minus_smoothing"), INT("smoothing_bits"), INT("min_signal_remaining"),
+      INT("clamping"), INT("spectral_subtraction_bits")}},
+    {"SignalPCAN", {INT("snr_shift")}},
+    {"SignalFilterBankLog", {INT("input_correction_bits"), INT("output_scale")}},
+};
+
 static bool is_among(const char *word, const char *words)
 {
     for (size_t length; *words; words += length + (words[length] == ' ')) {
@@ -178,22 +200,12 @@ static Argument read_option(Builder *b, FlatTable options, int field, Option opt
     return number == INT64_MIN ? (Argument){0} : argument_int(ir_size(b, number));
 }
 
-static void add_detection_options(Builder *b, FlatTable operation, ArgumentList *arguments)
+static void add_custom_options(Builder *b, FlatVector map, const Option *options,
+                               ArgumentList *arguments)
 {
-    static const Option options[] = {INT("max_detections"),
-                                     INT("max_classes_per_detection"),
-                                     INT("detections_per_class"),
-                                     INT("use_regular_nms"),
-                                     INT("num_classes"),
-                                     REAL("nms_score_threshold"),
-                                     REAL("nms_iou_threshold"),
-                                     REAL("y_scale"),
-                                     REAL("x_scale"),
-                                     REAL("h_scale"),
-                                     REAL("w_scale")};
-    for (const Option *option = options; option < options + COUNT_OF(options); option++) {
+    for (const Option *option = options; option->name; option++) {
         double number;
-        if (!flex_number(flat_vector(operation, OPERATOR_CUSTOM_OPTIONS, 1), option->name, &number))
+        if (!flex_number(map, option->name, &number))
             continue;
         Argument value = finite_float(b, number, option->name);
         if (option->kind == OPTION_INT)
@@ -204,11 +216,14 @@ static void add_detection_options(Builder *b, FlatTable operation, ArgumentList 
 
 void tflite_add_options(Builder *b, FlatTable operation, const char *name, ArgumentList *arguments)
 {
-    if (!strcmp(name, "tflite_custom.TFLite_Detection_PostProcess"))
-        add_detection_options(b, operation, arguments);
+    const char *stem = strchr(name, '.') + 1;
+    for (size_t m = 0; m < COUNT_OF(maps); m++)
+        if (!strcmp(stem, maps[m].name))
+            add_custom_options(b, flat_vector(operation, OPERATOR_CUSTOM_OPTIONS, 1), maps[m].keys,
+                               arguments);
     int64_t type = (uint8_t)flat_integer(operation, OPERATOR_OPTIONS_TYPE, 1, 0);
     for (size_t t = 0; t < COUNT_OF(tables); t++) {
-        if (tables[t].type != type || !is_among(strchr(name, '.') + 1, tables[t].operators))
+        if (tables[t].type != type || !is_among(stem, tables[t].operators))
             continue;
         for (int field = 0; field < (int)COUNT_OF(tables[t].fields); field++) {
             Option option = tables[t].fields[field];

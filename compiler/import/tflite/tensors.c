@@ -169,8 +169,8 @@ Constant *tflite_constant(Reader *reader, const Declared *tensor)
         return NULL;
     constant = NEW(reader->context, Constant);
     constant->array = copied_array(reader, tensor, data);
-    constant->is_packed = dtype_bytes(tensor->array.dtype) <= 2 && tensor->array.rank >= 2 &&
-                          array_count(&tensor->array) >= SMALLEST_PACKED;
+    constant->is_packed =
+        dtype_bytes(tensor->array.dtype) <= 2 && array_count(&tensor->array) >= SMALLEST_PACKED;
     table_set(reader->constants, key, sizeof *key, constant);
     return constant;
 }

@@ -171,9 +171,9 @@ Value *fixed_inverse_root(Builder *b, Value *x, Value **shift)
     return number_if(b, is_tiny, INT32_MAX, y);
 }
 
-static Value *entry_at(Builder *b, Value *table, Value *index, int offset)
+Value *table_entry(Builder *b, Value *table, Value *index, int offset)
 {
-    Size extent = size_add_int(table->shape.dims[0], -1);
+    Size extent = size_add_int(table->shape.dims[0], -offset);
     Map map = {.rank = 1, .index = {size_add_int(size_index(index->shape.rank, extent), offset)}};
     return ir_cast(b, ir_gather(b, table, index->shape, &map, 1, &index, &extent), DTYPE_I32);
 }
@@ -181,8 +181,8 @@ static Value *entry_at(Builder *b, Value *table, Value *index, int offset)
 /* Between the entries around x / 2^bits, with that many more bits. */
 static Value *interpolated(Builder *b, Value *table, Value *x, int bits)
 {
-    Value *index = shifted_right(b, x, bits), *low = entry_at(b, table, index, 0);
-    Value *slope = ir_sub(b, entry_at(b, table, index, 1), low);
+    Value *index = shifted_right(b, x, bits), *low = table_entry(b, table, index, 0);
+    Value *slope = ir_sub(b, table_entry(b, table, index, 1), low);
     return ir_add(b, shifted_left(b, low, bits), ir_mul(b, slope, masked(b, x, (1 << bits) - 1)));
 }
 

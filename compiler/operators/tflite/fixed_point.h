@@ -31,6 +31,9 @@ Value *fixed_log(Builder *b, Value *x);           /* Q5, of Q12 that is at least
 Value *fixed_reciprocal(Builder *b, Value *x, int bits, Value **shift);
 Value *fixed_inverse_root(Builder *b, Value *x, Value **shift);
 
+/* table[index + offset] as an i32. The caller knows that it is in range. */
+Value *table_entry(Builder *b, Value *table, Value *index, int offset);
+
 /* In steps of 2^-15, of x in steps of 2^-12 / 3. */
 Value *short_sigmoid(Builder *b, Value *x);
 Value *short_tanh(Builder *b, Value *x);

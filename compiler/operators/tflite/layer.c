@@ -85,8 +85,9 @@ static Value *in_declared_shape(Builder *b, Value *y, Argument dims)
         return y;
     if (declared.rank == y->shape.rank && !shape_is_static(&y->shape)) {
         for (int axis = 0; axis < declared.rank; axis++)
-            ir_require_equal(b, y->shape.dims[axis], declared.dims[axis],
-                             "the size of its result and the one in the file");
+            ir_check(b, size_equal(y->shape.dims[axis], declared.dims[axis]), CHECK_SIZE_MISMATCH,
+                     "its result does not have the shape %s that the file declares",
+                     shape_text(b->context, &declared));
         Map same = map_identity(&declared);
         return ir_map(b, y, declared, &same);
     }
@@ -150,6 +151,15 @@ Tensor layer_input_of_rank(const Layer *l, int position, int lowest, int highest
              position, shape_text(l->builder->context, &x.value->shape),
              rank_of(x) < lowest ? "least" : "most", rank_of(x) < lowest ? lowest : highest);
     return x;
+}
+
+Value *layer_input_of_type(const Layer *l, int position, DType dtype)
+{
+    Tensor x = layer_input(l, position);
+    if (x.dtype != dtype)
+        fail(l->builder->context, "its input %d must be %s, but is %s", position,
+             dtype_user_name(dtype), dtype_user_name(x.dtype));
+    return x.value;
 }
 
 Tensor layer_state(const Layer *l, int position)

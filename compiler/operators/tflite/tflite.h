@@ -47,6 +47,7 @@ Argument tflite_decompose(Builder *b, Call *call);
 /* Inputs. Each fails if it is missing or of another form. */
 Tensor layer_input(const Layer *l, int position);
 Tensor layer_input_of_rank(const Layer *l, int position, int lowest, int highest);
+Value *layer_input_of_type(const Layer *l, int position, DType dtype);
 Tensor layer_optional(const Layer *l, int position); /* all zeros if it is left out */
 Tensor layer_state(const Layer *l, int position);    /* a variable, which may be written */
 /* The elements of an integer input. They are read at run time unless they follow from shapes. */
