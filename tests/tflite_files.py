@@ -193,6 +193,26 @@ def add_lstm(g, x, units, time_major):
     g.show("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, g.like(hidden, (*x.shape[:2], units)), table)
 
 
+def classifier(dtype="int8", batch=1):
+    file = File(dtype)
+    g = file.main
+    x = g.input((batch, 8, 6, 3))
+    weights = g.weights((8, 3, 3, 3), 0)
+    table = options("Conv2D", padding=SAME, strideH=2, strideW=2, fusedActivationFunction=RELU)
+    y = g.add("CONV_2D", [x, weights, g.bias(8, x, weights)], g.real((batch, 4, 3, 8)), table)
+    y = g.add("ADD", [y, g.add("TANH", [y], g.fixed(y.shape, 1 / 128))], g.real(y.shape))
+    table = options("Pool2D", padding=SAME, strideH=2, strideW=1, filterHeight=3, filterWidth=2)
+    y = g.add("AVERAGE_POOL_2D", [y], g.like(y, (batch, 2, 3, 8)), table)
+    sizes = g.add("SHAPE", [y], g.tensor((4,), "int32"), options("Shape", outType=2))
+    table = options("StridedSlice", shrinkAxisMask=1)
+    rows = g.add("STRIDED_SLICE", [sizes, [0], [1], [1]], g.like(sizes, ()), table)
+    sizes = g.add("PACK", [rows, 48], g.like(sizes, (2,)), options("Pack", valuesCount=2))
+    y = g.add("RESHAPE", [y, sizes], g.like(y, (batch, 48)))
+    y = g.add("FULLY_CONNECTED", [y, g.weights((5, 48)), None], g.real((batch, 5)))
+    g.show("SOFTMAX", [y], g.fixed(y.shape, 1 / 256, -128), options("Softmax", beta=1.0))
+    return file
+
+
 def micro(file):
     interpreter = tflm.Interpreter.from_bytes(file.data(), arena_size=1 << 22)
 

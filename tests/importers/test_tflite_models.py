@@ -1,7 +1,9 @@
 """What surrounds the operators of a .tflite: its signature, state, subgraphs and narrow weights."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,37 +12,17 @@ from ai_edge_litert import schema_py_generated as schema
 import ingot
 from support import require, run, run_ingot
 from tflite_files import (
-    RELU,
     SAME,
     File,
     Graph,
     add_lstm,
     assert_alike,
     check,
+    classifier,
     lite,
     micro,
     options,
 )
-
-
-def classifier(dtype="int8", batch=1):
-    file = File(dtype)
-    g = file.main
-    x = g.input((batch, 8, 6, 3))
-    weights = g.weights((8, 3, 3, 3), 0)
-    table = options("Conv2D", padding=SAME, strideH=2, strideW=2, fusedActivationFunction=RELU)
-    y = g.add("CONV_2D", [x, weights, g.bias(8, x, weights)], g.real((batch, 4, 3, 8)), table)
-    y = g.add("ADD", [y, g.add("TANH", [y], g.fixed(y.shape, 1 / 128))], g.real(y.shape))
-    table = options("Pool2D", padding=SAME, strideH=2, strideW=1, filterHeight=3, filterWidth=2)
-    y = g.add("AVERAGE_POOL_2D", [y], g.like(y, (batch, 2, 3, 8)), table)
-    sizes = g.add("SHAPE", [y], g.tensor((4,), "int32"), options("Shape", outType=2))
-    table = options("StridedSlice", shrinkAxisMask=1)
-    rows = g.add("STRIDED_SLICE", [sizes, [0], [1], [1]], g.like(sizes, ()), table)
-    sizes = g.add("PACK", [rows, 48], g.like(sizes, (2,)), options("Pack", valuesCount=2))
-    y = g.add("RESHAPE", [y, sizes], g.like(y, (batch, 48)))
-    y = g.add("FULLY_CONNECTED", [y, g.weights((5, 48)), None], g.real((batch, 5)))
-    g.show("SOFTMAX", [y], g.fixed(y.shape, 1 / 256, -128), options("Softmax", beta=1.0))
-    return file
 
 
 def signature(key, subgraph, inputs, outputs):
@@ -88,6 +70,31 @@ def test_scales_reach_c_and_python(tmp_path):
     run("cc", "main.c", "model.c", "-lm", "-o", "main", cwd=tmp_path)
     want = [*ports[0][1:], *(micro(file)(x)[0][0] / 256 + 0.5)]
     assert [float(word) for word in run(tmp_path / "main").stdout.split()] == want
+
+
+def test_commands_and_cmake(tmp_path):
+    require("cmake", "cc")
+    file = classifier()
+    path, (x,) = file.save(tmp_path), file.inputs()
+    np.save(tmp_path / "x.npy", x)
+    run_ingot("run", path, tmp_path / "x.npy", "-o", tmp_path / "y")
+    assert (np.load(tmp_path / "y" / "SOFTMAX_0.npy") == micro(file)(x)[0]).all()
+    run_ingot("verify", path)
+
+    (tmp_path / "main.c").write_text(
+        '#include "net.h"\nint main(void) { return !net_descriptor(); }'
+    )
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.20)
+        project(user C)
+        find_package(Ingot REQUIRED)
+        ingot_add_model(net MODEL model.tflite)
+        add_executable(main main.c)
+        target_link_libraries(main PRIVATE net)""")
+    prefix = Path(os.environ["INGOT"]).parent.parent
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    run(tmp_path / "build" / "main")
 
 
 def test_a_dump_keeps_the_signature(tmp_path):

@@ -13,6 +13,7 @@ from torch import nn
 
 import ingot
 from support import ROOT, export, require, run, run_ingot
+from tflite_files import classifier
 
 EXAMPLE = ROOT / "examples" / "spoken_word"
 BUILD = Path(os.environ["INGOT"]).parent.parent
@@ -83,6 +84,7 @@ def models(tmp_path_factory):
     graph = "g (float[batch,tokens] x) => (float[batch,tokens] y) { y = Relu (x) }"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
     onnx.save(model, folder / "model.onnx")
+    (folder / "kws.tflite").write_bytes(classifier().data())
     (folder / "samples").mkdir()
     np.save(folder / "samples" / "0.npy", image.numpy())
     shutil.copy(EXAMPLE / "words.pt2", folder / "kws.pt2")
