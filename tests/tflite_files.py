@@ -1,4 +1,4 @@
-"""Writes .tflite files with LiteRT's schema, and compares Ingot with TensorFlow Lite Micro on them."""
+"""Writes .tflite files with LiteRT's schema, and compares Ingot with TensorFlow Lite Micro."""
 
 import dataclasses
 

@@ -77,8 +77,8 @@ def test_commands_and_cmake(tmp_path):
     file = classifier()
     path, (x,) = file.save(tmp_path), file.inputs()
     np.save(tmp_path / "x.npy", x)
-    run_ingot("run", path, tmp_path / "x.npy", "-o", tmp_path / "y")
-    assert (np.load(tmp_path / "y" / "SOFTMAX_0.npy") == micro(file)(x)[0]).all()
+    run_ingot("run", path, "--input", tmp_path / "x.npy", "--output-dir", tmp_path / "y")
+    assert (np.load(tmp_path / "y" / "output_0.npy") == micro(file)(x)[0]).all()
     run_ingot("verify", path)
 
     (tmp_path / "main.c").write_text(
