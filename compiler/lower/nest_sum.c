@@ -109,7 +109,7 @@ static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_
     point_enter(p, b);
     p->steps = steps.units;
     for (int element = 0; element < steps.units + slide * (rows - 1); element++) {
-        if (nest->tile.group && nest->target->dot.is_scalar) /* no register can keep a load */
+        if (tile_has_scalar_dots(nest, &nest->tile)) /* no register can keep a load */
             point_enter(p, b);
         for (int row = 0; row < rows; row++) {
             p->step = element - slide * row;

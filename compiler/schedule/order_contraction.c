@@ -33,10 +33,7 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
             if (choice.transposed_axis[i] < 0)
                 work *= lanes;
             else
-                choice.cycles += (target->is_single_issue && dtype_bytes(x->dtype) < 4
-                                      ? costs.narrow_transposition_cycles
-                                      : costs.transposition_cycles) *
-                                 shape_typical_count(&x->shape);
+                choice.cycles += costs.transposition_cycles * shape_typical_count(&x->shape);
         }
     }
     choice.cycles += work * (varying == 2 ? costs.two_vector_loads_factor : 1);
@@ -50,13 +47,13 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
 
 /* A dot product takes neighbours in memory. If the summed axis that runs along the first operand's
  * rows is not whole groups and another is, the axis of the operand that this other walks. */
-static int axis_for_groups(const Node *node, const Target *target)
+static int axis_for_groups(const Node *node, int vector_slot, const Target *target)
 {
     const Attributes *a = &node->attributes;
     const Value *x = node->operands[0], *result = node->results[0];
     int found = -1;
     if (result->dtype != DTYPE_I32 || target->dot.group < 2 || !x->placement.has_order ||
-        !value_array(node->operands[1]) || sums_short_window(node))
+        !value_array(node->operands[1]) || map_slots(a->maps[0]) >> vector_slot & 1)
         return -1;
     for (int i = 0; i < a->size_count; i++) {
         int slot = result->shape.rank + i;
@@ -117,8 +114,8 @@ void order_contraction(Builder *b, Node *node, const Target *target)
     }
     int along = -1;
     if (best_slot >= 0 && best_slot < rank)
-        along =
-            (int)max_int(axis_for_groups(node, target), axis_for_lines(node, best_slot, target));
+        along = (int)max_int(axis_for_groups(node, best_slot, target),
+                             axis_for_lines(node, best_slot, target));
     if (along >= 0) {
         node->operands[0] = clone_like(b, node->operands[0], node->operands[0]);
         move_innermost(node->operands[0], along);

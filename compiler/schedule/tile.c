@@ -52,6 +52,12 @@ static bool has_groups(const Nest *nest)
            (dot->is_scalar && size_is_constant(depth) && depth->value > 2);
 }
 
+bool tile_has_scalar_dots(const Nest *nest, const Tile *tile)
+{
+    const Target *target = nest->target;
+    return tile->group && (target->dot.is_scalar || (target->is_single_issue && tile->lanes == 1));
+}
+
 int tile_panel_width(const Nest *nest)
 {
     const Tile *tile = &nest->tile;

@@ -33,6 +33,8 @@ int sparse_axis(const Nest *nest);
 /* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. */
 bool nest_dot_operands(const Nest *nest, const Term **operands);
 
+/* Whether its dot products add into the integer registers of a small core, which they fill. */
+bool tile_has_scalar_dots(const Nest *nest, const Tile *tile);
 /* The results along the vector axis whose weights are packed together. */
 int tile_panel_width(const Nest *nest);
 

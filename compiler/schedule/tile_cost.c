@@ -83,7 +83,7 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
     const Target *target = nest->target;
     int sums = tile->rows * tile->vectors;
-    if (tile->group && target->dot.is_scalar && tile->vectors > costs.scalar_dot_columns)
+    if (tile_has_scalar_dots(nest, tile) && tile->vectors > costs.scalar_dot_columns)
         return false;
     if (tile->lanes_in_pass)
         return tile->vectors == 1 && 2 * tile->rows <= costs.even_registers;
@@ -92,6 +92,8 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
                    ? sums + 2 * (tile->rows > 1 ? tile->vectors : 1) + 2 + (tile->vectors > 1) <=
                          costs.integer_registers
                    : sums <= costs.even_registers;
+    if (tile_has_scalar_dots(nest, tile))
+        return sums + (tile->rows > 1 ? tile->vectors : 1) + 1 <= costs.integer_registers;
     /* Loads that nothing shares gain nothing from a large tile, and LLVM would do them all first.
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)

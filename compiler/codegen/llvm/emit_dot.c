@@ -123,6 +123,10 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
     for (int i = 0; i < 3; i++)
         operands[i] = e->values[dot->operands[i]->id];
 
+    LLVMValueRef single =
+        emit_pinned_integer_product(e, dot->operands[1], dot->operands[2], dot->operands[0]);
+    if (single)
+        return single;
     if (dot->op == LOOP_BLOCK_DOT)
         return dot_neon(e, operands, "llvm.aarch64.neon.smmla");
     if (target->simd == SIMD_HELIUM && dot->type.lanes == 1 && group == 16 && x == DTYPE_I8 &&

@@ -163,7 +163,7 @@ static LLVMValueRef emit_elementwise(Emitter *e, const Instruction *x, LLVMValue
     LLVMValueRef pinned =
         x->element == ELEMENT_MULADD ? emit_pinned_multiply_add(e, x, operands) : NULL;
     if (!pinned && x->element == ELEMENT_MULADD)
-        pinned = emit_pinned_integer_product(e, x);
+        pinned = emit_pinned_integer_product(e, x->operands[0], x->operands[1], x->operands[2]);
     if (pinned)
         return pinned;
     if (x->element == ELEMENT_CAST)

@@ -147,7 +147,9 @@ void prepare_for_platform(Emitter *e);
 void note_for_pinning(Emitter *e, const Instruction *x);
 LLVMValueRef pinned_word(Emitter *e, const Instruction *x, int word); /* 32 bits of a vector */
 LLVMValueRef emit_pinned_helium_dot(Emitter *e, const Instruction *dot);
-LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x); /* a MULADD, or NULL */
+/* x * y + sum, or NULL unless the factors are narrow loads. */
+LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x, const Instruction *y,
+                                         const Instruction *sum);
 
 /* stack.c */
 void record_frame(Emitter *e, const char *diagnostic);

@@ -161,17 +161,15 @@ LLVMValueRef emit_pinned_helium_dot(Emitter *e, const Instruction *dot)
     return build_assembly(e, LLVMTypeOf(x[2]), "vmlava.s8 $0, $1, $2", "=^Te,w,w,0", 3, x);
 }
 
-/* The load that an i32 factor widens, or NULL. */
-static const Instruction *widened_load(const Emitter *e, const Instruction *x)
+/* The load of 8 or 16 bits that a factor is or widens, or NULL. */
+static const Instruction *narrow_load(const Emitter *e, const Instruction *x)
 {
-    const Instruction *load =
-        x->op == LOOP_ELEMENT && x->element == ELEMENT_CAST ? x->operands[0] : NULL;
-    bool is_narrow = load && (is_fresh_load(e, load, x->type.lanes) ||
-                              is_fresh_load(e, load, 2 * x->type.lanes));
-    return is_narrow ? load : NULL;
+    if (x->op == LOOP_ELEMENT && x->element == ELEMENT_CAST && x->type.dtype == DTYPE_I32)
+        x = x->operands[0];
+    return is_fresh_load(e, x, x->type.lanes) || is_fresh_load(e, x, 2 * x->type.lanes) ? x : NULL;
 }
 
-static LLVMValueRef pinned_factor(Emitter *e, const Instruction *x)
+static LLVMValueRef pinned_factor(Emitter *e, const Instruction *load)
 {
     static const Form forms[DTYPE_COUNT][2] = {
         [DTYPE_I8] = {{"ldrsb", -255, 4095, 1}, {"vldrb.s32", -127, 127, 1}},
@@ -179,23 +177,22 @@ static LLVMValueRef pinned_factor(Emitter *e, const Instruction *x)
         [DTYPE_I16] = {{"ldrsh", -255, 4095, 1}, {"vldrh.s32", -254, 254, 2}},
         [DTYPE_U16] = {{"ldrh", -255, 4095, 1}, {"vldrh.u32", -254, 254, 2}},
     };
-    const Instruction *load = widened_load(e, x);
-    if (!load)
-        return e->values[x->id];
-    return load_as(e, load, 0, forms[load->type.dtype][x->type.lanes > 1],
-                   LLVMTypeOf(e->values[x->id]));
+    int lanes = load->type.lanes;
+    return load_as(e, load, 0, forms[load->type.dtype][lanes > 1],
+                   number_type(e, DTYPE_I32, lanes));
 }
 
-LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x)
+LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x, const Instruction *y,
+                                         const Instruction *sum)
 {
-    bool is_helium = x->type.lanes == 4 && e->target->simd == SIMD_HELIUM;
-    if (x->type.dtype != DTYPE_I32 || (x->type.lanes > 1 && !is_helium) ||
-        !widened_load(e, x->operands[0]) || !widened_load(e, x->operands[1]))
+    bool is_helium = sum->type.lanes == 4 && e->target->simd == SIMD_HELIUM;
+    if (sum->type.dtype != DTYPE_I32 || (sum->type.lanes > 1 && !is_helium) ||
+        x->type.lanes != sum->type.lanes || !narrow_load(e, x) || !narrow_load(e, y))
         return NULL;
     LLVMValueRef operands[3] = {0};
-    for (int i = 0; i < 2; i++)
-        operands[i] = pinned_factor(e, x->operands[i]);
-    operands[2] = e->values[x->operands[2]->id];
+    operands[0] = pinned_factor(e, narrow_load(e, x));
+    operands[1] = pinned_factor(e, narrow_load(e, y));
+    operands[2] = e->values[sum->id];
     LLVMTypeRef type = LLVMTypeOf(operands[2]);
     if (!is_helium)
         return build_assembly(e, type, "mla $0, $1, $2, $3", "=r,r,r,r", 3, operands);
