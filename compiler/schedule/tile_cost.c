@@ -83,6 +83,7 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
 {
     const Target *target = nest->target;
     int sums = tile->rows * tile->vectors;
+    double integer_registers = target->is_thumb_1 ? costs.low_registers : costs.integer_registers;
     if (tile_has_scalar_dots(nest, tile) && tile->vectors > costs.scalar_dot_columns)
         return false;
     if (tile->lanes_in_pass)
@@ -90,10 +91,10 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
     if (tile->group && target->dot.is_scalar)
         return target->dot.order == DOT_EVEN_FIRST
                    ? sums + 2 * (tile->rows > 1 ? tile->vectors : 1) + 2 + (tile->vectors > 1) <=
-                         costs.integer_registers
+                         integer_registers
                    : sums <= costs.even_registers;
     if (tile_has_scalar_dots(nest, tile))
-        return sums + (tile->rows > 1 ? tile->vectors : 1) + 1 <= costs.integer_registers;
+        return sums + (tile->rows > 1 ? tile->vectors : 1) + 1 <= integer_registers;
     /* Loads that nothing shares gain nothing from a large tile, and LLVM would do them all first.
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
@@ -120,7 +121,7 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
         needed += 1;
     bool is_integer = tile->lanes == 1 && !dtype_is_float(nest->formula->sum->dtype);
     /* Each row at an unknown distance takes an address register. */
-    return needed <= (is_integer ? costs.integer_registers : target->vector_registers) &&
+    return needed <= (is_integer ? integer_registers : target->vector_registers) &&
            !(s->has_dynamic_rows && tile->rows > costs.dynamic_rows);
 }
 

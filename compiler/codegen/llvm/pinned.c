@@ -7,7 +7,6 @@
 #include "codegen/llvm/emitter.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* A register that points `bytes` past where its loads' varying address does. */
 typedef struct {
@@ -29,10 +28,10 @@ typedef struct {
     int low, high, step;
 } Form;
 
-static bool has_thumb2(const Target *target)
+static bool has_thumb_2(const Target *target)
 {
-    return target->is_single_issue &&
-           (target_has(target, "dsp") || !strncmp(target->triple, "thumbv7m", strlen("thumbv7m")));
+    return target->architecture == ARCH_ARM && target->is_single_issue && !target->is_thumb_1 &&
+           triple_read(target->triple).is_thumb;
 }
 
 void note_for_pinning(Emitter *e, const Instruction *x)
@@ -40,7 +39,7 @@ void note_for_pinning(Emitter *e, const Instruction *x)
     if (!x || may_change_loads(x))
         e->pins = NULL;
     if (!x || x->op != LOOP_LOAD || x->operand_count > 1 || x->active ||
-        x->type.kind != LOOP_NUMBER || !dtype_is_integer(x->type.dtype) || !has_thumb2(e->target))
+        x->type.kind != LOOP_NUMBER || !dtype_is_integer(x->type.dtype) || !has_thumb_2(e->target))
         return;
     if (!e->pins) {
         e->pins = NEW(e->context, struct Pins);
