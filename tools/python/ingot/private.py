@@ -118,6 +118,11 @@ def check_version() -> None:
         )
 
 
+def children(spec: Any) -> list[Any]:
+    """Of a pytree.TreeSpec. PyTorch 2.9 has only the attribute, which later ones deprecate."""
+    return list(spec.children() if hasattr(spec, "children") else spec.children_specs)
+
+
 def schema(operator: Any) -> Any:
     return operator._schema
 
