@@ -92,7 +92,7 @@ const EmbeddedFile embedded_files[] = {
 set_source_files_properties(${embed_dir}/files.c PROPERTIES OBJECT_DEPENDS "${embedded_paths}")
 target_sources(ingot_compiler PRIVATE ${embed_dir}/files.c
                ${PROJECT_SOURCE_DIR}/kernels/fft.c ${PROJECT_SOURCE_DIR}/kernels/sort.c
-               ${PROJECT_SOURCE_DIR}/kernels/factor.c)
+               ${PROJECT_SOURCE_DIR}/kernels/factor.c ${PROJECT_SOURCE_DIR}/kernels/fft_fixed.c)
 # Folding a large constant's factors takes a while.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/factor.c PROPERTIES
                             COMPILE_DEFINITIONS INGOT_VECTORS)

@@ -29,6 +29,15 @@ void ingot_fft_in_place_prepare_f32(float *table, intptr_t n, int32_t kind);
 void ingot_fft_in_place_f32(float *out, const float *in, const float *table, float *work,
                             intptr_t n, int32_t kind);
 
+/* The same transform of integers, with roots of 15 bits. Where `kind` is 2, n is even. The prime
+ * factors of n are at most INGOT_FIXED_FFT_LARGEST_RADIX, and n times any input is within 2^30.
+ *
+ * `table` holds the n roots of unity as pairs; then which pair of the input goes to each place; and
+ * then for each pass its radix, and how many numbers apart its roots are. `work` is not used. */
+#define INGOT_FIXED_FFT_LARGEST_RADIX 13
+void ingot_fft_i32(int32_t *out, const int32_t *in, const int16_t *table, void *work, intptr_t n,
+                   int32_t kind);
+
 /* Positions in the order that sorts the n `keys`: stable, with NaN largest.
  *
  *   sort         all n, by merging. `work` holds n positions.

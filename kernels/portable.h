@@ -82,6 +82,18 @@ static inline int64_t size_div(int64_t x, int64_t y)
     return x / y - (x % y != 0 && (x < 0) != (y < 0));
 }
 
+static inline int32_t leading_zeros(uint32_t x)
+{
+    int32_t count = 32;
+    for (int half = 16; half; half /= 2) {
+        if (x >> half) {
+            x >>= half;
+            count -= half;
+        }
+    }
+    return count - (int32_t)x;
+}
+
 static inline int64_t saturate_i64(double x)
 {
     if (x > -0x1p63 && x < 0x1p63)

@@ -17,6 +17,7 @@ typedef struct Model {
     const char *name;       /* the stem of its file, or of the one that a dump came from */
     struct json_t *stream;  /* once it is streamed, how: see stream/stream.h; else NULL */
     const char *open_sizes; /* " batch": those that are fixed only for want of a bound; or NULL */
+    bool has_channels_last; /* its format's images usually do */
     /* Only a dump has these. */
     const char *after;  /* the last pass that has run */
     const char *loops;  /* after the last pass, their text, perhaps edited; else NULL */

@@ -124,9 +124,12 @@ static Array fit_file(Context *context, const Function *function, int input, con
     context->subject = path;
     Array array;
     bool is_complex = false;
+    bool is_quantized = port.scale != 0 && parameter->dtype == DTYPE_I8;
     if (is_wav(file)) {
         Array sound = wav_parse(context, file);
-        array = fit_sound(context, &sound, port.name, parameter);
+        array = fit_sound(context, &sound, port.name,
+                          is_quantized ? &(Value){.dtype = DTYPE_F32, .shape = parameter->shape}
+                                       : parameter);
     } else if (is_npy(file)) {
         array = npy_parse(context, file, &is_complex);
     } else {
@@ -135,6 +138,8 @@ static Array fit_file(Context *context, const Function *function, int input, con
     if (is_complex != (port.kind == PORT_COMPLEX))
         fail(context, "input '%s' must be %s, but the file holds %s numbers", port.name,
              port_type_text(context, port, parameter), is_complex ? "complex" : "real");
+    if (is_quantized && dtype_is_float(array.dtype))
+        array = array_for_port(context, port, DTYPE_I8, array);
     array = convert(context, &array, parameter->dtype, port.name);
     input_check_shape(context, function, input, &array);
     context->subject = subject;

@@ -3,6 +3,7 @@
 
 #include "support/text.h"
 
+#include <math.h>
 #include <string.h>
 
 Size solve_for(Size size, Size symbol, Size value)
@@ -109,4 +110,21 @@ const char *array_shape_text(Context *context, const Array *array)
     for (int axis = 0; axis < array->rank; axis++)
         text_print(&text, "%s%lld", axis ? ", " : "", (long long)array->dims[axis]);
     return format_string(context, "[%s]", text.data);
+}
+
+Array array_for_port(Context *context, Port port, DType dtype, Array array)
+{
+    if (array.dtype == dtype)
+        return array;
+    Array converted = array_new(context, dtype, array.rank, array.dims);
+    for (int64_t i = 0, count = array_count(&array); i < count; i++) {
+        double x = scalar_to_double(array.dtype, scalar_load(array.dtype, array.data, i));
+        x = dtype_is_float(dtype) ? (x - port.zero_point) * port.scale
+                                  : rint(x / port.scale) + port.zero_point;
+        if (!dtype_is_float(dtype))
+            x = fmin(fmax(x, (double)scalar_lowest(dtype).integer),
+                     (double)scalar_highest(dtype).integer);
+        scalar_store(dtype, converted.data, i, scalar_from_double(dtype, x));
+    }
+    return converted;
 }

@@ -33,6 +33,10 @@ static inline bool is_number_port(Port port)
     return port.kind != PORT_TENSOR && port.kind != PORT_COMPLEX;
 }
 
+/* Between floats and the integers of a port that has a scale, in either direction. An array that
+ * has that type already is given back. */
+Array array_for_port(Context *context, Port port, DType dtype, Array array);
+
 /* Elements at the bounds, or INT64_MAX. */
 int64_t largest_count(const Shape *shape);
 

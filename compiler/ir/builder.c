@@ -326,7 +326,8 @@ Value *ir_compact(Builder *b, Value *mask)
 Value *ir_fft(Builder *b, FftKind kind, Value *x)
 {
     Shape shape = x->shape;
-    if (x->dtype != DTYPE_F32 && x->dtype != DTYPE_F64)
+    if (x->dtype != DTYPE_F32 && x->dtype != DTYPE_F64 &&
+        (x->dtype != DTYPE_I32 || b->program->stage < STAGE_PURE))
         fail(b->context, "a transform needs float32 or float64, but has %s",
              dtype_user_name(x->dtype));
     if (kind == FFT_REAL_FORWARD) {

@@ -122,6 +122,8 @@ static uint64_t apply_to_integers(ElementOp op, DType dtype, const Scalar *x)
         if (is_signed)
             return (uint64_t)((int64_t)a >> (shifts_out ? 63 : b));
         return shifts_out ? 0 : a >> b;
+    case ELEMENT_CLZ:
+        return a ? (uint64_t)__builtin_clz((uint32_t)a) : 32;
     case ELEMENT_MUL_HIGH:
         return (uint64_t)min_int(((int64_t)(a * b) + (1 << 30)) >> 31, INT32_MAX);
     case ELEMENT_MULADD_HIGH:

@@ -7,7 +7,7 @@
  *
  * Three serve fixed point, and round ties up. MUL_HIGH is a * b / 2^31, saturated, MULADD_HIGH is
  * a * b / 2^32 + c, and SHL_ROUND is a * 2^b, where b is the low byte of its operand, with a sign.
- */
+ * CLZ counts leading zeros. */
 #ifndef INGOT_IR_ELEMENT_H
 #define INGOT_IR_ELEMENT_H
 
@@ -23,6 +23,7 @@ enum { ON_I32 = 8 };
     X(NEG, "neg", 1, ON_NUMBER, false, 1)              \
     X(ABS, "abs", 1, ON_NUMBER, false, 1)              \
     X(NOT, "not", 1, ON_BITS, false, 1)                \
+    X(CLZ, "clz", 1, ON_I32, false, 4)                 \
     X(FLOOR, "floor", 1, ON_FLOAT, false, 1)           \
     X(CEIL, "ceil", 1, ON_FLOAT, false, 1)             \
     X(ROUND, "round", 1, ON_FLOAT, false, 1)           \

@@ -145,7 +145,7 @@ typedef struct Argument {
     /* (mask[n]): the i64 positions of the true elements. It defines their count, symbols[0]. */   \
     X(COMPACT, "compact", PRIMITIVE, PLANNED, false)                                               \
     /* (x): unnormalised `fft`, [..., n, 2] to [..., n, 2], or if real [..., n] to */              \
-    /* [..., n/2 + 1, 2]. n may be known only at run time. */                                      \
+    /* [..., n/2 + 1, 2]. n may be known only at run time. For i32 see ir/fixed_fft.h. */          \
     X(FFT, "fft", PRIMITIVE, PLANNED, false)                                                       \
     /* (x[..., rows, columns, parts]): the `factors` of each matrix, in one row that is laid */    \
     /* out as kernels/kernels.h says. `sizes` are the numbers of left and right vectors. */        \

@@ -3,6 +3,7 @@
  * disagree only if that is proved, since a run-time check may stand for their equality. */
 #include "ir/verify.h"
 
+#include "ir/fixed_fft.h"
 #include "support/table.h"
 
 #include <limits.h>
@@ -250,7 +251,10 @@ static void check_fft(Verifier *v, const Value *x, const Value *result, FftKind 
                size_is(result->shape.dims[rank - 1], 2) &&
                dims_agree(&x->shape, &result->shape, is_real ? rank - 2 : rank),
            "has the wrong shape");
-    expect(v, x->dtype == result->dtype && dtype_is_float(x->dtype), "needs one float type");
+    bool is_fixed = x->dtype == DTYPE_I32 && rank >= 2 && x->shape.rank >= rank - 1 &&
+                    fixed_fft_takes(x->shape.dims[rank - 2], kind);
+    expect(v, x->dtype == result->dtype && (dtype_is_float(x->dtype) || is_fixed),
+           "needs one float type, or i32 and a length that suits it");
 }
 
 static void check_factor(Verifier *v, const Value *x, const Value *result, const Attributes *a)

@@ -1,6 +1,7 @@
 /* Lowers the primitives that work on whole rows or matrices: sort, fft and factor. Each row
  * or matrix is a task. */
 #include "cost/estimate.h"
+#include "ir/fixed_fft.h"
 #include "ir/text/words.h"
 #include "kernels/kernels.h"
 #include "lower/row.h"
@@ -24,6 +25,12 @@ static Instruction *fft_table(KernelBuilder *k, const Node *node)
     DType dtype = node->results[0]->dtype;
     FftKind kind = node->attributes.fft;
     int64_t n = max_int(fft_length(node)->value, 1);
+    if (dtype == DTYPE_I32) {
+        int16_t *fixed = NEW_ARRAY(l->context, int16_t, FIXED_FFT_TABLE_ROOM(n));
+        int64_t bytes = fixed_fft_prepare(fixed, n, kind) * (int64_t)sizeof *fixed;
+        k->step.weight_bytes += bytes;
+        return kernel_pointer(k, (Address){NULL, weights_add(l, NULL, fixed, bytes)});
+    }
     bool is_in_place = fft_runs_in_place(l->target, node);
     int64_t bytes = dtype_bytes(dtype) * (is_in_place ? ingot_fft_in_place_table_count(n, kind)
                                                       : ingot_fft_table_count(n, kind));

@@ -22,9 +22,24 @@ void list_operators(Compilation *c, const Region *region)
     }
 }
 
-static bool rescales_in_integers(Target target)
+/* Without a name if there is no one target. */
+static Target target_of(const Compilation *c)
 {
-    return !target.has_fpu || target.has_slow_floats;
+    const Options *given = c->options;
+    if (c->target.name || !strcmp(given->targets, "reference") || strchr(given->targets, ','))
+        return c->target;
+    return target_configure(c->context, given->targets, given->overrides);
+}
+
+static bool avoids_floats(const Compilation *c)
+{
+    Target target = target_of(c);
+    return c->options->quantize.is_integer_only || (target.name && !target.has_fpu);
+}
+
+bool rescales_in_integers(const Compilation *c)
+{
+    return avoids_floats(c) || target_of(c).has_slow_floats;
 }
 
 SampleList calibration_samples(const Compilation *c)
@@ -34,7 +49,10 @@ SampleList calibration_samples(const Compilation *c)
     const StreamOptions *streams = &c->options->streams;
     SampleList signals = calibration_read(c->context, signal_signature(program, first, streams),
                                           c->options->calibration_folder);
-    return samples_in_windows(program, first, streams, signals);
+    SampleList samples = samples_in_windows(program, first, streams, signals);
+    for (int64_t i = 0; samples.count && i < CHECKED_SAMPLES; i++)
+        samples.items[i * samples.count / CHECKED_SAMPLES].is_checked = true;
+    return samples;
 }
 
 QuantizeOptions quantize_options(const Compilation *c)
@@ -45,11 +63,8 @@ QuantizeOptions quantize_options(const Compilation *c)
         return options;
     options.runner_options = given;
     options.samples = calibration_samples(c);
-    if (c->target.name)
-        options.is_integer_only |= rescales_in_integers(c->target);
-    else if (strcmp(given->targets, "reference") != 0 && !strchr(given->targets, ','))
-        options.is_integer_only |=
-            rescales_in_integers(target_configure(c->context, given->targets, given->overrides));
+    options.is_integer_only = rescales_in_integers(c);
+    options.avoids_floats = avoids_floats(c);
     return options;
 }
 

@@ -53,6 +53,9 @@ Context *context_beside(Context *owner);
 /* `target` may be NULL if the pipeline will stop at LAST_PURE_PASS. */
 Compilation *compilation_new(Context *context, const Options *options, const Target *target);
 
+/* Whether no float may stand between integer layers, by the flags or for the target's sake. */
+bool rescales_in_integers(const Compilation *c);
+
 /* The options' own, with the samples read and the target taken into account. */
 QuantizeOptions quantize_options(const Compilation *c);
 

@@ -97,6 +97,8 @@ static void quantize_and_simplify(Compilation *c)
     quantize(c->model.program, &options);
     simplify(c->model.program);
     c->samples = options.samples;
+    if (options.has_integer_ports)
+        c->model.examples.count = 0; /* their inputs are no longer the model's */
     if (options.mode || options.weights)
         c->quantized = snapshot_of(c->model.program);
 }

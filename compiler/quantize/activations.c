@@ -1,76 +1,12 @@
-/* Gives activations their i8 form, on demand from the layers that read them. What only moves or
- * picks elements is done on the i8 form of its source. Anything else gets a calibrated grid.
+/* Gives activations their integer forms, on demand from what reads them. What only moves or picks
+ * elements is done on the form of its source. Anything else gets a calibrated grid.
  *
- * Once an integral value has an i8 form, all its uses read that, so no float copy is stored. */
+ * Once an integral value has its own form, all its uses read that, so no float copy is stored. */
 #include "quantize/quantizer.h"
 
+#include "quantize/float_bits.h"
+
 #include <math.h>
-
-static bool is_integral(const Quantizer *q, const Value *value)
-{
-    return note_of(q, value)->is_integral;
-}
-
-/* A map whose padding, if any, is on every grid: zero, or less than anything for a max pool. */
-static bool is_move(const Node *node)
-{
-    if (node->op != OP_MAP || node->operand_count == 1)
-        return node->op == OP_MAP;
-    const Value *padding = node->operands[1];
-    return value_is(padding, OP_FILL) && (padding->node->attributes.scalar.real == 0 ||
-                                          padding->node->attributes.scalar.real == -INFINITY);
-}
-
-static bool is_pick(const Node *node)
-{
-    ElementOp op = node->attributes.element;
-    return node->op == OP_REDUCE && (op == ELEMENT_MIN || op == ELEMENT_MAX);
-}
-
-static bool is_integral_arithmetic(const Quantizer *q, const Value *value)
-{
-    const Node *node = value->node;
-    double limit;
-    const Value *x = split_clamp(value, &limit);
-    x = x ? x : split_constant(NULL, value, NULL);
-    if (x)
-        return is_integral(q, x);
-    return (value_is_element(value, ELEMENT_ADD) || value_is_element(value, ELEMENT_SUB)) &&
-           is_integral(q, node->operands[0]) && is_integral(q, node->operands[1]);
-}
-
-static bool follows_from_integers(const Quantizer *q, const Node *node)
-{
-    enum { LONGEST_SUM = INT32_MAX / UINT8_MAX };
-    const Attributes *a = &node->attributes;
-    const Value *x = node->operands[0];
-    switch (node->op) {
-    case OP_CONTRACT:
-        return note_of(q, node->results[0])->sums;
-    case OP_ELEMENTWISE:
-        return is_integral_arithmetic(q, node->results[0]);
-    case OP_REDUCE:
-        return is_integral(q, x) &&
-               (is_pick(node) ||
-                (a->element == ELEMENT_ADD &&
-                 size_range(shape_count(q->program->context, &x->shape)).high <= LONGEST_SUM));
-    case OP_SCATTER:
-        return !a->combines && !a->size_count && is_integral(q, node->operands[1]) &&
-               (value_is(x, OP_UNDEFINED) || (value_is(x, OP_SCATTER) && is_integral(q, x)));
-    default:
-        return false;
-    }
-}
-
-void note_integrality(Quantizer *q, const Node *node)
-{
-    if (node->result_count != 1 || !node->operand_count)
-        return;
-    Note *note = note_of(q, node->results[0]);
-    note->is_integral =
-        is_move(node) ? is_integral(q, node->operands[0])
-                      : statistics_are_finite(note->statistics) && follows_from_integers(q, node);
-}
 
 Value *low_byte_of(Builder *b, Value *x)
 {
@@ -82,65 +18,141 @@ Value *round_to_int8(Builder *b, Value *x, int zero)
     return low_byte_of(b, ir_binary_number(b, ELEMENT_ADD, x, ROUNDING_BIAS + zero));
 }
 
+IntegerRange range_of(Grid grid)
+{
+    int32_t most = (1 << grid.bits) - 1;
+    return grid.bits == BYTE_BITS
+               ? integer_range(DTYPE_I8, grid.zero)
+               : (IntegerRange){grid.bits == HALF_BITS ? DTYPE_I16 : DTYPE_I32, 0, -most, most};
+}
+
+Value *steps_of(Builder *b, Form form)
+{
+    return ir_binary_number(b, ELEMENT_SUB, ir_cast(b, form.integers, DTYPE_I32), form.grid.zero);
+}
+
+/* After the value, and after the forms that it has so far. */
 static Builder builder_after(const Quantizer *q, const Value *value)
 {
-    Region *region = note_of(q, value)->region;
-    Builder b = builder_at_end(q->program, region);
-    b.before = value->node ? value->node->next : region->first;
+    const Note *note = note_of(q, value);
+    const Node *last = note->last ? note->last : value->node;
+    Builder b = builder_at_end(q->program, note->region);
+    b.before = last ? last->next : note->region->first;
     return b;
 }
 
-static void move_integers(Quantizer *q, Builder *b, const Node *node, Note *note)
+static void note_last(Note *note, const Builder *b)
 {
-    const Note *source = quantize_activation(q, node->operands[0]);
-    const Attributes *a = &node->attributes;
-    note->grid = source->grid;
-    if (is_pick(node)) {
-        note->quantized = ir_reduce(b, a->element, source->quantized, a->axes);
+    note->last = b->before ? b->before->previous : b->region->last;
+}
+
+static Value *dequantize(const Quantizer *q, Builder *b, Form form)
+{
+    if (form.grid.bits != BYTE_BITS && q->options->avoids_floats)
+        return float_from_integer(b, steps_of(b, form),
+                                  ir_integer(b, DTYPE_I32, ilogb(form.grid.scale)));
+    Value *steps =
+        ir_binary_number(b, ELEMENT_SUB, ir_cast(b, form.integers, DTYPE_F32), form.grid.zero);
+    return ir_binary_number(b, ELEMENT_MUL, steps, form.grid.scale);
+}
+
+void give_form(Quantizer *q, Value *value, Width width, Form form)
+{
+    Note *note = note_of(q, value);
+    note->forms[width] = form;
+    if (!note->is_integral || width != note->is_fine || value_is(value, OP_MAP) ||
+        (note->is_output && !note->is_fine && value->node))
         return;
-    }
+    Builder b = builder_after(q, value);
+    note->replacement = dequantize(q, &b, form);
+    note_last(note, &b);
+}
+
+static Form form_at_most(Quantizer *q, Value *value, Width width)
+{
+    return width == FORM_WIDE ? own_form(q, value) : form_of(q, value, FORM_BYTES);
+}
+
+static Form move_integers(Quantizer *q, Builder *b, const Node *node, Width width)
+{
+    Form source = form_at_most(q, node->operands[0], width);
+    const Attributes *a = &node->attributes;
+    if (is_pick(node))
+        return (Form){ir_reduce(b, a->element, source.integers, a->axes), source.grid};
+    IntegerRange range = range_of(source.grid);
     bool is_lowest = node->operand_count > 1 && node->operands[1]->node->attributes.scalar.real < 0;
-    note->quantized = ir_map_or(b, source->quantized, node->results[0]->shape, a->maps[0],
-                                ir_integer(b, DTYPE_I8, is_lowest ? INT8_MIN : note->grid.zero));
+    Value *padding = ir_integer(b, range.dtype, is_lowest ? range.low : range.zero);
+    return (Form){ir_map_or(b, source.integers, node->results[0]->shape, a->maps[0], padding),
+                  source.grid};
 }
 
 /* Each part is brought to the grid of the whole. */
 static Value *join_integers(Quantizer *q, Builder *b, const Value *joined, Grid grid)
 {
     if (value_is(joined, OP_UNDEFINED))
-        return ir_undefined(b, DTYPE_I8, joined->shape);
+        return ir_undefined(b, range_of(grid).dtype, joined->shape);
     const Node *node = joined->node;
     Value *base = join_integers(q, b, node->operands[0], grid);
     return ir_scatter(b, base, requantize(q, b, node->operands[1], grid), node->attributes.maps[0],
                       SCATTER_REPLACE, 0, NULL, NULL);
 }
 
-static Value *dequantize(Builder *b, const Note *note)
+static Value *choose_integers(Quantizer *q, Builder *b, const Node *node, Grid grid)
 {
-    Value *steps =
-        ir_binary_number(b, ELEMENT_SUB, ir_cast(b, note->quantized, DTYPE_F32), note->grid.zero);
-    return ir_binary_number(b, ELEMENT_MUL, steps, note->grid.scale);
+    Value *operands[3] = {node->operands[0]};
+    for (int i = node->operand_count - 2; i < node->operand_count; i++)
+        operands[i] = requantize(q, b, node->operands[i], grid);
+    return ir_elementwise(b, node->attributes.element, range_of(grid).dtype, operands);
 }
 
-const Note *quantize_activation(Quantizer *q, Value *value)
+/* What a recurrent layer reads at each step is stored for the whole sequence, so it gets i16. */
+static Grid grid_for(const Note *note, Width width)
+{
+    if (width == FORM_WIDE)
+        return choose_wide_grid(note->statistics,
+                                note->is_gate && note->is_read_in_loop ? HALF_BITS : WORD_BITS);
+    return note->byte_grid.scale ? note->byte_grid : choose_byte_grid(note->statistics);
+}
+
+static Form build_form(Quantizer *q, Builder *b, Value *value, Width width)
+{
+    const Note *note = note_of(q, value);
+    const Node *node = note->is_integral ? value->node : NULL;
+    if (node && (is_move(node) || is_pick(node)))
+        return move_integers(q, b, node, width);
+    if (node && collected_part(q, value))
+        return collect_integers(q, value, form_at_most(q, collected_part(q, value), width));
+    Grid grid = grid_for(note, width);
+    if (note->is_integral && note->forms[FORM_WIDE].integers)
+        return (Form){requantize(q, b, value, grid), grid};
+    if (node && note->source)
+        return look_up_curve(q, b, value, width);
+    if (node && node->op == OP_SCATTER)
+        return (Form){join_integers(q, b, value, grid), grid};
+    if (node && is_choice(value))
+        return (Form){choose_integers(q, b, node, grid), grid};
+    return (Form){compute_on_grid(q, b, value, grid), grid};
+}
+
+Form form_of(Quantizer *q, Value *value, Width width)
 {
     Note *note = note_of(q, value);
-    if (note->quantized)
-        return note;
+    if (note->forms[width].integers)
+        return note->forms[width];
+    if (width == FORM_BYTES && note->is_integral && note->is_fine &&
+        (note->source || (note->uses > 1 && !value_is(value, OP_MAP) && !value_is(value, OP_LOOP))))
+        form_of(q, value, FORM_WIDE);
     Builder b = builder_after(q, value);
-    const Node *node = value->node;
     const Location *outer = b.context->location;
-    b.context->location = node ? node->location : outer;
-    if (note->is_integral && node && (is_move(node) || is_pick(node))) {
-        move_integers(q, &b, node, note);
-    } else {
-        note->grid = choose_grid(note->statistics);
-        note->quantized = note->is_integral && value_is(value, OP_SCATTER)
-                              ? join_integers(q, &b, value, note->grid)
-                              : requantize(q, &b, value, note->grid);
-    }
-    if (note->is_integral && !note->is_output && !value_is(value, OP_MAP))
-        note->replacement = dequantize(&b, note);
+    b.context->location = value->node ? value->node->location : outer;
+    Form form = build_form(q, &b, value, width);
+    note_last(note, &b);
+    give_form(q, value, width, form);
     b.context->location = outer;
-    return note;
+    return form;
+}
+
+Form own_form(Quantizer *q, Value *value)
+{
+    return form_of(q, value, note_of(q, value)->is_fine ? FORM_WIDE : FORM_BYTES);
 }

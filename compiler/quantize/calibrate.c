@@ -3,6 +3,8 @@
  * outliers. */
 #include "quantize/quantizer.h"
 
+#include "import/tensors.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -60,9 +62,14 @@ static void observe(const Value *value, const Array *array, void *data)
 Array *copy_inputs(Context *context, const Function *function, const Array *inputs)
 {
     Array *copies = duplicate(context, inputs, (size_t)function->inputs.count, sizeof *inputs);
-    for (int i = 0; i < function->inputs.count; i++)
-        if (function->inputs.items[i].is_written)
+    for (int i = 0; i < function->inputs.count; i++) {
+        Port port = function->inputs.items[i];
+        if (port.is_written)
             copies[i].data = duplicate(context, inputs[i].data, array_bytes(&inputs[i]), 1);
+        if (port.scale != 0)
+            copies[i] = array_for_port(context, port, function->body->parameters.items[i]->dtype,
+                                       inputs[i]);
+    }
     return copies;
 }
 
@@ -129,8 +136,8 @@ static const Value *passing_operand(const Quantizer *q, const Node *node)
     const Value *x = node->op == OP_ELEMENTWISE ? split_clamp(node->results[0], &limit) : NULL;
     x = x || node->op != OP_ELEMENTWISE ? x : split_constant(NULL, node->results[0], NULL);
     bool is_arithmetic = x && (value_is(x, OP_CONTRACT) || value_is_element(x, ELEMENT_ADD));
-    return is_arithmetic && note_of(q, x)->uses == 1 && !note_of(q, x)->is_output &&
-                   note_of(q, x)->region == node->parent
+    return is_arithmetic && !note_of(q, x)->is_delicate && note_of(q, x)->uses == 1 &&
+                   !note_of(q, x)->is_output && note_of(q, x)->region == node->parent
                ? x
                : NULL;
 }
@@ -241,7 +248,7 @@ static double squared_error(const Statistics *s, const double *limits)
 }
 
 /* Zero is always on the grid, so that padding is exact. */
-Grid choose_grid(const Statistics *statistics)
+Grid choose_byte_grid(const Statistics *statistics)
 {
     double limits[] = {fmax(statistics->high, 0), fmax(-statistics->low, 0)};
     double least = squared_error(statistics, limits);
@@ -258,8 +265,56 @@ Grid choose_grid(const Statistics *statistics)
             }
         }
     }
-    double scale = (limits[0] + limits[1]) / UINT8_MAX;
+    return byte_grid_between(-limits[1], limits[0]);
+}
+
+Grid byte_grid_between(double low, double high)
+{
+    low = fmin(low, 0);
+    double scale = (fmax(high, 0) - low) / UINT8_MAX;
     if (scale < 1e-30)
-        return (Grid){1, 0};
-    return (Grid){(float)scale, (int)lrint(limits[1] / scale) + INT8_MIN};
+        return (Grid){1, 0, BYTE_BITS};
+    return (Grid){(float)scale, (int)lrint(-low / scale) + INT8_MIN, BYTE_BITS};
+}
+
+Extent extent_of(const Statistics *s)
+{
+    double count = 0, squares = 0;
+    for (int side = 0; side < 2; side++) {
+        for (int bin = 0; bin < BIN_COUNT; bin++) {
+            count += s->counts[side][bin];
+            squares += s->counts[side][bin] * bin_middle(bin) * bin_middle(bin);
+        }
+    }
+    return (Extent){s->low, s->high, fmax(s->high, -s->low), count ? sqrt(squares / count) : 0};
+}
+
+bool statistics_fit_a_grid(const Statistics *s)
+{
+    const double huge = 0x1p14, lost_below = 0x1p-19, most_lost = 0.02;
+    double peak = fmax(s->high, -s->low), count = 0, lost = 0;
+    for (int bin = 0; bin < BIN_COUNT; bin++) {
+        double both = (double)s->counts[0][bin] + s->counts[1][bin];
+        count += both;
+        lost += bin_middle(bin) < lost_below * peak ? both : 0;
+    }
+    return peak < huge || (peak < bin_middle(BIN_COUNT - 1) && lost <= most_lost * count);
+}
+
+/* The largest number may lose a step, so that 1 is not a reason to give up a bit. */
+Grid wide_grid_to(double largest, int bits)
+{
+    int exponent;
+    frexp(fmax(largest * (1 - 0x1p-20), 0x1p-60), &exponent);
+    return (Grid){ldexp(1, exponent - bits), 0, bits};
+}
+
+double headroom_of(int bits)
+{
+    return bits == HALF_BITS ? 4 : 16;
+}
+
+Grid choose_wide_grid(const Statistics *statistics, int bits)
+{
+    return wide_grid_to(extent_of(statistics).peak * headroom_of(bits), bits);
 }

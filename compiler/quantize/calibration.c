@@ -75,7 +75,5 @@ SampleList calibration_read(Context *context, const Function *function, const ch
         PUSH(context, samples,
              (CalibrationSample){.name = paths.items[i],
                                  .inputs = read_sample(context, function, paths.items[i])});
-    for (int64_t i = 0; i < CHECKED_SAMPLES; i++)
-        samples.items[i * samples.count / CHECKED_SAMPLES].is_checked = true;
     return samples;
 }

@@ -1,10 +1,7 @@
-/* Turns one float contraction into i8 by i8 with i32 sums: on a calibrated grid, or on the one
- * that the model brought along. */
+/* Turns one float contraction into i8 by i8 with i32 sums, on calibrated grids. */
 #include "quantize/quantizer.h"
 
 #include "ir/padding.h"
-#include "ir/value_facts.h"
-
 #include <float.h>
 #include <math.h>
 
@@ -23,32 +20,46 @@ bool has_integer_weights(Builder *b, const Node *node, int side, WeightLayout *l
            array_is_within(value_array(node->operands[side]), FLT_MAX);
 }
 
-/* Padding is made part of the operand, since it is `zero` and not 0. NULL if that cannot be done.
- * A short window is better off skipping it, and can if x is made unsigned, which changes `zero`. */
-static Value *integer_sums(Builder *b, const Node *node, int side, const WeightLayout *layout,
-                           Value *weights, Value *x, int *zero)
+static IntegerOperand operand_of(Builder *b, Form form, const Map *map)
 {
-    Map map = *node->attributes.maps[!side];
-    if (side == 1 && sums_short_window(node) && *zero == INT8_MIN) {
-        x = ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, INT8_MIN), DTYPE_U8);
-        *zero = 0;
-    } else {
-        x = pad_for_map(b, x, &map, scalar_from_int(DTYPE_I8, *zero));
-    }
-    return x ? contract_again(b, node, DTYPE_I32, 1, weights, &layout->map, x, &map) : NULL;
+    return (IntegerOperand){form.integers, *map, ir_integer(b, DTYPE_I32, form.grid.zero)};
 }
 
-/* From the sums of rows and the scales of the weights, fills in what the integer sums stand for. */
-static Value *scale_sums(Builder *b, Note *note, const WeightLayout *layout, Value *totals,
-                         Value *scales, Grid grid)
+/* The constant that the zero points add is noted apart, so that a bias can join it. */
+static Value *sum_integers(Quantizer *q, Builder *b, const Node *node, IntegerOperand x,
+                           IntegerOperand y, Value *scale)
 {
-    int rank = note->sums->shape.rank;
-    note->zero = ir_binary_number(b, ELEMENT_MUL, per_channel(b, totals, layout, rank), grid.zero);
-    note->scale =
-        ir_binary_number(b, ELEMENT_MUL, per_channel(b, scales, layout, rank), grid.scale);
-    return ir_mul(
-        b, ir_cast(b, ir_add(b, note->sums, ir_unary(b, ELEMENT_NEG, note->zero)), DTYPE_F32),
-        note->scale);
+    Note *note = note_of(q, node->results[0]);
+    Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
+    Value *sums = ir_integer_contract(b, DTYPE_I32, node->results[0]->shape, summed, x, y, NULL);
+    Value *offset = ir_integer(b, DTYPE_I32, 0);
+    note->sums = value_is_element(sums, ELEMENT_ADD) ? split_constant(b, sums, &offset) : NULL;
+    note->sums = note->sums ? note->sums : sums;
+    note->zero = ir_unary(b, ELEMENT_NEG, offset);
+    note->scale = scale;
+    return ir_mul(b, ir_cast(b, sums, DTYPE_F32), scale);
+}
+
+/* As in attention. With an FPU that is fast, floats are the better choice. */
+static Value *multiply_activations(Quantizer *q, Builder *b, const Node *node)
+{
+    Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
+    double bound =
+        (double)size_range(shape_count(b->context, &summed)).high * UINT8_MAX * UINT8_MAX;
+    for (int i = 0; i < 2; i++) {
+        const Note *note = note_of(q, node->operands[i]);
+        if (!note->is_integral || !statistics_are_finite(note->statistics) ||
+            statistics_are_constant(note->statistics))
+            return NULL;
+    }
+    if (bound > INT32_MAX)
+        return NULL;
+    Form x = form_of(q, node->operands[0], FORM_BYTES),
+         y = form_of(q, node->operands[1], FORM_BYTES);
+    note_of(q, node->results[0])->sum_bound = bound;
+    return sum_integers(q, b, node, operand_of(b, x, node->attributes.maps[0]),
+                        operand_of(b, y, node->attributes.maps[1]),
+                        ir_number(b, DTYPE_F32, x.grid.scale * y.grid.scale));
 }
 
 static void check_statistics(Builder *b, const Statistics *statistics)
@@ -65,90 +76,23 @@ static void check_statistics(Builder *b, const Statistics *statistics)
 Value *quantize_static(Quantizer *q, Builder *b, const Node *node)
 {
     int side = weight_side(node);
+    Note *note = note_of(q, node->results[0]);
     WeightLayout layout;
-    if (!has_integer_weights(b, node, side, &layout))
+    if (node->op != OP_CONTRACT || !note->statistics)
         return NULL;
+    if (side < 0 && q->options->is_integer_only)
+        return multiply_activations(q, b, node);
     Value *x = node->operands[!side];
-    Map trial = *node->attributes.maps[!side];
-    if (!note_of(q, x)->statistics || !note_of(q, node->results[0])->statistics ||
-        !pad_for_map(b, x, &trial, (Scalar){0}))
+    if (!has_integer_weights(b, node, side, &layout) || !note_of(q, x)->statistics)
         return NULL;
     check_statistics(b, note_of(q, x)->statistics);
 
-    const Note *input = quantize_activation(q, x);
+    Form input = form_of(q, x, FORM_BYTES);
     IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, NULL);
-    Note *note = note_of(q, node->results[0]);
-    Grid grid = input->grid;
-    note->sums = integer_sums(b, node, side, &layout, ir_constant(b, weights.integers),
-                              input->quantized, &grid.zero);
-    return scale_sums(b, note, &layout, ir_constant(b, weights.totals),
-                      ir_constant(b, weights.scales), grid);
-}
-
-/* (cast(integers) - zero) * scale, as a `dequantize` operator leaves it. */
-typedef struct {
-    Value *integers, *scale;
-    int zero;
-} Dequantized;
-
-static bool read_dequantized(Builder *b, Value *value, Dequantized *parts)
-{
-    *parts = (Dequantized){.scale = ir_number(b, DTYPE_F32, 1)};
-    Value *x =
-        value_is_element(value, ELEMENT_MUL) ? split_constant(b, value, &parts->scale) : value;
-    if (x && value_is_element(x, ELEMENT_SUB) && value_is(x->node->operands[1], OP_FILL)) {
-        double zero = x->node->operands[1]->node->attributes.scalar.real;
-        if (!(fabs(zero) <= UINT8_MAX) || zero != rint(zero))
-            return false;
-        parts->zero = (int)zero;
-        x = x->node->operands[0];
-    }
-    if (!x || !value_is_element(x, ELEMENT_CAST))
-        return false;
-    parts->integers = x = x->node->operands[0];
-    if (x->dtype == DTYPE_U8) {
-        parts->integers = ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, -INT8_MIN), DTYPE_I8);
-        parts->zero += INT8_MIN;
-    }
-    return parts->integers->dtype == DTYPE_I8 && parts->zero >= INT8_MIN && parts->zero <= INT8_MAX;
-}
-
-static bool casts_bytes(const Value *value, int depth)
-{
-    if (value_is_element(value, ELEMENT_CAST))
-        return dtype_bytes(value->node->operands[0]->dtype) == 1;
-    return depth && value_is(value, OP_ELEMENTWISE) &&
-           casts_bytes(value->node->operands[0], depth - 1);
-}
-
-Value *adopt_quantized(Builder *b, const Node *node)
-{
-    Dequantized parts[2];
-    if (node->op != OP_CONTRACT || node->results[0]->dtype != DTYPE_F32 ||
-        !casts_bytes(node->operands[0], 2) || !casts_bytes(node->operands[1], 2) ||
-        !read_dequantized(b, node->operands[0], &parts[0]) ||
-        !read_dequantized(b, node->operands[1], &parts[1]))
-        return NULL;
-    int side = value_array(parts[1].integers) != NULL;
-    const Dequantized *weights = &parts[side], *x = &parts[!side];
-    WeightLayout layout;
-    if (!value_array(weights->integers) || weights->zero || !value_is(x->scale, OP_FILL) ||
-        !integer_layout_of(b->context, node, side, &layout))
-        return NULL;
-
-    Map broadcast = ir_broadcast_map(b, &weights->scale->shape, &weights->integers->shape);
-    Map channel = map_at(&broadcast, layout.source.index);
-    if (map_slots(&channel) >> layout.channel_rank)
-        return NULL;
-    Constant *integers = pack_constant(b, ir_map_or(b, weights->integers, layout.shape,
-                                                    &layout.source, ir_integer(b, DTYPE_I8, 0)));
-    Grid grid = {(float)x->scale->node->attributes.scalar.real, x->zero};
-    Note note = {.sums = integer_sums(b, node, side, &layout, ir_constant(b, integers), x->integers,
-                                      &grid.zero)};
-    if (!note.sums)
-        return NULL;
-    Value *totals =
-        ir_constant(b, plain_constant(b, sum_rows(b, ir_constant(b, integers), &layout)));
-    return scale_sums(b, &note, &layout, totals, ir_map(b, weights->scale, totals->shape, &channel),
-                      grid);
+    Value *scales =
+        per_channel(b, ir_constant(b, weights.scales), &layout, node->results[0]->shape.rank);
+    note->sum_bound = (double)weights.largest_magnitude * UINT8_MAX;
+    return sum_integers(q, b, node, operand_of(b, input, node->attributes.maps[!side]),
+                        (IntegerOperand){ir_constant(b, weights.integers), layout.map, NULL},
+                        ir_binary_number(b, ELEMENT_MUL, scales, input.grid.scale));
 }

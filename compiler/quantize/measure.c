@@ -2,6 +2,7 @@
  * includes that of every layer before it. */
 #include "quantize/quantizer.h"
 
+#include "import/tensors.h"
 #include "ir/evaluate.h"
 
 #include <math.h>
@@ -19,7 +20,7 @@ typedef struct {
     double worst_error;  /* of the layers before that */
 } Measurement;
 
-Deviation deviation_between(const Array *want, const Array *got)
+static Deviation deviation_between(const Array *want, const Array *got)
 {
     Deviation deviation = {0};
     double wanted = 0, gotten = 0, both = 0, error = 0, different = 0;
@@ -42,6 +43,12 @@ Deviation deviation_between(const Array *want, const Array *got)
     if (is_comparable && error > 0 && !dtype_is_float(want->dtype))
         deviation.relative_error = different / (double)count;
     return deviation;
+}
+
+Deviation output_deviation(Context *context, Port port, const Array *want, const Array *got)
+{
+    Array reals = array_for_port(context, port, want->dtype, *got);
+    return deviation_between(want, &reals);
 }
 
 static Array *copy_of(Context *context, const Array *array)
@@ -125,7 +132,8 @@ DeviationList quantize_and_measure(Program *program, const QuantizeOptions *opti
         table_set_pointer(m.layers, layers.items[i].after, &layers.items[i]);
     const Array *got = run_observed(program, function, inputs, compare_layer, &m);
     for (int i = 0; i < function->outputs.count; i++) {
-        Deviation deviation = deviation_between(&want[i], &got[i]);
+        Deviation deviation =
+            output_deviation(context, function->outputs.items[i], &want[i], &got[i]);
         deviation.name = function->outputs.items[i].name;
         deviation.is_output = true;
         PUSH(context, m.deviations, deviation);

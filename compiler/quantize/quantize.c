@@ -15,8 +15,12 @@ static void survey(Pass *p, Region *region)
     for (int i = 0; i < region->parameters.count; i++)
         note_of(q, region->parameters.items[i])->region = region;
     FOR_EACH_NODE (node, region) {
-        for (int i = 0; i < node->operand_count; i++)
-            note_of(q, node->operands[i])->uses++;
+        for (int i = 0; i < node->operand_count; i++) {
+            Note *operand = note_of(q, node->operands[i]);
+            operand->uses++;
+            operand->is_read_in_loop |=
+                operand->region != region && region->owner && region->owner->op == OP_LOOP;
+        }
         for (int i = 0; i < node->region_count; i++)
             survey(p, node->regions[i]);
         for (int i = 0; i < node->result_count; i++)
@@ -54,22 +58,30 @@ static bool is_kept_float(Pass *p, const Node *node)
 {
     const QuantizeOptions *options = p->quantizer.options;
     const char *module = node->location ? node->location->module : NULL;
-    bool is_kept = note_of(&p->quantizer, node->results[0])->is_delicate;
+    bool is_affected = node->op == OP_CONTRACT || node->op == OP_GATHER ||
+                       (options->mode == QUANTIZE_INT8 && options->is_integer_only);
+    bool is_kept = false;
     for (int i = 0; module && i < options->pattern_count; i++) {
         const char *pattern = options->keep_float[i];
         if (!fnmatch(pattern, module, 0) ||
-            !fnmatch(format_string(p->quantizer.program->context, "%s.*", pattern), module, 0))
-            is_kept = p->was_matched[i] = true;
+            !fnmatch(format_string(p->quantizer.program->context, "%s.*", pattern), module, 0)) {
+            is_kept = true;
+            p->was_matched[i] |= is_affected;
+        }
     }
     return is_kept;
 }
 
-static void quantize_layer(Pass *p, Node *node)
+static void quantize_layer(Quantizer *q, Node *node)
 {
-    Quantizer *q = &p->quantizer;
     Builder b = builder_before(q->program, node);
     b.context->location = node->location;
-    if (is_kept_float(p, node))
+    Note *note = note_of(q, node->results[0]);
+    note->replacement = q->options->avoids_floats ? quantize_spectrum(q, &b, node) : NULL;
+    if (note->replacement && node->op == OP_CONTRACT)
+        PUSH(b.context, q->layers, (Layer){node->results[0], note->replacement, node->location});
+    if (note->replacement || note->is_delicate ||
+        (node->op != OP_CONTRACT && node->op != OP_GATHER))
         return;
     Value *after = adopt_quantized(&b, node);
     if (!after && q->options->mode == QUANTIZE_INT8)
@@ -78,7 +90,7 @@ static void quantize_layer(Pass *p, Node *node)
         after = quantize_dynamic(q, &b, node);
     if (!after && q->options->weights != WEIGHTS_FLOAT)
         after = narrow_weights(q, &b, node);
-    note_of(q, node->results[0])->replacement = after;
+    note->replacement = after;
     if (after)
         PUSH(b.context, q->layers, (Layer){node->results[0], after, node->location});
 }
@@ -100,10 +112,53 @@ static void check_patterns(const Pass *p)
     }
 }
 
-LayerList quantize(Program *program, const QuantizeOptions *options)
+static void note_exceptions(Pass *p)
 {
     enum { LOGARITHM_REACH = 12 };
+    Quantizer *q = &p->quantizer;
+    for (int i = 0; i < q->nodes.count; i++) {
+        const Node *node = q->nodes.items[i];
+        for (int k = 0; k < node->result_count; k++)
+            note_of(q, node->results[k])->is_kept = is_kept_float(p, node);
+        if (node->op == OP_ELEMENTWISE && (value_is_element(node->results[0], ELEMENT_LOG) ||
+                                           value_is_element(node->results[0], ELEMENT_LOG1P)))
+            protect_from_logarithm(q, node->operands[0], true, LOGARITHM_REACH);
+    }
+    check_patterns(p);
+}
+
+/* Layers ask for the integers that they need. These are worth having for floats to read, too. */
+static void spare_floats(Quantizer *q, Node *node)
+{
+    Value *value = node->op == OP_COMMIT ? node->operands[1]
+                   : node->result_count  ? node->results[0]
+                                         : NULL;
+    while (node->op == OP_COMMIT && value_is(value, OP_MAP))
+        value = value->node->operands[0];
+    const Note *note = value ? note_of(q, value) : NULL;
+    if (node->op == OP_LOOP)
+        finish_carrying(q, node);
+    else if (!note || !note->is_integral || !note->is_fine)
+        return;
+    else if (node->op == OP_COMMIT
+                 ? note->is_gate
+                 : note->source && (q->options->avoids_floats || !curve_reads_floats(q, value)))
+        own_form(q, value);
+}
+
+static void redirect_uses(const Quantizer *q, int count, Value *const *values)
+{
+    for (int i = 0; i < count; i++)
+        if (values[i]->id < q->note_count && note_of(q, values[i])->replacement)
+            value_replace(values[i], note_of(q, values[i])->replacement);
+}
+
+LayerList quantize(Program *program, const QuantizeOptions *options)
+{
     Context *context = program->context;
+    bool stays_in_integers = options->mode == QUANTIZE_INT8 && options->is_integer_only;
+    if (stays_in_integers)
+        divide_by_multiplying(program);
     Pass p = {.quantizer = {.program = program,
                             .options = options,
                             .note_count = program->value_count,
@@ -113,28 +168,38 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     Quantizer *q = &p.quantizer;
     for (int i = 0; i < program->functions.count; i++)
         survey(&p, program->functions.items[i]->body);
+    note_exceptions(&p);
     if (options->mode == QUANTIZE_INT8)
         calibrate(q);
-    for (int i = 0; (options->mode || options->weights) && i < q->nodes.count; i++) {
-        const Node *node = q->nodes.items[i];
-        if (node->op == OP_ELEMENTWISE && (value_is_element(node->results[0], ELEMENT_LOG) ||
-                                           value_is_element(node->results[0], ELEMENT_LOG1P)))
-            protect_from_logarithm(q, node->operands[0], true, LOGARITHM_REACH);
+    if (stays_in_integers) {
+        find_curves(q);
+        mark_fine_values(q);
     }
+    if (options->has_integer_ports)
+        start_integer_ports(q);
+    for (int i = 0; stays_in_integers && i < q->nodes.count; i++)
+        if (q->nodes.items[i]->op == OP_LOOP)
+            start_carrying(q, q->nodes.items[i]);
 
     for (int i = 0; i < q->nodes.count; i++) {
         Node *node = q->nodes.items[i];
-        if (node->op == OP_CONTRACT || node->op == OP_GATHER)
-            quantize_layer(&p, node);
+        if (node->result_count == 1 && !note_of(q, node->results[0])->is_kept &&
+            !node->region_count)
+            quantize_layer(q, node);
         note_integrality(q, node);
     }
+    if (options->has_integer_ports)
+        finish_integer_ports(q);
+    for (int i = 0; stays_in_integers && i < q->nodes.count; i++)
+        spare_floats(q, q->nodes.items[i]);
     context->location = NULL;
-    check_patterns(&p);
 
     for (int i = 0; i < q->nodes.count; i++) {
-        Value *value = q->nodes.items[i]->result_count ? q->nodes.items[i]->results[0] : NULL;
-        if (value && note_of(q, value)->replacement)
-            value_replace(value, note_of(q, value)->replacement);
+        const Node *node = q->nodes.items[i];
+        redirect_uses(q, node->result_count, node->results);
+        if (node->op == OP_LOOP)
+            redirect_uses(q, node->regions[0]->parameters.count,
+                          node->regions[0]->parameters.items);
     }
     for (int i = 0; i < program->functions.count; i++)
         region_resolve(program->functions.items[i]->body);

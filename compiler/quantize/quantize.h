@@ -1,5 +1,6 @@
 /* Quantization: rewrites the float contractions of a pure, simplified program into integer ones,
- * and its weights into narrow types. Inputs and outputs keep their types. */
+ * and its weights into narrow types. Inputs and outputs keep their types unless the options say
+ * otherwise. */
 #ifndef INGOT_QUANTIZE_QUANTIZE_H
 #define INGOT_QUANTIZE_QUANTIZE_H
 
@@ -19,7 +20,7 @@ typedef struct CalibrationSample {
 
 typedef LIST(CalibrationSample) SampleList;
 
-/* Copies of those that the function writes to, and the others as they are. */
+/* Copies of those that the function writes to, and floats as integers where its ports are. */
 Array *copy_inputs(Context *context, const Function *function, const Array *inputs);
 
 /* What calibration wants to see, each time that the first function computes it on the samples. */
@@ -41,6 +42,8 @@ typedef struct QuantizeOptions {
     const char *const *keep_float; /* shell patterns of module paths */
     bool is_integer_only;          /* between integer layers, for a core without an FPU */
     /* The rest are for QUANTIZE_INT8. */
+    bool avoids_floats; /* also where an FPU would be faster: in FFTs, and at the ends */
+    bool has_integer_ports;
     SampleList samples;
     SampleRunner *run_samples;
     const struct Options *runner_options;
@@ -75,7 +78,7 @@ typedef LIST(Deviation) DeviationList;
 DeviationList quantize_and_measure(Program *program, const QuantizeOptions *options,
                                    const Function *function, const Array *inputs);
 
-Deviation deviation_between(const Array *want, const Array *got);
+Deviation output_deviation(Context *context, Port port, const Array *want, const Array *got);
 
 /* The modules of the layers whose own errors stand out, worst first. */
 StringList costliest_modules(Context *context, DeviationList deviations, int most);

@@ -5,6 +5,7 @@
 #include "ir/evaluate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 Constant *pack_constant(Builder *b, const Value *value)
 {
@@ -89,9 +90,51 @@ IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightL
     return made;
 }
 
-Value *sum_rows(Builder *b, Value *integers, const WeightLayout *layout)
+static Constant *new_constant(Context *context, DType dtype, int rank, const int64_t *dims)
 {
-    return ir_reduce(b, ELEMENT_ADD, ir_cast(b, integers, DTYPE_I32), row_axes(layout));
+    Constant *constant = NEW(context, Constant);
+    constant->array = array_new(context, dtype, rank, dims);
+    return constant;
+}
+
+typedef struct {
+    Context *context;
+    int channel_rank;
+    IntegerWeights *made;
+} RowRounding;
+
+/* There are millions, and the evaluator would take ten times as long. */
+static void round_rows(const Array *weights, void *data)
+{
+    const RowRounding *r = data;
+    IntegerWeights *made = r->made;
+    int64_t dims[MAX_RANK], depth = 1;
+    for (int axis = 0; axis < weights->rank; axis++) {
+        dims[axis] = axis < r->channel_rank ? weights->dims[axis] : 1;
+        depth *= axis < r->channel_rank ? 1 : weights->dims[axis];
+    }
+    made->integers = new_constant(r->context, DTYPE_I8, weights->rank, weights->dims);
+    made->integers->is_packed = true;
+    made->scales = new_constant(r->context, DTYPE_F32, weights->rank, dims);
+    made->totals = new_constant(r->context, DTYPE_I32, weights->rank, dims);
+    for (int64_t row = 0; row < array_count(&made->scales->array); row++) {
+        const float *x = (const float *)weights->data + row * depth;
+        int8_t *integers = (int8_t *)made->integers->array.data + row * depth;
+        float peak = 0;
+        for (int64_t i = 0; i < depth; i++)
+            peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
+        float scale = fmaxf(peak / INT8_MAX, (float)LEAST_STEP);
+        int32_t total = 0;
+        int64_t magnitude = 0;
+        for (int64_t i = 0; i < depth; i++) {
+            integers[i] = (int8_t)lrintf(x[i] / scale);
+            total += integers[i];
+            magnitude += abs(integers[i]);
+        }
+        ((float *)made->scales->array.data)[row] = scale;
+        ((int32_t *)made->totals->array.data)[row] = total;
+        made->largest_magnitude = max_int(made->largest_magnitude, magnitude);
+    }
 }
 
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
@@ -104,10 +147,9 @@ IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
     Value *x = laid_out(b, weights, layout);
     if (divisors)
         x = ir_div(b, x, ir_map(b, ir_constant(b, divisors), layout->shape, &divisor->map));
-    made->scales = symmetric_scales(b, x, row_axes(layout), INT8_MAX, LEAST_STEP);
-    made->integers = pack_constant(b, ir_cast(b, rounded(b, x, made->scales), DTYPE_I8));
+    if (!evaluate_briefly(x, round_rows, &(RowRounding){b->context, layout->channel_rank, made}))
+        fail(b->context, "out of memory while quantizing weights");
     made->integers->name = weights->node->attributes.constant->name;
-    made->totals = plain_constant(b, sum_rows(b, ir_constant(b, made->integers), layout));
     return *made;
 }
 

@@ -28,7 +28,7 @@ bool fft_runs_in_place(const Target *target, const Node *node)
 
 int64_t fft_work_bytes(const Target *target, const Node *node)
 {
-    if (fft_runs_in_place(target, node))
+    if (fft_runs_in_place(target, node) || node->results[0]->dtype == DTYPE_I32)
         return 0;
     return dtype_bytes(node->results[0]->dtype) *
            ingot_fft_work_count(max_int(fft_length(node)->value, 1), node->attributes.fft);

@@ -42,6 +42,7 @@ def contents(folder):
         (["inspect", STREAM, "--arena", "fast=1kB", "FAST=2kB"], "twice"),
         (["inspect", STREAM, "--arena", *(f"{name}=1kB" for name in "abcde")], "at most 4"),
         (["inspect", STREAM, "--optimize", "all"], "speed or size"),
+        (["inspect", STREAM, "--input-layout", "nhwc"], "needs --uint8-input"),
         (["inspect", STREAM, "--mean", "0.5"], "need --uint8-input"),
     ],
 )
@@ -150,6 +151,21 @@ def test_inputs_by_name_and_as_constants(tmp_path):
     ):
         assert "float32[2] 8 11" in run_ingot("run", STREAM, *flags, cwd=tmp_path).stdout
     assert "bias: float32[length]" in refusal("run", STREAM, "--input", "x.npy", cwd=tmp_path)
+
+
+def test_pixels_for_a_model_with_its_channels_last(tmp_path):
+    model = echo(tmp_path, "f32[1, 6, 5, 3]")
+    pixels = np.random.default_rng(0).integers(256, size=(1, 6, 5, 4), dtype=np.uint8)
+    np.save(tmp_path / "x.npy", pixels)
+    flags = "--uint8-input x --input-layout nhwc --mean 0.4,0.5,0.6 --channel-order abgr".split()
+    want = np.float32(pixels[..., [3, 2, 1]] / 255 - [0.4, 0.5, 0.6])
+    assert_same(run_file(model, tmp_path / "x.npy", *flags), torch.tensor(want))
+
+    def warning(*flags):
+        return run_ingot("inspect", model, "--dump-after=bound", "--uint8-input=x", *flags).stderr
+
+    assert "If its channels come last, add --input-layout nhwc" in warning()
+    assert warning("--input-layout=nchw") == ""
 
 
 def test_sensor_inputs_need_no_float_copy(tmp_path):

@@ -102,6 +102,8 @@ static const Flag flags[] = {
      "leave these modules unquantized, such as 'head' or 'blocks.*.fc2'"},
     {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
      "use no floats between int8 layers (the default on Cortex-M)"},
+    {"--integer-io", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.has_integer_ports),
+     "take and give int8, with scales in the header; implies --integer-only"},
     {"--optimize", "GOAL", FLAGS_MODEL, TEXT, AT(optimize), "speed (the default) or size"},
     {"--kernels", "SOURCE", FLAGS_MODEL, TEXT, AT(kernels), "generated (the default), or xnnpack for convolutions and linear layers"},
  {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
@@ -117,7 +119,9 @@ static const Flag flags[] = {
     {"--int16-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.sensors.int16_input),
      "take this float input as 16-bit audio, divided by 32768"},
     {"--uint8-input", "INPUT", FLAGS_MODEL, TEXT, AT(options.sensors.uint8_input),
-     "take this float CHW input as HWC pixels, divided by 255"},
+     "take this float image as HWC pixels, divided by 255"},
+    {"--input-layout", "LAYOUT", FLAGS_MODEL, TEXT, AT(input_layout),
+     "the model's own: nchw, or nhwc (the default for .tflite)"},
     {"--mean", "M[,M...]", FLAGS_MODEL, TEXT, AT(options.sensors.mean),
      "then subtract this, for each of the model's channels"},
     {"--std", "S[,S...]", FLAGS_MODEL, TEXT, AT(options.sensors.deviation), "and divide by this"},
@@ -346,6 +350,9 @@ static void finish_quantization(Request *request)
         parse_choice(request, request->weights, (const char *[]){"f16", "int8", "int4", NULL},
                      "--weights needs f16, int8 or int4");
     options->run_samples = run_samples;
+    if (options->has_integer_ports && options->mode != QUANTIZE_INT8)
+        usage_error(request, "--integer-io needs --quantize int8");
+    options->is_integer_only |= options->has_integer_ports;
     options->pattern_count = request->keep_float.count;
     options->keep_float = request->keep_float.items;
     if (options->mode == QUANTIZE_INT8 && !request->options.calibration_folder)
@@ -393,6 +400,11 @@ static void finish_options(Request *request)
     if (request->pic && request->no_pic)
         usage_error(request, "--pic and --no-pic contradict each other");
     options->overrides.pic = request->pic ? PIC_ON : request->no_pic ? PIC_OFF : PIC_DEFAULT;
+    options->sensors.layout =
+        parse_choice(request, request->input_layout, (const char *[]){"nchw", "nhwc", NULL},
+                     "--input-layout needs nchw or nhwc");
+    if (options->sensors.layout && !options->sensors.uint8_input)
+        usage_error(request, "--input-layout needs --uint8-input");
     if ((options->sensors.mean || options->sensors.deviation || options->sensors.channel_order) &&
         !options->sensors.uint8_input)
         usage_error(request, "--mean, --std and --channel-order need --uint8-input");

@@ -41,14 +41,13 @@ static Executor *quantized_executor(const Check *check)
     return quickest_executor(check->floats->context, &check->quantized->quantized, CHECKED_SAMPLES);
 }
 
-static const Array *call(const Check *check, Executor *executor, int entry, const Array *inputs)
+static const Array *call(Context *context, const Compilation *c, Executor *executor, int entry,
+                         const Array *inputs)
 {
-    Context *context = check->floats->context;
-    const Function *function = check->quantized->model.program->functions.items[entry];
+    const Function *function = c->model.program->functions.items[entry];
     Array *outputs = NEW_ARRAY(context, Array, function->outputs.count);
     executor->reset(executor);
-    executor->run(executor, context, entry, copy_arrays(context, function->inputs.count, inputs),
-                  outputs);
+    executor->run(executor, context, entry, copy_inputs(context, function, inputs), outputs);
     return outputs;
 }
 
@@ -60,12 +59,16 @@ static void compare(Check *check, int entry, CalibrationSample sample, const Arr
         Snapshot floats = snapshot_of(check->floats->model.program);
         check->float_executor = quickest_executor(check->floats->context, &floats, CHECKED_SAMPLES);
     }
-    want = want ? want : call(check, check->float_executor, entry, sample.inputs);
+    want = want ? want
+                : call(check->floats->context, check->floats, check->float_executor, entry,
+                       sample.inputs);
     check->executor = check->executor ? check->executor : quantized_executor(check);
-    const Array *got = call(check, check->executor, entry, sample.inputs);
+    const Array *got =
+        call(check->floats->context, check->quantized, check->executor, entry, sample.inputs);
     const Function *function = check->quantized->model.program->functions.items[entry];
     for (int i = 0; i < function->outputs.count; i++) {
-        Deviation deviation = deviation_between(&want[i], &got[i]);
+        Deviation deviation =
+            output_deviation(check->floats->context, function->outputs.items[i], &want[i], &got[i]);
         if (deviation.relative_error > check->worst.relative_error) {
             check->worst = deviation;
             check->worst.name = function->outputs.items[i].name;

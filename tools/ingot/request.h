@@ -27,7 +27,7 @@ typedef struct Request {
     const struct Command *command;
     Options options;
     const char *output_folder, *entry, *html_path, *shared_folder;
-    const char *optimize, *kernels, *emit;
+    const char *optimize, *kernels, *emit, *input_layout;
     const char *quantize, *weights;
     StringList keep_float, features;
     StringList inputs;

@@ -191,6 +191,17 @@ typedef struct {
     Compilation *compilation;
 } Costing;
 
+/* The files are for the quantized model's ports. */
+static const Array *dequantized_inputs(const Request *request, const Function *floats, int entry)
+{
+    const Function *function = session_of_reference(request).program->functions.items[entry];
+    Array *inputs = read_inputs(request, function);
+    for (int i = 0; i < function->inputs.count; i++)
+        inputs[i] = array_for_port(request->context, function->inputs.items[i],
+                                   floats->body->parameters.items[i]->dtype, inputs[i]);
+    return inputs;
+}
+
 static void print_deviations(void *data)
 {
     const Costing *costing = data;
@@ -200,9 +211,11 @@ static void print_deviations(void *data)
     int entry = chosen_entry(costing->request, c->model.program);
     bool is_given = costing->request->inputs.count || first_example(costing->request, c, entry);
     is_given &= !costing->request->options.streams.count; /* a signal need not fit a window */
-    const Array *inputs = !is_given && !entry && options.samples.count
-                              ? options.samples.items[0].inputs
-                              : sample_inputs(costing->request, c, entry);
+    const Array *inputs =
+        !is_given && !entry && options.samples.count ? options.samples.items[0].inputs
+        : costing->request->inputs.count && options.has_integer_ports
+            ? dequantized_inputs(costing->request, c->model.program->functions.items[entry], entry)
+            : sample_inputs(costing->request, c, entry);
     DeviationList found = quantize_and_measure(c->model.program, &options,
                                                c->model.program->functions.items[entry], inputs);
     printf("Against float, worst first:\n     error    cosine\n");

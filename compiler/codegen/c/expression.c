@@ -143,6 +143,8 @@ static const char *integer_operation_text(CPrinter *p, ElementOp op, DType dtype
     case ELEMENT_SHR:
         return FORMAT("%s%s < %d ? %s >> %s : %s", word, x[1], bits, x[0], x[1],
                       is_signed ? FORMAT("%s >> %d", x[0], bits - 1) : "0");
+    case ELEMENT_CLZ:
+        return FORMAT("leading_zeros(%s%s)", word, x[0]);
     case ELEMENT_MUL_HIGH:
         return FORMAT("%s == INT32_MIN && %s == INT32_MIN ? INT32_MAX "
                       ": ((int64_t)%s * %s + 0x40000000) >> 31",

@@ -111,9 +111,10 @@ const char *codegen_c(const LoopModule *module, const char *prefix)
         bool is_used;
         const char *path;
     } sources[] = {
-        {true, "kernels/portable.h"},        {p.uses_math, "kernels/math.c"},
-        {p.uses_fft, "kernels/fft.c"},       {p.uses_sort, "kernels/sort.c"},
-        {p.uses_factor, "kernels/factor.c"}, {p.uses_runtime, "runtime/run.c"},
+        {true, "kernels/portable.h"},      {p.uses_math, "kernels/math.c"},
+        {p.uses_fft, "kernels/fft.c"},     {p.uses_fixed_fft, "kernels/fft_fixed.c"},
+        {p.uses_sort, "kernels/sort.c"},   {p.uses_factor, "kernels/factor.c"},
+        {p.uses_runtime, "runtime/run.c"},
     };
     Text out = text_new(context);
     for (size_t i = 0; i < COUNT_OF(sources); i++)

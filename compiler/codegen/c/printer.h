@@ -13,7 +13,7 @@ typedef struct CPrinter {
     Text code;
     Text declarations; /* of outside symbols */
     Table *declared;
-    bool uses_math, uses_fft, uses_sort, uses_factor, uses_runtime;
+    bool uses_math, uses_fft, uses_fixed_fft, uses_sort, uses_factor, uses_runtime;
 
     /* The function in hand. */
     int depth;

@@ -102,7 +102,9 @@ static void declare_once(CPrinter *p, const char *name, const char *declaration)
 static void provide(CPrinter *p, const Instruction *call)
 {
     const char *name = call->name;
-    if (starts_with(name, "ingot_fft_")) {
+    if (!strcmp(name, "ingot_fft_i32")) {
+        p->uses_fixed_fft = true;
+    } else if (starts_with(name, "ingot_fft_")) {
         p->uses_fft = true;
     } else if (starts_with(name, "ingot_sort_")) {
         p->uses_sort = true;

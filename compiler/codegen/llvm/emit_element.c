@@ -171,6 +171,9 @@ static LLVMValueRef emit_integer(Emitter *e, ElementOp op, DType dtype, const LL
     case ELEMENT_SHL:
     case ELEMENT_SHR:
         return emit_shift(e, op, is_signed, x[0], x[1]);
+    case ELEMENT_CLZ:
+        return build_simple_intrinsic(e, "llvm.ctlz", 2,
+                                      (LLVMValueRef[]){x[0], LLVMConstNull(integer_type(e, 1))});
     case ELEMENT_MUL_HIGH:
         return emit_multiply_high(e, x);
     case ELEMENT_MULADD_HIGH:

@@ -178,5 +178,7 @@ Model import_tflite(Context *context, const char *path, ImportOptions options)
     refuse_compressed(&reader);
     Importer importer = {&reader, options, table_new(context), text_new(context)};
     import_entries(&importer);
-    return (Model){.program = reader.program, .open_sizes = importer.unbounded.data};
+    return (Model){.program = reader.program,
+                   .open_sizes = importer.unbounded.data,
+                   .has_channels_last = true};
 }

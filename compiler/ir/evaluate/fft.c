@@ -1,5 +1,9 @@
-/* Evaluates a Fourier transform in double, splitting it by its smallest prime factor. */
+/* Evaluates a Fourier transform in double, splitting it by its smallest prime factor. One of
+ * integers runs the routine that libraries call. */
 #include "ir/evaluate/memory.h"
+
+#include "ir/fixed_fft.h"
+#include "kernels/kernels.h"
 
 #include <complex.h>
 #include <math.h>
@@ -34,6 +38,18 @@ static void transform(const Transform *t, const double complex *in, int64_t stri
         out[k] = t->spare[k];
 }
 
+static void evaluate_fixed(Memory *m, const Array *x, const Array *result, FftKind kind)
+{
+    int64_t n = x->dims[result->rank - 2], kept = result->dims[result->rank - 2];
+    int16_t *table = memory_scratch(m, FIXED_FFT_TABLE_ROOM(n), sizeof *table);
+    fixed_fft_prepare(table, n, kind);
+    const int32_t *in = x->data;
+    for (int64_t at = 0; at < array_count(result); at += 2 * kept) {
+        ingot_fft_i32((int32_t *)result->data + at, in, table, NULL, n, kind);
+        in += kind == FFT_REAL_FORWARD ? n : 2 * n;
+    }
+}
+
 void evaluate_fft(Memory *m, const Node *node)
 {
     FftKind kind = node->attributes.fft;
@@ -43,6 +59,10 @@ void evaluate_fft(Memory *m, const Node *node)
     int64_t kept = result.dims[result.rank - 2];
     if (!array_count(&x))
         return;
+    if (x.dtype == DTYPE_I32) {
+        evaluate_fixed(m, &x, &result, kind);
+        return;
+    }
     double complex *in = memory_scratch(m, n, 4 * sizeof *in);
     double complex *out = in + n;
     Transform t = {n, in + 2 * n, in + 3 * n};
