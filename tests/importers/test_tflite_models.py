@@ -15,6 +15,7 @@ from tflite_files import (
     SAME,
     File,
     Graph,
+    Tensor,
     add_lstm,
     assert_alike,
     check,
@@ -168,6 +169,16 @@ def test_weights_of_float_layers_stay_narrow(stored, target, tmp_path):
     if target != "reference":
         count = 32 * 9 * 32 + 16 * 800 + 100 * 64 + 8 * 32 * 32
         assert library.report["memory"]["weight_bytes"] < 1.1 * count * np.dtype(stored).itemsize
+
+
+def test_float16_gives_a_state_its_first_value(tmp_path):
+    file = File()
+    g = file.main
+    add_lstm(g, g.input((1, 2, 3)), 4, time_major=False)
+    cell = Tensor(g.table.operators[0].inputs[19], (1, 4), "float32", None, 0)
+    g.add("DEQUANTIZE", [g.constant([[1, -1, 0.5, 0]], "float16")], cell)
+    g.table.operators.reverse()
+    check(file, tmp_path, "reference", lite)
 
 
 def test_four_bit_weights(target, tmp_path):

@@ -200,6 +200,29 @@ static void import_assignment(Scope *scope, const Operation *o)
                 (ArgumentList){0});
 }
 
+/* With float16 weights, the converter gives an LSTM's state its first value by a DEQUANTIZE, which
+ * LiteRT runs only once. Gives whether this is one. */
+static bool import_first_state(Scope *scope, const Operation *o)
+{
+    int64_t index = flat_integer_at(o->outputs, 0);
+    Declared source = declared(scope, flat_integer_at(o->inputs, 0));
+    if (!declared(scope, index).is_variable || source.array.dtype != DTYPE_F16)
+        return false;
+    const Constant *first = tflite_constant(scope->reader, &source);
+    const Value *variable = slot_of(scope, index).value;
+    if (!first || !variable || !value_is(variable, OP_CONSTANT))
+        return false;
+    const Array *state = &variable->node->attributes.constant->array;
+    if (state->dtype != DTYPE_F32 || array_count(state) != array_count(&first->array))
+        return false;
+    reader_spend(scope->reader, (int64_t)array_bytes(state));
+    float *data = NEW_ARRAY(scope->b->context, float, array_count(state));
+    for (int64_t i = 0; i < array_count(state); i++)
+        data[i] = (float)scalar_load(DTYPE_F16, first->array.data, i).real;
+    variable->node->attributes.constant->array.data = data;
+    return true;
+}
+
 static ArgumentList values_among(Context *context, SlotList slots)
 {
     ArgumentList values = {0};
@@ -353,6 +376,8 @@ static void import_operator(Scope *scope, FlatVector operators, int position)
         blame(scope, position, flat_string(output, TENSOR_NAME));
     }
 
+    if (!strcmp(o.name, "tflite.DEQUANTIZE") && import_first_state(scope, &o))
+        return;
     Form form;
     if (!strcmp(o.name, "tflite_custom.ethos-u"))
         fail(context, "Vela has compiled this model for an Ethos-U. Give Ingot the file that Vela "

@@ -2,6 +2,8 @@
  * own layout, of floats or of integers, and padding is a condition of the input's map. */
 #include "operators/tflite/tflite.h"
 
+#include "ir/evaluate.h"
+
 #include <inttypes.h>
 
 static Size result_axis(Product *p, Size size)
@@ -120,6 +122,31 @@ static int64_t channels_per(const Layer *l, Size channels, Size parts)
     return whole / count;
 }
 
+/* A dense convolution of floats is stated with its channels first, as PyTorch's is, because that is
+ * the form that Winograd's algorithm recognises. It says nothing of the layout in memory. */
+static Value *float_convolution(const Layer *l, const Product *p, Value *x, Value *weights)
+{
+    static const int to_first[] = {0, 3, 1, 2}, to_last[] = {0, 2, 3, 1};
+    Builder *b = l->builder;
+    const Array *filters = evaluate_constant(b->program, ir_permute(b, weights, to_first));
+    if (!filters)
+        fail(b->context, "out of memory while arranging its weights");
+    Product q = {0};
+    Size slots[7];
+    for (int i = 0; i < 4; i++)
+        slots[to_first[i]] = result_axis(&q, p->shape.dims[to_first[i]]);
+    q.weights = (Map){.rank = 4, .index = {slots[3]}};
+    for (int i = 1; i < 4; i++)
+        q.weights.index[i] = slots[3 + to_first[i]] =
+            summed_axis(&q, p->summed.dims[to_first[i] - 1]);
+    q.x = map_at(&p->x, slots);
+    Value *y =
+        ir_contract(b, x->dtype, q.shape, q.summed, x, &q.x, ir_array(b, *filters), &q.weights);
+    Value *bias = along_channels(b, p, layer_optional(l, 2).value, "biases");
+    y = bias ? ir_add(b, y, along_axis(b, bias, 1, 4)) : y;
+    return ir_permute(b, layer_activate(l, y), to_last);
+}
+
 /* The weights are [outputs, height, width, inputs of a group], or if depthwise
  * [1, height, width, outputs]. */
 static Value *convolution(Builder *b, Layer *l)
@@ -154,8 +181,12 @@ static Value *convolution(Builder *b, Layer *l)
     p.x.index[3] = size_add(size_mul(group, inputs), input);
     p.weights.index[p.channel_axis] = size_add(size_mul(group, outputs), output);
     p.weights.index[3 - p.channel_axis] = input;
-    Value *y = layer_of(l, &p, x, weights, layer_optional(l, 2).value);
-    return ir_reshape(b, y, shape);
+    if (!is_depthwise && groups->value == 1 && x.dtype == DTYPE_F32 && weights.dtype == DTYPE_F32 &&
+        value_array(weights.value)) {
+        arg_ignore(l->call, "bias_type");
+        return float_convolution(l, &p, x.value, weights.value);
+    }
+    return ir_reshape(b, layer_of(l, &p, x, weights, layer_optional(l, 2).value), shape);
 }
 
 /* Output o lies in step (o + before) / stride at a phase, which has every stride-th tap to itself.
