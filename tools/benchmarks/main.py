@@ -4,7 +4,7 @@
   tools/benchmark peers others operators        the other groups of cases
   tools/benchmark peers resnet18 --peers ingot onnxruntime
   tools/benchmark layers [vocoders] [topk_5]    single layers, against eager and ONNX Runtime
-  tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech
+  tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech | streaming
   tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
@@ -29,6 +29,7 @@ from race import race
 from report import MANUAL, race_table, write_chart, write_section
 from scaling import compile_time, memory, threads
 from speech_models import speech_models
+from streaming import streaming
 from tflite_models import tflite_models
 
 CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
@@ -39,6 +40,7 @@ ALONE = {
     "arm-loops": arm_loops,
     "cortex-m": microcontrollers,
     "speech": speech_models,
+    "streaming": streaming,
 }
 MODEL_PEERS = ["ingot", "onnxruntime", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
