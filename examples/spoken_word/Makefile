@@ -6,9 +6,9 @@ TARGET ?= native
 CFLAGS ?= -O2
 OUT ?= build/$(TARGET)
 
-$(OUT)/listen: main.c recognize.c wav.c recognize.h wav.h $(OUT)/libwords.a
+$(OUT)/listen: main.c listener.c wav.c listener.h wav.h $(OUT)/libwake.a
 	$(CC) $(CFLAGS) -I$(OUT) $(filter-out %.h,$^) -o $@
 
-# This writes words.h too, and runs again when the model or the compiler changes.
-$(OUT)/libwords.a: words.pt2 $(shell command -v $(INGOT))
-	$(INGOT) compile $< -o $(OUT) --target $(TARGET)
+# This writes wake.h too, and runs again when the model or the compiler changes.
+$(OUT)/libwake.a: wake.pt2 $(shell command -v $(INGOT))
+	$(INGOT) compile $< -o $(OUT) --target $(TARGET) --stream wave:1=320 --int16-input wave

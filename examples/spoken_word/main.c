@@ -1,35 +1,46 @@
-/* Prints the word that is spoken in each WAV file. */
-#include "recognize.h"
+/* Prints each word as it is spoken in WAV files of any length, or on standard input:
+ *
+ *     arecord -f S16_LE -r 16000 | listen
+ */
+#include "listener.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-static Recognition recognize_file(const char *path)
+static size_t read_file(void *file, uint8_t *bytes, size_t count)
 {
-    static uint8_t bytes[1 << 20]; /* a second of sound takes 32 kB */
-    FILE *file = fopen(path, "rb");
+    return fread(bytes, 1, count, file);
+}
+
+static void print_word(const char *word, uint64_t milliseconds)
+{
+    printf("%s at %.2f s\n", word, (double)milliseconds / 1000);
+    fflush(stdout);
+}
+
+static const char *listen_to_file(const char *path)
+{
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     if (!file)
-        return (Recognition){.error = strerror(errno)};
-    size_t size = fread(bytes, 1, sizeof bytes, file);
-    const char *error = ferror(file) ? strerror(errno) : NULL;
-    fclose(file);
-    return error ? (Recognition){.error = error} : recognize(bytes, size);
+        return strerror(errno);
+    Sound sound = {.read = read_file, .source = file};
+    const char *error = sound_open(&sound, file == stdin);
+    error = error ? error : listen_to(&sound, print_word);
+    error = ferror(file) ? strerror(errno) : error;
+    if (file != stdin)
+        fclose(file);
+    return error;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc < 2) {
-        fprintf(stderr, "usage: %s CLIP.wav...\n", argv[0]);
-        return 2;
-    }
-    for (int i = 1; i < argc; i++) {
-        Recognition heard = recognize_file(argv[i]);
-        if (heard.error) {
-            fprintf(stderr, "%s: %s\n", argv[i], heard.error);
+    for (int i = 1; i < argc || i == 1; i++) {
+        const char *path = i < argc ? argv[i] : "-", *error = listen_to_file(path);
+        if (error) {
+            fprintf(stderr, "%s: %s\n", path, error);
             return 1;
         }
-        printf("%s (%.0f%%)\n", heard.word, 100.0 * heard.probability);
     }
     return 0;
 }

@@ -73,12 +73,12 @@ def train(model: SpokenWord, clips: torch.Tensor, labels: torch.Tensor) -> None:
             schedule.step()
 
 
-def save(model: SpokenWord, clip: torch.Tensor) -> None:
+def save(model: nn.Module, clip: torch.Tensor, path: Path) -> None:
     program = torch.export.export(model, (clip[None].clone(),))
     for node in program.graph.nodes:  # keep this machine's folders out of a file that is shared
         if trace := node.meta.get("stack_trace"):
             node.meta["stack_trace"] = re.sub(r'File "[^"]*/', 'File "', trace)
-    torch.export.save(program, HERE / "words.pt2")
+    torch.export.save(program, path)
 
 
 def main() -> None:
@@ -91,7 +91,7 @@ def main() -> None:
     right = int((model(clips).argmax(-1) == labels).sum())
     print(f"{right} of {len(labels)} clips right, in voices that training never heard")
 
-    save(model, clips[0])
+    save(model, clips[0], HERE / "words.pt2")
     for voice, word in enumerate(["yes", "no", "left", "stop"]):
         first = voice * len(clips) // len(HELD_OUT_VOICES)
         write_wav(HERE / "clips" / f"{word}.wav", clips[first + WORDS.index(word)])

@@ -2,7 +2,9 @@
 
 import ctypes.util
 import os
+import select
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -53,6 +55,18 @@ def test_makefile(listen):
     assert_hears_every_clip(listen)
 
 
+@pytest.mark.parametrize("header", [0, 44])
+def test_each_word_is_heard_while_standard_input_stays_open(listen, header):
+    with subprocess.Popen([listen], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write((CLIPS[0].read_bytes()[:40] + bytes(4))[:header])
+        for clip in CLIPS:
+            process.stdin.write(clip.read_bytes()[44:] + bytes(16000))
+            process.stdin.flush()
+            assert select.select([process.stdout], [], [], 60)[0]
+            assert process.stdout.readline().split()[0].decode() == clip.stem
+        assert process.communicate(bytes(320000))[0] == b"" and process.returncode == 0
+
+
 def test_a_short_clean_clip_in_another_voice(listen, tmp_path):
     require("espeak-ng", "sox")
     run("espeak-ng", "-w", tmp_path / "spoken.wav", "down")
@@ -75,7 +89,6 @@ def test_a_clip_from_a_recorder_that_streams(listen, tmp_path, length, tags):
         (lambda clip: b"", "not a WAV file"),
         (lambda clip: clip[:30], "no samples"),
         (lambda clip: clip[:32] + b"\4" + clip[33:], "not 16-bit mono"),
-        (lambda clip: clip[:40] + b"\xff" * 4 + clip[44:] * 2, "longer than"),
     ],
 )
 def test_bad_clips_get_a_message(listen, tmp_path, damage, message):
@@ -86,12 +99,12 @@ def test_bad_clips_get_a_message(listen, tmp_path, damage, message):
 def test_cmake_rebuilds_when_the_model_or_the_compiler_changes(prefix, tmp_path):
     source, folder = shutil.copytree(EXAMPLE, tmp_path / "my modèle"), tmp_path / "build"
     configure(source, folder, prefix)
-    assert "Compiling model words" in build(folder)
+    assert "Compiling model wake" in build(folder)
     assert_hears_every_clip(folder / "listen")
     assert "Compiling model" not in build(folder)
-    for changed in source / "words.pt2", prefix / "bin" / "ingot":
+    for changed in source / "wake.pt2", prefix / "bin" / "ingot":
         changed.touch()
-        assert "Compiling model words" in build(folder)
+        assert "Compiling model wake" in build(folder)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +123,7 @@ def test_firmware_names_the_word_without_a_heap(prefix, tmp_path, core):
     booted = run("cmake", "--build", tmp_path, "--target", "run", input="")
     assert "stop" in (booted.stdout + booted.stderr).splitlines()
     symbols = run("arm-none-eabi-nm", tmp_path / "firmware").stdout
-    assert "words_run" in symbols and "malloc" not in symbols and "sbrk" not in symbols
+    assert "wake_run" in symbols and "malloc" not in symbols and "sbrk" not in symbols
 
 
 def test_an_explicit_target_and_options(prefix, tmp_path):
@@ -168,7 +181,7 @@ def test_a_version_1_script(tmp_path):
 @pytest.mark.skipif(not ctypes.util.find_library("XNNPACK"), reason="needs XNNPACK")
 def test_cmake_links_xnnpack(prefix, tmp_path):
     project = shutil.copytree(EXAMPLE, tmp_path / "source") / "CMakeLists.txt"
-    project.write_text(project.read_text().replace(".pt2", ".pt2 OPTIONS --kernels xnnpack"))
+    project.write_text(project.read_text().replace("OPTIONS", "OPTIONS --kernels xnnpack"))
     configure(project.parent, tmp_path, prefix)
     build(tmp_path)
     assert "XNNPACK" in run("ldd", tmp_path / "listen").stdout

@@ -165,4 +165,4 @@ def test_a_raspberry_pi_and_a_cortex_m4(tmp_path):
     for folder in "bin", "share":
         (tmp_path / "build" / folder).symlink_to(BUILD / folder)
     printed = shell("".join(code_blocks("firmware.md", "sh")), tmp_path)
-    assert {"left (100%)", "stop"} <= set(printed)
+    assert "stop" in printed and any(line.startswith("left at ") for line in printed)

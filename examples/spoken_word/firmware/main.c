@@ -1,6 +1,6 @@
-/* Firmware that names the word in a clip kept in flash. It has no heap and no stdio. A real board
- * would take its samples from a microphone and print through a UART. */
-#include "../recognize.h"
+/* Firmware that listens for words. It has no heap and no stdio. A clip in flash stands in for the
+ * microphone: on a real board, read_microphone() waits for the next samples, and never runs out. */
+#include "../listener.h"
 
 extern const uint8_t clip_start[], clip_end[];
 
@@ -13,10 +13,29 @@ static void print(const char *text)
     __asm__ volatile("bkpt 0xab" : "+r"(operation) : "r"(argument) : "memory");
 }
 
+static size_t read_microphone(void *source, uint8_t *bytes, size_t count)
+{
+    const uint8_t **next = source;
+    size_t given = 0;
+    while (given < count && *next < clip_end)
+        bytes[given++] = *(*next)++;
+    return given;
+}
+
+static void print_word(const char *word, uint64_t milliseconds)
+{
+    (void)milliseconds;
+    print(word);
+    print("\n");
+}
+
 int main(void)
 {
-    Recognition heard = recognize(clip_start, (size_t)(clip_end - clip_start));
-    print(heard.error ? heard.error : heard.word);
-    print("\n");
-    return heard.error != NULL;
+    const uint8_t *next = clip_start;
+    Sound sound = {.read = read_microphone, .source = (void *)&next};
+    const char *error = sound_open(&sound, true);
+    error = error ? error : listen_to(&sound, print_word);
+    if (error)
+        print_word(error, 0);
+    return error != NULL;
 }
