@@ -3,6 +3,7 @@
  * The body is built again until variables.h has learned how sizes change. A tensor whose shape
  * changes is then carried in the corner of one that has its largest shape. The results are carried
  * too, with the symbols of their shapes, so that the last pass leaves them behind. */
+#include "ir/endless.h"
 #include "operators/loop_exit.h"
 #include "operators/regions.h"
 #include "operators/variables.h"
@@ -195,7 +196,7 @@ static void find_bounds(Loop *loop)
         loop->last_step = loop_last_step(loop->node, loop->go);
     int64_t most = loop->last_step ? size_capped_range(loop->last_step).high : INT64_MAX;
     int64_t likely = loop_likely_last_step(loop->node, loop->go, list_handovers(loop), observed);
-    if (most >= INT32_MAX)
+    if (most >= INT32_MAX && !(loop->last_step && size_is_endless(loop->last_step)))
         loop->step_cap =
             likely ? likely
                    : size_guess_cap((double)loop->request->most_passes * loop->b->program->growth);

@@ -134,8 +134,12 @@ static Value *columns_to_image(Builder *b, Call *call)
     Size channels = size_div(x->shape.dims[1], size_max_int(shape_count(b->context, &kernel), 1));
     Shape image = {4, {x->shape.dims[0], channels, plane.dims[0], plane.dims[1]}};
     Blocks blocks = arg_blocks(call, &image);
+    for (int axis = 1; axis < 3; axis++)
+        ir_require_equal(b, x->shape.dims[axis], blocks.columns.dims[axis],
+                         "the sizes of the input and of the blocks");
+    Map split = map_reshape(b->context, &blocks.columns, &blocks.blocks);
     Value *sum =
-        ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), ir_reshape(b, x, blocks.blocks),
+        ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), ir_map(b, x, blocks.blocks, &split),
                    &blocks.to_image, ELEMENT_ADD, 0, NULL, NULL);
     return ir_drop_axes(b, sum, lacks_batch);
 }

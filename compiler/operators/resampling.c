@@ -1,10 +1,12 @@
 #include "operators/resampling.h"
 
+#include "ir/endless.h"
+
 bool exact_position(const Value *x, int axis, Size outputs, double count, int64_t offset,
                     ExactPosition *position)
 {
     Size inputs = x->shape.dims[axis];
-    if (size_range(inputs).high != INT64_MAX || !(count >= 2 && count < INT32_MAX) ||
+    if (!size_is_endless(inputs) || !(count >= 2 && count < INT32_MAX) ||
         count != (double)(int64_t)count || size_mul_int(inputs, (int64_t)count) != outputs)
         return false;
     *position = (ExactPosition){axis, size_add_int(size_mul_int(size_index(0, outputs), 2), offset),

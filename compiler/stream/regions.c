@@ -18,12 +18,15 @@ static bool map_contains(const Map *map, Size part, int except_axis)
     return map->condition && size_contains(map->condition, part);
 }
 
-/* Whether each pass does no more to a carried value than to write its own column. */
-static bool collects(const Stream *s, const Node *loop, int carried, const int *uses)
+bool runs_every_pass(const Node *loop)
+{
+    return is_true(loop->operands[0]) && is_true(loop->regions[0]->yields.items[0]);
+}
+
+bool writes_one_column(const Stream *s, const Node *loop, int carried, const int *uses)
 {
     const Region *body = loop->regions[0];
-    const Value *parameter = body->parameters.items[carried],
-                *next = body->yields.items[carried + 1];
+    const Value *parameter = body->parameters.items[carried], *next = body->yields.items[carried + 1];
     if (!value_is(next, OP_SCATTER) || next->node->operands[0] != parameter ||
         uses[parameter->id] != 1 || uses[next->id] != 1)
         return false;
@@ -32,11 +35,19 @@ static bool collects(const Stream *s, const Node *loop, int carried, const int *
     Shape column = parameter->shape;
     column.dims[axis] = size_constant(s->context, 1);
     return !a->combines && !a->size_count && !a->maps[0]->condition &&
-           parameter->shape.dims[axis] == loop->attributes.size &&
-           a->maps[0]->index[axis] == loop->symbols[0] &&
            !map_contains(a->maps[0], loop->symbols[0], axis) &&
            shape_count(s->context, &column) ==
                shape_count(s->context, &next->node->operands[1]->shape);
+}
+
+/* Whether each pass does no more to a carried value than to write the column of its own number. */
+static bool collects(const Stream *s, const Node *loop, int carried, const int *uses)
+{
+    const Value *next = loop->regions[0]->yields.items[carried + 1];
+    int axis = time_axis(s, loop->results[carried]);
+    return writes_one_column(s, loop, carried, uses) &&
+           loop->results[carried]->shape.dims[axis] == loop->attributes.size &&
+           next->node->attributes.maps[0]->index[axis] == loop->symbols[0];
 }
 
 static bool is_collector(const Stream *s, const Node *loop, const Node *inner)
@@ -98,12 +109,12 @@ static void add_fixed_reads(const Stream *s, Signal *signal)
 Signal *follow_recurrence(Stream *s, const Node *loop, int64_t step)
 {
     const Region *body = loop->regions[0];
-    if (!is_true(loop->operands[0]) || !is_true(body->yields.items[0]))
+    if (!runs_every_pass(loop))
         refuse_layer(s, loop, "data decides when its loop ends");
     const int *uses = count_uses(s->program);
     for (int i = 0; i < loop->result_count; i++)
         if (time_axis(s, loop->results[i]) != NO_AXIS && !collects(s, loop, i, uses))
-            refuse_layer(s, loop, "it does not run forwards in time, a step in each pass");
+            refuse_layer(s, loop, "its loop does more than to write the next step in each pass");
     Signal *signal = signal_new(s, SIGNAL_RECURRENCE, NULL, NO_AXIS, step);
     signal->node = loop;
     signal->length = loop->attributes.size;

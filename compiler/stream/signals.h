@@ -155,6 +155,13 @@ int time_axis(const Stream *s, const Value *value); /* of a sequence's value, or
 Signal *follow_recurrence(Stream *s, const Node *loop, int64_t step);
 Signal *follow_columnwise(Stream *s, const Node *node);
 
+bool runs_every_pass(const Node *loop);
+/* Whether a pass only replaces a whole column of that carried value. `uses` is count_uses()'s. */
+bool writes_one_column(const Stream *s, const Node *loop, int carried, const int *uses);
+
+/* python_loops.c. It needs only the stream's lengths, and changes the whole function. */
+void straighten_loops(const Stream *s);
+
 /* timing.c, for sequences. */
 enum { FAR_HOPS = 1 << 22 }; /* by when a start must have ceased to matter */
 /* All that comes after `hops`, moved by one hop. */

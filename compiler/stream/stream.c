@@ -3,6 +3,7 @@
 #include "stream/stream.h"
 
 #include "import/tensors.h"
+#include "ir/endless.h"
 #include "passes/bind.h"
 #include "passes/passes.h"
 #include "stream/signals.h"
@@ -88,12 +89,12 @@ static void lift_bound(Model *model, Function *function, int index)
     for (int f = 0; f < program->functions.count; f++)
         for (int i = 0; i < program->functions.items[f]->symbols.count; i++)
             users += program->functions.items[f]->symbols.items[i] == symbol;
-    Range endless = {max_int(symbol->symbol->range.low, 1), INT64_MAX};
     if (users == 1) {
-        size_suppose(symbol, endless);
+        size_make_endless(symbol);
         return;
     }
-    Size own = size_symbol(program->context, symbol->symbol->name, endless);
+    Size own = size_symbol(program->context, symbol->symbol->name, symbol->symbol->range);
+    size_make_endless(own);
     own->symbol->has_example = symbol->symbol->has_example;
     own->symbol->example = symbol->symbol->example;
     replace_input_size(model, function, index, own);
@@ -298,6 +299,10 @@ void cut_streams(Model *model, const StreamOptions *options)
     }
     check_feeds(&given);
     rule_out_short_signals(&given);
+    for (int i = 0; i < given.whole->symbols.count; i++)
+        if (is_in_a_length(program, given.whole, options, given.whole->symbols.items[i]))
+            length_for(&given, given.whole->symbols.items[i]);
+    straighten_loops(&given);
     context->subject = "--stream";
     Stream s = follow(&given, 1, 1);
     if (s.misfit)

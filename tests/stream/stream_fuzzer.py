@@ -25,7 +25,7 @@ import ingot
 from passes.call_programs import Eager, program_text
 from stream.stream_checks import check_sequence, check_window
 
-TARGETS = ["reference"] * 11 + ["native"]
+TARGETS = ["reference"] * 19 + ["native"]
 SCALE = 0.1  # signals and weights are about 1, and a result far below that has only their rounding
 
 

@@ -118,6 +118,29 @@ def test_padding_for_all_layers_at_once_costs_no_delay():
     assert check_sequence(library, model, [torch.randn(1, 4, 40)]) == [0]
 
 
+def appended(x):
+    state, outputs = torch.zeros(1, 3), []
+    for column in x.unbind(2):
+        state = (0.9 * state.roll(1, 1) + column).tanh()
+        outputs.append(state)
+    return torch.stack(outputs, 2)
+
+
+def stored(x):
+    level, smooth = x[..., 0], torch.empty_like(x)
+    for t in range(x.shape[2]):
+        level = 0.9 * level + 0.1 * x[..., t]
+        smooth[..., t] = level
+    return x / (1 + smooth.abs())
+
+
+@pytest.mark.parametrize("model", [appended, stored])
+def test_a_python_loop_over_time(model, target):
+    library = sequence(model, torch.randn(1, 3, 20), 2, target)
+    assert check_sequence(library, model, [torch.randn(1, 3, 150)]) == [0]
+    check_sequence(library, model, [torch.randn(1, 3, 3)])
+
+
 def test_an_index_is_checked_in_its_own_hop(target):
     table, conv = nn.Embedding(5, 3).requires_grad_(False), frozen(nn.Conv1d(3, 2, 3, padding=1))
     model = lambda x: conv(table(x).transpose(1, 2))
