@@ -103,10 +103,33 @@ static Drift division(SizeKind kind, Drift a, Drift b)
     return result;
 }
 
-static Drift extreme(bool is_minimum, Drift a, Drift b)
+/* Whether `greater` is at least `lesser` (or 0) in every column that exists, if each move widens
+ * the gap. It is enough to look where the moves begin: at the first columns, and the least lengths.
+ */
+static bool stays_ahead(const Probe *probe, Size greater, Size lesser)
 {
+    Probe starts[] = {*probe, *probe};
+    starts[0].columns.end = probe->columns.begin + probe->shift;
+    starts[1].columns.end = max_int(probe->first_end, starts[0].columns.end);
+    for (int i = 0; i < probe->length_count; i++)
+        starts[1].lengths[i].range.high = probe->lengths[i].range.low + probe->lengths[i].shift - 1;
+    bool holds = probe->first_end && probe->length_count == 1;
+    for (Probe *start = starts; holds && start < starts + COUNT_OF(starts); start++) {
+        start->first_end = 0;
+        holds = drift_of(start, greater).low >= (lesser ? drift_of(start, lesser).high : 0);
+    }
+    return holds;
+}
+
+static Drift extreme(const Probe *probe, Size size, Drift a, Drift b)
+{
+    bool is_minimum = size->kind == SIZE_MINIMUM;
     if (a.high <= b.low || b.high <= a.low)
         return (a.high <= b.low) == is_minimum ? a : b;
+    bool is_b_faster = b.shift > a.shift;
+    if (!either_flaw(a, b) && a.shift != b.shift &&
+        stays_ahead(probe, size->operands[is_b_faster], size->operands[!is_b_faster]))
+        return is_b_faster == is_minimum ? a : b;
     int64_t (*pick)(int64_t, int64_t) = is_minimum ? min_int : max_int;
     return (Drift){pick(a.low, b.low), pick(a.high, b.high), a.shift,
                    a.flaw ? a.flaw : drift_flaw(b, a.shift)};
@@ -132,12 +155,14 @@ Drift drift_of(const Probe *probe, Size size)
     case SIZE_NONNEGATIVE:
         if (first.low >= 0 || first.high < 0)
             return fixed(first.low >= 0, first.low >= 0);
+        if (!first.flaw && first.shift > 0 && stays_ahead(probe, size->operands[0], NULL))
+            return fixed(1, 1);
         return (Drift){0, 1, 0, drift_flaw(first, 0)};
     case SIZE_DIV:
     case SIZE_MOD:
         return division(size->kind, first, drift_of(probe, size->operands[1]));
     default:
-        return extreme(size->kind == SIZE_MINIMUM, first, drift_of(probe, size->operands[1]));
+        return extreme(probe, size, first, drift_of(probe, size->operands[1]));
     }
 }
 

@@ -26,6 +26,9 @@ typedef struct Probe {
     Size counter; /* or the symbol that is; may be NULL */
     Span columns;
     int64_t shift;
+    /* If not 0, only columns that exist count. They end here while each length is within one shift
+     * of its least, and that end moves along. */
+    int64_t first_end;
     int length_count;
     struct {
         Size symbol;

@@ -1,7 +1,7 @@
 /* Gives a Python loop over time the form of a recurrent layer's, which regions.c recognises.
  *
- * Captured, `for t in range(n)` makes n + 1 passes, each a branch on whether any steps are left, and
- * it fills a tensor that may already hold the first step's result. */
+ * Captured, `for t in range(n)` makes n + 1 passes, each a branch on whether any steps are left,
+ * and it fills a tensor that may already hold the first step's result. */
 #include "ir/copy.h"
 #include "ir/value_facts.h"
 #include "passes/passes.h"
@@ -13,7 +13,8 @@ static const Node *find_exit(const Node *loop)
     Size is_not_last = size_less(loop->symbols[0], size_add_int(loop->attributes.size, -1));
     const Node *exit = NULL;
     FOR_EACH_NODE (node, loop->regions[0]) {
-        if (!exit && node->op == OP_IF && !node->symbol_count && node->attributes.size == is_not_last)
+        if (!exit && node->op == OP_IF && !node->symbol_count &&
+            node->attributes.size == is_not_last)
             exit = node;
         else if (!op_is_formula(node->op) && node->op != OP_CONSTANT)
             return NULL;

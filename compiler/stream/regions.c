@@ -26,7 +26,8 @@ bool runs_every_pass(const Node *loop)
 bool writes_one_column(const Stream *s, const Node *loop, int carried, const int *uses)
 {
     const Region *body = loop->regions[0];
-    const Value *parameter = body->parameters.items[carried], *next = body->yields.items[carried + 1];
+    const Value *parameter = body->parameters.items[carried],
+                *next = body->yields.items[carried + 1];
     if (!value_is(next, OP_SCATTER) || next->node->operands[0] != parameter ||
         uses[parameter->id] != 1 || uses[next->id] != 1)
         return false;

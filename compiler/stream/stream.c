@@ -198,25 +198,38 @@ static Stream follow(const Stream *given, int64_t times, int64_t over)
     return s;
 }
 
-/* Sizes such as max(length - 2, 0) become plain once the lengths that fail a check are ruled out.
+static Drift drift_over(Size size, Size symbol, int64_t low, int64_t high)
+{
+    Probe probe = {.slot = NO_AXIS, .length_count = 1, .lengths = {{symbol, {low, high}, 1}}};
+    return drift_of(&probe, size);
+}
+
+/* The least length that may pass the node's check, or that fills a piece such as x[:3]. */
+static int64_t least_length(const Node *node, Size symbol)
+{
+    int64_t least = symbol->symbol->range.low;
+    for (int64_t by = LONGEST_HOP; node->op == OP_CHECK && by; by /= 2)
+        least += drift_over(node->attributes.size, symbol, least, least + by - 1).high ? 0 : by;
+    for (int axis = 0; node->op == OP_MAP && axis < node->results[0]->shape.rank; axis++) {
+        Size dim = node->results[0]->shape.dims[axis];
+        Drift far = drift_over(dim, symbol, LONGEST_HOP, ENDLESS);
+        for (int64_t by = LONGEST_HOP; far.low == far.high && by; by /= 2)
+            least +=
+                drift_over(dim, symbol, least + by - 1, least + by - 1).high < far.low ? by : 0;
+    }
+    return least;
+}
+
+/* Sizes such as max(length - 2, 0) become plain once the signals that are too short are ruled out.
  */
 static void rule_out_short_signals(const Stream *s)
 {
     bool has_narrowed = false;
-    for (int i = 0; i < s->feeds.count; i++) {
-        Size length = length_of(s->whole, s->feeds.items[i]);
-        Size symbol = length->kind == SIZE_SUM ? length->operands[0] : length;
+    for (const Length *l = s->lengths.items; l < s->lengths.items + s->lengths.count; l++) {
         FOR_EACH_NODE (node, s->whole->body) {
-            if (node->op != OP_CHECK || !symbol->symbol)
-                continue;
-            Probe probe = {.slot = NO_AXIS, .length_count = 1, .lengths = {{.symbol = symbol}}};
-            int64_t least = symbol->symbol->range.low;
-            for (int64_t by = LONGEST_HOP; by; by /= 2) {
-                probe.lengths[0].range = (Range){least, least + by - 1};
-                least += drift_of(&probe, node->attributes.size).high ? 0 : by;
-            }
-            if (least > symbol->symbol->range.low && least < LONGEST_HOP) {
-                size_narrow(symbol, (Range){least, INT64_MAX});
+            int64_t least = least_length(node, l->symbol);
+            if (least > l->symbol->symbol->range.low && least < LONGEST_HOP) {
+                size_narrow(l->symbol, (Range){least, INT64_MAX});
                 has_narrowed = true;
             }
         }
@@ -298,10 +311,10 @@ void cut_streams(Model *model, const StreamOptions *options)
         multiple = common_divisor(options->items[i].hop, multiple);
     }
     check_feeds(&given);
-    rule_out_short_signals(&given);
     for (int i = 0; i < given.whole->symbols.count; i++)
         if (is_in_a_length(program, given.whole, options, given.whole->symbols.items[i]))
             length_for(&given, given.whole->symbols.items[i]);
+    rule_out_short_signals(&given);
     straighten_loops(&given);
     context->subject = "--stream";
     Stream s = follow(&given, 1, 1);

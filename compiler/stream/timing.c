@@ -16,6 +16,19 @@ static Probe probe_lengths(const Stream *s, const Signal *signal, int64_t hops)
     return probe;
 }
 
+/* The lengths at which `finish` may come after so many hops, or one of `parts` of them. */
+static Probe probe_finish(const Stream *s, const Signal *signal, int64_t call, int part, int parts)
+{
+    Probe probe = probe_lengths(s, signal, call);
+    for (int i = 0; i < s->lengths.count; i++) {
+        Range *range = &probe.lengths[i].range;
+        int64_t rests = s->lengths.items[i].most_rest + 1;
+        range->high = range->low + divide_up(rests * (part + 1), parts) - 1;
+        range->low += rests * part / parts;
+    }
+    return probe;
+}
+
 Probe probe_after(const Stream *s, const Signal *signal, int64_t hops)
 {
     Probe probe = probe_lengths(s, signal, hops);
@@ -23,6 +36,10 @@ Probe probe_after(const Stream *s, const Signal *signal, int64_t hops)
         probe.lengths[i].shift = s->lengths.items[i].step;
     probe.shift = signal ? signal->step : 0;
     probe.columns = (Span){hops * probe.shift, ENDLESS};
+    if (signal && signal->length) {
+        Probe least = probe_finish(s, signal, hops, 0, 1);
+        probe.first_end = drift_of(&least, signal->length).high;
+    }
     return probe;
 }
 
@@ -180,18 +197,6 @@ static void time_piece(const Stream *s, Signal *signal, Note *note)
     signal->settled = note->ready + 1;
 }
 
-static Probe probe_finish(const Stream *s, const Signal *signal, int64_t call, int part, int parts)
-{
-    Probe probe = probe_lengths(s, signal, call);
-    for (int i = 0; i < s->lengths.count; i++) {
-        Range *range = &probe.lengths[i].range;
-        int64_t rests = s->lengths.items[i].most_rest + 1;
-        range->high = range->low + divide_up(rests * (part + 1), parts) - 1;
-        range->low += rests * part / parts;
-    }
-    return probe;
-}
-
 static void time_signal(const Stream *s, Signal *signal)
 {
     if (signal->kind == SIGNAL_PIECE) {
@@ -292,7 +297,9 @@ Span sequence_reach(const Stream *s, const Signal *reader, const Read *read, Pha
 {
     Span reach = {INT64_MAX / 2, INT64_MIN / 2};
     Range calls = calls_that_read(s, reader, read, phase, span);
-    for (int64_t call = calls.low; call <= calls.high + (reader->kind != SIGNAL_PIECE); call++) {
+    bool goes_on = reader->kind != SIGNAL_PIECE ||
+                   (phase == PHASE_FINISH && note_for(s, reader->value)->ready == AT_FINISH);
+    for (int64_t call = calls.low; call <= calls.high + goes_on; call++) {
         /* Last comes one so late that nothing which it reads is before the start. */
         int64_t at = call > calls.high ? FAR_HOPS : call;
         Span columns = span_in_call(reader, span, at);

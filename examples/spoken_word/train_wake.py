@@ -25,7 +25,9 @@ SURE, SURE_HOPS = 0.9, 3  # as in listener.c
 
 class Features(LogMel):
     def forward(self, wave: torch.Tensor) -> torch.Tensor:
-        spectrum = torch.stft(wave, FRAME, HOP, window=self.window, center=False, return_complex=True)
+        spectrum = torch.stft(
+            wave, FRAME, HOP, window=self.window, center=False, return_complex=True
+        )
         return (self.bank @ spectrum.abs().square() + 1e-3).log()
 
 

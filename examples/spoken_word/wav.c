@@ -45,9 +45,9 @@ const char *sound_open(Sound *sound, bool may_be_raw)
             /* A recorder that writes to a pipe cannot go back, and leaves a length of 0 or 2 GB. */
             if (length > 0 && length < 0x7fff0000)
                 sound->bytes_left = length;
-            return format_fits
-                       ? NULL
-                       : "not 16-bit mono at 16 kHz; convert it with sox IN -b 16 -c 1 -r 16000 OUT";
+            return format_fits ? NULL
+                               : "not 16-bit mono at 16 kHz; convert it with sox IN -b 16 -c 1 -r "
+                                 "16000 OUT";
         }
         uint8_t start[FORMAT_BYTES] = {0};
         read_chunk(sound, length, start);

@@ -43,7 +43,9 @@ def test_pipers_vocoder_speaks_before_it_has_all_the_frames(tmp_path, target):
     def whole(x):
         return torch.tensor(oracle.run(None, {frames.name: x.numpy()})[0])
 
-    library = ingot.compile(tmp_path / "vocoder.onnx", target, flags=[f"--stream={frames.name}:2=8"])
+    library = ingot.compile(
+        tmp_path / "vocoder.onnx", target, flags=[f"--stream={frames.name}:2=8"]
+    )
     assert z.shape[2] > 48
     check_sequence(library, whole, [torch.tensor(z)])
     lengths = [library(np.ascontiguousarray(z[..., k : k + 8])).shape[-1] for k in (0, 8, 16)]

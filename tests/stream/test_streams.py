@@ -118,6 +118,12 @@ def test_padding_for_all_layers_at_once_costs_no_delay():
     assert check_sequence(library, model, [torch.randn(1, 4, 40)]) == [0]
 
 
+def test_the_last_step_as_padding_behind_a_delay():
+    conv = frozen(nn.Conv1d(1, 1, 4))
+    model = lambda x: torch.cat([conv(x), conv(x)[..., -1:]], 2)
+    check_sequence(sequence(model, torch.randn(1, 1, 20), 1), model, [torch.randn(1, 1, 9)])
+
+
 def appended(x):
     state, outputs = torch.zeros(1, 3), []
     for column in x.unbind(2):
