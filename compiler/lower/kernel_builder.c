@@ -29,6 +29,7 @@ Instruction *kernel_pointer(KernelBuilder *k, Address address)
     Context *context = k->lowering->context;
     for (int i = 0; i < k->addresses.count; i++)
         if (k->addresses.items[i].buffer == address.buffer &&
+            k->addresses.items[i].given == address.given &&
             k->addresses.items[i].weight_offset == address.weight_offset)
             return k->pointers.items[i];
     PUSH(context, k->pointers,
@@ -172,4 +173,29 @@ void kernel_finish(KernelBuilder *k, const char *name)
         l->lowered->kernel_count++;
     }
     k->step.name = k->function->name;
+}
+
+void kernel_call_part(KernelBuilder *k, LoopBuilder *b, KernelBuilder *part, const char *name)
+{
+    Context *context = k->lowering->context;
+    int kernel_count = k->lowering->lowered->kernel_count, words = 0;
+    kernel_finish(part, name);
+    k->lowering->lowered->kernel_count = kernel_count;
+    k->step.weight_bytes += part->step.weight_bytes;
+
+    DType index = b->module->index_dtype;
+    if (!k->part_frame)
+        k->part_frame = loop_local(&k->prologue, dtype_bytes(index));
+    for (int i = 0; i < part->addresses.count; i++) {
+        Address address = part->addresses.items[i];
+        loop_store(b, k->part_frame, size_constant(context, words++),
+                   address.given ? address.given : kernel_pointer(k, address));
+    }
+    for (int i = 0; i < part->symbols.count; i++)
+        loop_store(b, k->part_frame, size_constant(context, words++),
+                   loop_size(b, index, part->symbols.items[i]));
+    k->part_frame->number = max_int(k->part_frame->number, (int64_t)words * dtype_bytes(index));
+    Instruction *zero = loop_integer(b, loop_index_type(b), 0);
+    Instruction *arguments[] = {k->part_frame, k->scratch, zero, zero};
+    loop_call(b, part->function, COUNT_OF(arguments), arguments);
 }

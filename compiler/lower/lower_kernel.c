@@ -79,9 +79,9 @@ static LoopBuilder begin_run(KernelBuilder *k, LoopBuilder *b, Nest *nest)
     const char *name = formula->banded->source->node->attributes.constant->name;
     k->step.weight_bytes += bytes + table_bytes;
     nest->accesses[formula->banded->id].pointer = kernel_pointer(
-        k, (Address){NULL, weights_add(k->lowering, name, runs->elements, max_int(bytes, 1))});
+        k, (Address){.weight_offset = weights_add(k->lowering, name, runs->elements, max_int(bytes, 1))});
     Instruction *table =
-        kernel_pointer(k, (Address){NULL, weights_add(k->lowering, NULL, runs->rows, table_bytes)});
+        kernel_pointer(k, (Address){.weight_offset = weights_add(k->lowering, NULL, runs->rows, table_bytes)});
 
     Size counter;
     LoopBuilder body = repeat(b, nest->run.count, &counter);
@@ -94,6 +94,41 @@ static LoopBuilder begin_run(KernelBuilder *k, LoopBuilder *b, Nest *nest)
     return body;
 }
 
+/* Moves what is the same throughout the nest from an access's offset to its pointer, so that stages
+ * which differ only there share their code. */
+static void pass_to_part(KernelBuilder *part, LoopBuilder *b, Access *access, DType dtype)
+{
+    Size offset = access->offset, start = offset;
+    if (!access->pointer)
+        return;
+    if (offset->has_index)
+        start = size_constant(b->context, offset->kind == SIZE_SUM ? offset->value : 0);
+    for (int i = 0; offset->has_index && offset->kind == SIZE_SUM && i < offset->count; i++)
+        if (!offset->operands[i]->has_index)
+            start = size_add(start, size_mul_int(offset->operands[i], offset->coefficients[i]));
+    Size bytes = size_mul_int(start, dtype_bytes(dtype));
+    if (access->guard || !size_is(size_mod_int(bytes, 4), 0)) /* it may lie outside, or askew */
+        start = bytes = size_constant(b->context, 0);
+    access->offset = size_sub(offset, start);
+    access->pointer =
+        kernel_pointer(part, (Address){.given = loop_offset(b, access->pointer, bytes)});
+}
+
+/* In one function with all the others, a sum would lose its registers to their addresses. */
+static void emit_as_part(KernelBuilder *k, LoopBuilder *b, Nest *nest)
+{
+    const Formula *formula = nest->formula;
+    KernelBuilder *part = kernel_begin(k->lowering, 0);
+    for (int i = 0; i < formula->terms.count; i++)
+        pass_to_part(part, b, &nest->accesses[i], term_at(nest, i)->dtype);
+    pass_to_part(part, b, nest->store, formula->root->dtype);
+    nest_place_constants(part, nest);
+    nest_emit(part, nest, &part->body);
+    Kernel alone = {.stage_count = 1, .stages = &(KernelStage){.formula = (Formula *)formula}};
+    kernel_call_part(k, b, part,
+                     format_string(b->context, "%s_stage", kernel_name(b->context, &alone)));
+}
+
 static void lower_nest(KernelBuilder *k, LoopBuilder *outside, const Kernel *kernel, Nest *nest)
 {
     LoopBuilder b = nest->condition ? loop_if(outside, nest->condition, NULL) : *outside;
@@ -104,6 +139,11 @@ static void lower_nest(KernelBuilder *k, LoopBuilder *outside, const Kernel *ker
         if (term_at(nest, i)->source)
             nest->accesses[i].pointer = pointer_to(k, kernel, term_at(nest, i)->source);
     nest->store->pointer = pointer_to(k, kernel, nest->formula->root);
+    if (nest->formula->is_contraction && !nest->formula->runs && kernel->counters.count &&
+        kernel->stage_count > 1 && (kernel->is_serial || k->lowering->target->has_scarce_ram)) {
+        emit_as_part(k, &b, nest);
+        return;
+    }
     if (nest->formula->runs)
         b = begin_run(k, &b, nest);
     nest_place_constants(k, nest);

@@ -43,7 +43,7 @@ static Instruction *fft_table(KernelBuilder *k, const Node *node)
     else
         ingot_fft_prepare_f64(table, work, n, kind);
     k->step.weight_bytes += bytes;
-    return kernel_pointer(k, (Address){NULL, weights_add(l, NULL, table, bytes)});
+    return kernel_pointer(k, (Address){.weight_offset = weights_add(l, NULL, table, bytes)});
 }
 
 /* A length known only at run time gets its table from each worker, in the scratch's upper half. */

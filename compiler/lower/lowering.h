@@ -25,6 +25,7 @@ int64_t weights_add(Lowering *l, const char *name, const void *data, int64_t byt
 typedef struct {
     const Buffer *buffer;
     int64_t weight_offset;
+    Instruction *given; /* instead, for a part of a kernel: a pointer that the kernel has */
 } Address;
 
 Address address_of(Lowering *l, const Value *value);
@@ -35,6 +36,7 @@ typedef struct {
     Lowering *lowering;
     LoopBuilder body, prologue;
     Instruction *frame, *scratch;
+    Instruction *part_frame; /* for its parts, once it has one */
     Size first_task, end_task;
     LIST(Address) addresses;
     LIST(Instruction *) pointers;
@@ -53,6 +55,8 @@ LoopBuilder kernel_tasks(KernelBuilder *k, int rank, const Size *counts, Size *c
 LoopBuilder kernel_halved_tasks(KernelBuilder *k, int rank, const Size *counts, Size *counters,
                                 Size *first_half, Size *end_half);
 void kernel_finish(KernelBuilder *k, const char *name);
+/* Finishes a part of `k` that was begun as a kernel without scratch or tasks, and calls it. */
+void kernel_call_part(KernelBuilder *k, LoopBuilder *b, KernelBuilder *part, const char *name);
 
 /* Counts from 0 to `count`, with no loop if that is 1. */
 LoopBuilder repeat(LoopBuilder *b, Size count, Size *counter);

@@ -132,7 +132,7 @@ static Address add_weights(KernelBuilder *k, const Term *term, const void *data,
 {
     const char *name = term->source->node->attributes.constant->name;
     k->step.weight_bytes += bytes;
-    return (Address){NULL, weights_add(k->lowering, name, data, bytes)};
+    return (Address){.weight_offset = weights_add(k->lowering, name, data, bytes)};
 }
 
 static Address pack(KernelBuilder *k, Nest *nest, const Term *term)

@@ -40,6 +40,6 @@ int64_t weights_add(Lowering *l, const char *name, const void *data, int64_t byt
 Address address_of(Lowering *l, const Value *value)
 {
     if (value_array(value))
-        return (Address){NULL, weights_add_constant(l, value->node->attributes.constant)};
-    return (Address){l->plan->values[value->id].buffer, 0};
+        return (Address){.weight_offset = weights_add_constant(l, value->node->attributes.constant)};
+    return (Address){.buffer = l->plan->values[value->id].buffer};
 }

@@ -155,15 +155,15 @@ static void gather_windows(Builder *b, Node *node, int group)
         a->maps[side] = ir_keep_map(b, &maps[side]);
 }
 
-/* A product with one row cannot widen its operand in bands. Doing it in registers costs a tenth. */
+/* A product with one row cannot widen its operand in bands. Doing it in registers costs a tenth.
+ * The limit's size has no say, so that the least RAM is the same under any. */
 static bool is_too_large_to_widen(const Node *node, const Schedule *schedule)
 {
     const Attributes *a = &node->attributes;
     uint32_t result_slots = (1U << node->results[0]->shape.rank) - 1;
     double bytes = 2 * shape_largest_count(&node->operands[0]->shape);
     return schedule->target->dot.is_scalar && !(map_slots(a->maps[0]) & result_slots) &&
-           schedule->options.ram_limit_bytes &&
-           bytes > costs.widened_limit_share * (double)schedule->options.ram_limit_bytes;
+           limits_ram(&schedule->options) && bytes > costs.widened_row_bytes;
 }
 
 /* Inside its padding, so that one copy does both. */

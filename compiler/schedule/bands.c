@@ -174,12 +174,33 @@ static double compute_cycles(const Target *target, const Formula *formula, const
            (cuts_transform(formula, span) ? costs.cut_transform_penalty : 1) * cycles;
 }
 
+/* Whether it is an integer product whose columns share their other operand. */
+static bool sums_with_dot(const Target *target, const Formula *formula)
+{
+    int inner = value_inner_axis(formula->domain);
+    if (!formula->is_contraction || formula->sum->dtype != DTYPE_I32 || !target->dot.group)
+        return false;
+    for (int i = 0; i < formula->terms.count && inner >= 0; i++) {
+        const Term *term = formula->terms.items[i];
+        if (term->is_summed && term->source && !(map_slots(&term->map) >> inner & 1))
+            return true;
+    }
+    return false;
+}
+
 double box_cycles(const Target *target, const Formula *formula, const Box *box)
 {
     Span span = {0};
     for (int i = 0; i < box->rank; i++)
         span.axes[i].high = size_typical(box->extent[i]) - 1;
-    return compute_cycles(target, formula, &span);
+    double share = 1;
+    if (sums_with_dot(target, formula)) {
+        double steps = formula_summed_count(formula), cost = formula_cost(formula);
+        double step = target->vector_bytes ? costs.vector_dot_step : costs.scalar_dot_step;
+        share = fmin((cost - (costs.plain_integer_step - step) * steps) / cost, 1);
+    }
+    return fmax(share, costs.vector_dot_step / costs.plain_integer_step) *
+           compute_cycles(target, formula, &span);
 }
 
 double uneven_cycles(const Target *target, double work, double tasks)
