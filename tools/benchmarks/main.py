@@ -70,6 +70,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     tflite.add_argument("files", nargs="+", type=Path)
     tflite.add_argument(
+        "--ram-share", type=float, help="set --ram-limit to this share of TFLM's RAM, such as 0.6"
+    )
+    tflite.add_argument(
         "--flags", default="", help="for the compiler, as --flags='--optimize size'"
     )
     arguments = parser.parse_args()
@@ -106,7 +109,7 @@ def main() -> None:
     elif arguments.command == "layers":
         text = single_layers(arguments)
     elif arguments.command == "tflite":
-        text = tflite_models(arguments.files, arguments.flags.split())
+        text = tflite_models(arguments.files, arguments.flags.split(), arguments.ram_share)
     else:
         with tempfile.TemporaryDirectory() as folder:
             text = ALONE[arguments.command](Path(folder), arguments.target)

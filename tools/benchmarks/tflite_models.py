@@ -35,25 +35,34 @@ PEERS = {
 }
 
 
-def ram_bytes(report: Any) -> int:
-    """The arena, the state and the stack, and the caller's inputs and outputs."""
+def port_bytes(report: Any) -> int:
     entry = report["entries"][0]
-    tensors = sum(
+    return sum(
         math.prod(port["shape"]) * numpy.dtype(port["type"]).itemsize
         for port in [*entry["inputs"], *entry["outputs"]]
     )
-    return int(tensors + sum(report["memory"][f"{x}_bytes"] for x in ("arena", "state", "stack")))
 
 
-def tflite_models(paths: list[Path], flags: list[str]) -> str:
+def ram_bytes(report: Any) -> int:
+    """The arena, the state and the stack, and the caller's inputs and outputs."""
+    own = sum(report["memory"][f"{x}_bytes"] for x in ("arena", "state", "stack"))
+    return int(port_bytes(report) + own)
+
+
+def tflite_models(paths: list[Path], flags: list[str], ram_share: float | None = None) -> str:
+    """With `ram_share`, a known model's arena, inputs and outputs get that much of TFLM's RAM."""
     rows, notes = [], []
     for core in CORES:
         gains = []
         for path in paths:
-            options = path, "--target", core, "--json", *flags
+            options: list[str | Path] = [path, "--target", core, "--json", *flags]
             report = json.loads(ingot("inspect", *options))
-            count = json.loads(ingot("bench", *options))["instructions"]
             known = PEERS.get(hashlib.sha256(path.read_bytes()).hexdigest()[:16])
+            if known and ram_share:
+                limit = int(ram_share * known.ram_bytes) - port_bytes(report)
+                options.append(f"--ram-limit={limit}")
+                report = json.loads(ingot("inspect", *options))
+            count = json.loads(ingot("bench", *options))["instructions"]
             theirs = ["", "", ""]
             if known:
                 gains.append(known.instructions[core] / count)
