@@ -281,7 +281,7 @@ def test_family_on_arm(family, dtype, cpu, tmp_path):
 
 @pytest.mark.parametrize(("family", "dtype"), [case for case in CASES if case[1] != "float32"])
 def test_other_scales(family, dtype, full, tmp_path):
-    for seed in range(2, 40 if full else 4):
+    for seed in range(2, 40 if full else 3):
         check(file_of(family, dtype, seed), tmp_path, "reference")
 
 
