@@ -15,8 +15,9 @@ static bool is_among(const char *name, const char *const *names, size_t count)
 
 static void refuse_unread_arguments(const Call *call)
 {
-    static const char *const irrelevant[] = {"device", "pin_memory", "non_blocking",
-                                             "requires_grad", "cudnn_enabled"};
+    static const char *const irrelevant[] = {
+        "device",        "pin_memory",    "non_blocking",
+        "requires_grad", "cudnn_enabled", "_operands" /* for capture's own replay */};
     for (int i = 0; i < call->count; i++) {
         const Argument *argument = &call->arguments[i];
         if (call->was_read[i] || argument->kind == ARGUMENT_NONE ||

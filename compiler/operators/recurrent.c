@@ -1,5 +1,6 @@
 /* LSTM, GRU and plain RNN. Each layer and direction projects its whole input in one product, and
  * then loops over time with the state and the outputs so far as carried values. */
+#include "operators/grids.h"
 #include "operators/vocabulary.h"
 
 typedef enum { CELL_TANH, CELL_RELU, CELL_GRU, CELL_LSTM } CellKind;
@@ -8,6 +9,7 @@ typedef struct {
     CellKind kind;
     Value *input_weight, *state_weight;
     Value *input_bias, *state_bias, *projection; /* each may be NULL */
+    int highest_level; /* of the dynamic grids on which its weights meet their inputs; 0 for none */
 } Cell;
 
 /* Only an LSTM has a `memory`. */
@@ -21,18 +23,30 @@ static Value *gate(Builder *b, const Cell *cell, Value *gates, int number)
     return ir_slice(b, gates, gates->shape.rank - 1, size_mul_int(width, number), width, 1);
 }
 
+static Value *as_factor(Builder *b, const Cell *cell, Value *x)
+{
+    return cell->highest_level ? on_dynamic_grid(b, x, cell->highest_level) : x;
+}
+
+/* Capture adds this argument for a layer that PyTorch has quantized dynamically. */
+static int highest_level(Call *call)
+{
+    return (int)min_int(max_int(arg_int_or(call, "_highest_level", 0), 0), UINT8_MAX);
+}
+
 /* A GRU scales part of the state's bias by a gate. The others add it once, outside the loop. */
 static Value *project_input(Builder *b, const Cell *cell, Value *x)
 {
     Value *bias = cell->input_bias;
     if (cell->state_bias && cell->kind != CELL_GRU)
         bias = bias ? ir_add(b, bias, cell->state_bias) : cell->state_bias;
-    return linear_layer(b, x, cell->input_weight, bias);
+    return linear_layer(b, as_factor(b, cell, x), cell->input_weight, bias);
 }
 
 static State step_gru(Builder *b, const Cell *cell, Value *projected, Value *hidden)
 {
-    Value *recurrent = linear_layer(b, hidden, cell->state_weight, cell->state_bias);
+    Value *recurrent =
+        linear_layer(b, as_factor(b, cell, hidden), cell->state_weight, cell->state_bias);
     Value *gates = sigmoid(b, ir_add(b, projected, recurrent));
     Value *kept = gate(b, cell, recurrent, 2);
     kept = ir_mul(b, kept, gate(b, cell, gates, 0));
@@ -47,7 +61,8 @@ static State step(Builder *b, const Cell *cell, Value *projected, State state)
     if (cell->kind == CELL_GRU)
         return step_gru(b, cell, projected, state.hidden);
     Value *total =
-        ir_add(b, product_with_transpose(b, state.hidden, cell->state_weight), projected);
+        ir_add(b, product_with_transpose(b, as_factor(b, cell, state.hidden), cell->state_weight),
+               projected);
     if (cell->kind != CELL_LSTM)
         return (State){cell->kind == CELL_TANH ? ir_tanh(b, total) : at_least(b, total, 0), NULL};
 
@@ -200,7 +215,8 @@ static Cell *read_cells(Builder *b, Call *call, int count)
                           next[1],
                           has_biases ? next[2] : NULL,
                           has_biases ? next[3] : NULL,
-                          is_projected ? next[plain] : NULL};
+                          is_projected ? next[plain] : NULL,
+                          highest_level(call)};
     return cells;
 }
 
@@ -249,9 +265,13 @@ static Argument decompose_layers(Builder *b, Call *call)
 
 static Argument decompose_cell(Builder *b, Call *call)
 {
-    Cell cell = {(CellKind)call->row->variant,     arg_of_rank(call, "w_ih", 2, 2),
-                 arg_of_rank(call, "w_hh", 2, 2),  arg_tensor_or_null(call, "b_ih"),
-                 arg_tensor_or_null(call, "b_hh"), NULL};
+    Cell cell = {(CellKind)call->row->variant,
+                 arg_of_rank(call, "w_ih", 2, 2),
+                 arg_of_rank(call, "w_hh", 2, 2),
+                 arg_tensor_or_null(call, "b_ih"),
+                 arg_tensor_or_null(call, "b_hh"),
+                 NULL,
+                 highest_level(call)};
     Value *x = arg_of_rank(call, "input", 1, 2);
     State next = step(b, &cell, project_input(b, &cell, x), read_state(b, call, x->shape.rank));
     return next.memory ? RESULTS(b, next.hidden, next.memory) : argument_tensor(next.hidden);

@@ -38,8 +38,9 @@ typedef struct Compilation {
     const Options *options;
     Target target;
     Model model;
-    Snapshot quantized; /* the program just after that pass, if the options quantize it */
-    SampleList samples; /* that calibrated it */
+    Snapshot quantized;      /* the program just after that pass, if the options quantize it */
+    SampleList samples;      /* that calibrated it */
+    bool rounds_activations; /* the model itself does, so a float's rounding can move a step */
     Schedule schedule;
     const Plan *plan;
     Lowered lowered;
@@ -65,6 +66,8 @@ SampleList calibration_samples(const Compilation *c);
 /* choose_algorithms(), with an eye on the limits on RAM. */
 void choose_algorithms_to_fit(Compilation *c);
 
+/* Whether no float may stand between integer layers, by the flags or for the target's sake. */
+bool rescales_in_integers(const Compilation *c);
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 

@@ -5,6 +5,7 @@
 #include "passes/bound.h"
 #include "passes/passes.h"
 #include "pipeline/compilation.h"
+#include "quantize/adopt.h"
 #include "restructure/restructure.h"
 #include "schedule/schedule.h"
 #include "support/files.h"
@@ -91,6 +92,11 @@ static void prune_and_count(Compilation *c)
         list_operators(c, program->functions.items[i]->body);
 }
 
+static void adopt_quantized(Compilation *c)
+{
+    c->rounds_activations = adopt(c->model.program, rescales_in_integers(c));
+}
+
 static void quantize_and_simplify(Compilation *c)
 {
     QuantizeOptions options = quantize_options(c);
@@ -121,6 +127,7 @@ static const struct {
     {{"hoist", .on_program = hoist}, STAGE_PURE},
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
+    {{"adopt", .on_compilation = adopt_quantized}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"stream", .on_compilation = stream}, STAGE_PURE},
     {{"choose-algorithms", .on_compilation = choose_algorithms_to_fit}, STAGE_PURE},

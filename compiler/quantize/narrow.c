@@ -3,6 +3,7 @@
 #include "quantize/quantizer.h"
 
 #include "ir/evaluate.h"
+#include "quantize/blocks.h"
 
 #include <float.h>
 #include <math.h>
@@ -105,74 +106,25 @@ static Value *narrow_table(Quantizer *q, Builder *b, const Node *node)
     return ir_mul(b, found, gather_from(b, node, ir_constant(b, made.scales), &map));
 }
 
-/* A copy of a contraction, outside the program, whose longest even summed axis is split into
- * groups, pairs within a group, and the two of a pair. False if it has no such axis. */
-static bool split_into_pairs(Builder *b, const Node *node, Node *copy)
+static bool split_into_groups(Builder *b, const Node *node, Node *copy)
 {
-    const Attributes *a = &node->attributes;
-    const Shape *result = &node->results[0]->shape;
-    int chosen = -1;
-    for (int i = 0; i < a->size_count; i++)
-        if (size_is_constant(a->sizes[i]) && a->sizes[i]->value % 2 == 0 &&
-            (chosen < 0 || a->sizes[i]->value > a->sizes[chosen]->value))
-            chosen = i;
-    if (chosen < 0 || a->size_count + 2 > MAX_RANK)
-        return false;
-    int64_t length = a->sizes[chosen]->value;
-    int64_t group = length % INT4_GROUP ? length : INT4_GROUP;
-
-    Size *extents = NEW_ARRAY(b->context, Size, a->size_count + 2);
-    Size point[2 * MAX_RANK];
-    int count = 0;
-    for (int axis = 0; axis < result->rank; axis++)
-        point[axis] = size_index(axis, result->dims[axis]);
-    for (int i = 0; i < a->size_count; i++) {
-        if (i != chosen) {
-            point[result->rank + i] = size_index(result->rank + count, a->sizes[i]);
-            extents[count++] = a->sizes[i];
-        }
-    }
-    Size position = ir_size(b, 0);
-    const int64_t parts[] = {length / group, group / 2, 2};
-    for (size_t i = 0; i < COUNT_OF(parts); i++, count++) {
-        extents[count] = ir_size(b, parts[i]);
-        position = size_add(size_mul_int(position, parts[i]),
-                            size_index(result->rank + count, extents[count]));
-    }
-    point[result->rank + chosen] = position;
-
-    *copy = *node;
-    copy->attributes.size_count = count;
-    copy->attributes.sizes = extents;
-    for (int side = 0; side < 2; side++) {
-        Map map = map_at(a->maps[side], point);
-        copy->attributes.maps[side] = ir_keep_map(b, &map);
-    }
-    return group > 2;
+    int axis = longest_even_sum(node);
+    int64_t length = axis < 0 ? 0 : node->attributes.sizes[axis]->value;
+    return length &&
+           split_into_pairs(b, node, axis, length % INT4_GROUP ? length : INT4_GROUP, copy);
 }
 
-/* A byte holds a pair, the first in its high half. Shifting left and then right extracts either. */
 static Value *as_nibbles(Quantizer *q, Builder *b, Value *weights, const WeightLayout *layout)
 {
     int last = layout->shape.rank - 1;
-    Size two = ir_size(b, 2);
     IntegerWeights *made = cached_weights(q, weights, layout, WEIGHTS_INT4, NULL);
     if (!made->integers) {
         Value *x = laid_out(b, weights, layout);
         made->scales = symmetric_scales(b, x, 3U << (last - 1), 7, LEAST_STEP);
-        Value *all = ir_cast(b, rounded(b, x, made->scales), DTYPE_I8);
-        Value *first = ir_slice(b, all, last, ir_size(b, 0), ir_size(b, 1), 1);
-        Value *second = ir_slice(b, all, last, ir_size(b, 1), ir_size(b, 1), 1);
-        made->integers =
-            pack_constant(b, ir_binary(b, ELEMENT_OR, ir_binary_number(b, ELEMENT_SHL, first, 4),
-                                       ir_binary_number(b, ELEMENT_AND, second, 15)));
+        made->integers = pack_nibbles(b, ir_cast(b, rounded(b, x, made->scales), DTYPE_I8));
         made->integers->name = weights->node->attributes.constant->name;
     }
-    Value *shifts = ir_iota(b, shape_of(1, &two), size_mul_int(size_index(0, two), 4));
-    shifts = ir_cast(b, ir_binary_number(b, ELEMENT_ADD, shifts, 24), DTYPE_I32);
-    Value *bytes = ir_broadcast(b, ir_constant(b, made->integers), layout->shape);
-    Value *raised = ir_binary(b, ELEMENT_SHL, ir_cast(b, bytes, DTYPE_I32), shifts);
-    Value *integers = ir_binary_number(b, ELEMENT_SHR, raised, 28);
+    Value *integers = unpack_nibbles(b, made->integers);
     return ir_mul(b, ir_cast(b, integers, DTYPE_F32), ir_constant(b, made->scales));
 }
 
@@ -188,7 +140,7 @@ static Value *narrow_contraction(Quantizer *q, Builder *b, const Node *node, int
     WeightLayout layout, pairs;
     Node paired;
     bool has_layout = integer_layout_of(b->context, node, side, &layout);
-    if (q->options->weights == WEIGHTS_INT4 && has_layout && split_into_pairs(b, node, &paired) &&
+    if (q->options->weights == WEIGHTS_INT4 && has_layout && split_into_groups(b, node, &paired) &&
         integer_layout_of(b->context, &paired, side, &pairs))
         return contract_with(b, &paired, side, as_nibbles(q, b, weights, &pairs), &pairs.map);
     IntegerWeights made = {0};

@@ -83,8 +83,8 @@ static void quantize_layer(Quantizer *q, Node *node)
     if (note->replacement || note->is_delicate ||
         (node->op != OP_CONTRACT && node->op != OP_GATHER))
         return;
-    Value *after = adopt_quantized(&b, node);
-    if (!after && q->options->mode == QUANTIZE_INT8)
+    Value *after = NULL;
+    if (q->options->mode == QUANTIZE_INT8)
         after = quantize_static(q, &b, node);
     if (!after && q->options->mode == QUANTIZE_INT8_DYNAMIC)
         after = quantize_dynamic(q, &b, node);

@@ -57,8 +57,7 @@ typedef struct Layer {
 
 typedef LIST(Layer) LayerList;
 
-/* Layers that the model itself quantizes become integer whatever the options are. The program is
- * left unsimplified, so that the layers that it lists can be observed. */
+/* The program is left unsimplified, so that the layers that it lists can be observed. */
 LayerList quantize(Program *program, const QuantizeOptions *options);
 
 /* How far a tensor of the quantized program is from the float one's. */

@@ -226,7 +226,6 @@ Value *compute_on_grid(Quantizer *q, Builder *b, Value *value, Grid grid);
 /* layers.c and dynamic.c. Each gives the float value that replaces a contraction, or NULL. */
 Value *quantize_static(Quantizer *q, Builder *b, const Node *node);
 Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node);
-Value *adopt_quantized(Builder *b, const Node *node);
 /* Which operand of an f32 contraction is its only constant, or -1. */
 int weight_side(const Node *node);
 bool has_integer_weights(Builder *b, const Node *node, int side, WeightLayout *layout);

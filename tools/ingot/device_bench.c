@@ -57,7 +57,7 @@ static void append_case(Text *text, const Request *request, const Library *libra
         "    call_tensors, call_shapes, call_arena, call_state, step_ticks,\n"
         "    %s, %g,\n};\n",
         rows.data, count + 1, count + 1, macro, macro, macro, macro, library->name, entry, figures,
-        request->tolerance);
+        chosen_tolerance(request, library_compilation(library)));
 }
 
 /* Only the first example starts from the first state, and its outputs are the float model's. */

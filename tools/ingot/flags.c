@@ -358,13 +358,9 @@ static void finish_quantization(Request *request)
     if (options->mode == QUANTIZE_INT8 && !request->options.calibration_folder)
         usage_error(request,
                     "--quantize int8 needs samples from --calibrate DIR; int8-dynamic needs none");
-    if ((options->mode != QUANTIZE_INT8 && options->is_integer_only) ||
+    if ((options->mode == QUANTIZE_INT8_DYNAMIC && options->is_integer_only) ||
         (!is_quantizing(request) && request->options.calibration_folder))
         usage_error(request, "--calibrate and --integer-only need --quantize int8");
-    /* Float rounding before a quantized layer can move an activation by a step, 1/255 of its range.
-     */
-    if (request->tolerance < 0)
-        request->tolerance = options->mode ? 2e-2 : 1e-4;
 }
 
 static void finish_options(Request *request)

@@ -62,6 +62,14 @@ Array *session_call(const Request *request, const Session *session, int entry, A
     return outputs;
 }
 
+/* Float rounding before a quantized layer can move an activation by a step, 1/255 of its range. */
+double chosen_tolerance(const Request *request, const Compilation *c)
+{
+    if (request->tolerance >= 0)
+        return request->tolerance;
+    return request->options.quantize.mode || c->rounds_activations ? 2e-2 : 1e-4;
+}
+
 int chosen_entry(const Request *request, const Program *program)
 {
     Text names = text_new(request->context);

@@ -23,6 +23,9 @@ Session session_of_whole(const Request *request); /* the same, but not streamed 
 /* Returns the outputs, and writes through to mutated inputs. */
 Array *session_call(const Request *request, const Session *session, int entry, Array *inputs);
 
+/* --tolerance, or its default for this model. */
+double chosen_tolerance(const Request *request, const Compilation *c);
+
 /* The function that --entry names, or the first. */
 int chosen_entry(const Request *request, const Program *program);
 

@@ -21,9 +21,9 @@ static double element(const Array *array, int64_t index)
 }
 
 /* A 16-bit float can differ by its last two bits, whatever the tolerance. */
-static double tolerance_for(const Request *request, DType dtype)
+static double tolerance_for(double chosen, DType dtype)
 {
-    return fmax(request->tolerance, dtype == DTYPE_F16 ? 0x1p-9 : dtype == DTYPE_BF16 ? 0x1p-6 : 0);
+    return fmax(chosen, dtype == DTYPE_F16 ? 0x1p-9 : dtype == DTYPE_BF16 ? 0x1p-6 : 0);
 }
 
 /* The worst error, as a share of the expected value plus the largest finite one. Integers, NaNs and
@@ -67,7 +67,7 @@ static void compare(Verifier *v, const char *label, Port port, const Array *got,
     }
     int64_t where = 0;
     double error = worst_error(got, want, &where);
-    if (error <= tolerance_for(v->request, want->dtype)) {
+    if (error <= tolerance_for(chosen_tolerance(v->request, v->session.compilation), want->dtype)) {
         printf("ok, error %.2g\n", error);
         return;
     }
@@ -259,6 +259,6 @@ void command_verify(const Request *request)
     }
     if (v.different)
         fail(request->context, "%d of %d results differ from %s by more than %g", v.different,
-             v.compared, oracle, request->tolerance);
+             v.compared, oracle, chosen_tolerance(request, v.session.compilation));
     printf("All results match %s.\n", oracle);
 }

@@ -149,13 +149,26 @@ static Mapping typed_bytes(Context *context, const Onnx__Tensor *tensor, DType d
     return (Mapping){bytes, count * width};
 }
 
+/* A byte for each. They are packed from the low bits up, and on across the rows. */
+static uint8_t *spread_out(Context *context, const uint8_t *packed, int64_t count,
+                           OnnxSmallType type)
+{
+    uint8_t *bytes = allocate(context, (size_t)count, 1);
+    int mask = (1 << type.bits) - 1, sign = type.held_in == DTYPE_I8 ? (mask + 1) / 2 : 0;
+    for (int64_t i = 0, each = 8 / type.bits; i < count; i++)
+        bytes[i] = (uint8_t)(((packed[i / each] >> i % each * type.bits & mask) ^ sign) - sign);
+    return bytes;
+}
+
 Array onnx_read_tensor(Context *context, const Onnx__Tensor *tensor, const char *model_path)
 {
     const char *outer = context->subject;
     context->subject = format_string(context, "tensor '%s'", tensor->name);
     if (tensor->n_dims > MAX_RANK)
         fail(context, "it has rank %zu, and Ingot's limit is %d", tensor->n_dims, MAX_RANK);
-    Array array = {.dtype = onnx_dtype(context, tensor->type), .rank = (int)tensor->n_dims};
+    OnnxSmallType small = onnx_small_type(tensor->type);
+    Array array = {.dtype = small.bits ? small.held_in : onnx_dtype(context, tensor->type),
+                   .rank = (int)tensor->n_dims};
     int64_t width = dtype_bytes(array.dtype), length = width, span = width;
     for (int i = 0; i < array.rank; i++) {
         array.dims[i] = tensor->dims[i];
@@ -163,6 +176,8 @@ Array onnx_read_tensor(Context *context, const Onnx__Tensor *tensor, const char 
             fail(context, "its shape is impossible");
         length *= array.dims[i];
     }
+    if (small.bits)
+        length = length / (8 / small.bits) + (length % (8 / small.bits) != 0);
 
     Mapping bytes = {tensor->raw.data, tensor->raw.len};
     if (tensor->is_external && length)
@@ -172,7 +187,8 @@ Array onnx_read_tensor(Context *context, const Onnx__Tensor *tensor, const char 
     if (bytes.length != (size_t)length)
         fail(context, "its shape needs %lld bytes, but it has %zu", (long long)length,
              bytes.length);
-    array.data = bytes.data;
+    array.data =
+        small.bits ? spread_out(context, bytes.data, array_count(&array), small) : bytes.data;
     if (!length || (uintptr_t)bytes.data % width || array.dtype == DTYPE_BOOL)
         array.data = duplicate(context, length ? bytes.data : (void *)"",
                                (size_t)array_count(&array), width);

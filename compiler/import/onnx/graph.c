@@ -1,7 +1,8 @@
 /* Turns an ONNX graph into calls. A node of opset 17 becomes a call such as "onnx.Conv.v17", with
  * the list `inputs` and its attributes by name. Nodes may come in any order. Subgraphs become
  * regions, and the model's own functions are inlined. 16-bit floats are widened where they enter
- * and narrowed where they leave, so that operators never meet one. */
+ * and narrowed where they leave, so that operators never meet one. Integers of under eight bits
+ * become bytes. */
 #include "import/calls.h"
 #include "import/formats.h"
 #include "import/onnx/channel_block.h"
@@ -18,6 +19,7 @@ enum { REAL = 1, INTEGER, TEXT, TENSOR, GRAPH, REALS, INTEGERS, TEXTS }; /* kind
 typedef struct {
     const char *path;
     Table *functions;
+    Table *small_types; /* by value, a tensor of the type of under eight bits that it has */
     int nodes_seen;
     int waiting; /* subgraphs that wait for a later node of a graph around them */
     int64_t channel_block;
@@ -127,7 +129,10 @@ static Argument widened(Builder *b, Value *value)
 static Argument import_tensor(Scope *scope, const Onnx__Tensor *tensor)
 {
     Array array = onnx_read_tensor(scope->b.context, tensor, scope->importer->path);
-    return widened(&scope->b, ir_array(&scope->b, array));
+    Value *value = ir_array(&scope->b, array);
+    if (onnx_small_type(tensor->type).bits)
+        table_set_pointer(scope->importer->small_types, value, tensor);
+    return widened(&scope->b, value);
 }
 
 static void import_initializers(Scope *scope, const Onnx__Graph *graph)
@@ -262,18 +267,55 @@ static const char *call_name(const Scope *scope, const Onnx__Node *node)
     return format_string(context, "onnx.%s.v%d", node->operation, (int)scope->opset);
 }
 
+static const Onnx__Tensor *small_type_of(const Scope *scope, Argument argument)
+{
+    return argument.value ? table_get_pointer(scope->importer->small_types, argument.value) : NULL;
+}
+
+/* Two operators must know that their bytes stand for a smaller type. NONE for the others. */
+static Argument small_type_argument(Scope *scope, const Onnx__Node *node, const Argument *inputs)
+{
+    bool quantizes = !strcmp(node->operation, "QuantizeLinear");
+    size_t position = quantizes ? 2 : 0;
+    const Onnx__Tensor *like = NULL;
+    if (position < node->n_inputs &&
+        (quantizes || !strcmp(node->operation, "GatherBlockQuantized")))
+        like = small_type_of(scope, inputs[position]);
+    for (size_t i = 0; like && i < node->n_attributes; i++)
+        if (!strcmp(node->attributes[i]->name, "output_dtype") && node->attributes[i]->integer)
+            like = NULL;
+    return like ? argument_named(quantizes ? "output_dtype" : "_small_type",
+                                 argument_int(ir_size(&scope->b, like->type)))
+                : (Argument){.kind = ARGUMENT_NONE};
+}
+
+/* Only operators that move elements take such a type, apart from those that convert it. */
+static void pass_on_small_type(Scope *scope, const Onnx__Node *node, const Argument *arguments,
+                               const Value *result)
+{
+    const Onnx__Tensor *like = NULL;
+    if (node->n_inputs || node->n_attributes)
+        like = small_type_of(scope, node->n_inputs ? arguments[0].items[0] : arguments[1]);
+    if (like && !strstr(node->operation, "Cast") && !strstr(node->operation, "uantize"))
+        table_set_pointer(scope->importer->small_types, result, like);
+}
+
 static void append_call(Scope *scope, const Onnx__Node *node)
 {
     Builder *b = &scope->b;
     Argument *inputs = NEW_ARRAY(b->context, Argument, node->n_inputs);
     for (size_t i = 0; i < node->n_inputs; i++)
         inputs[i] = look_up(scope, node->inputs[i]);
-    Argument *arguments = NEW_ARRAY(b->context, Argument, node->n_attributes + 2);
+    Argument *arguments = NEW_ARRAY(b->context, Argument, node->n_attributes + 3);
     arguments[0] = argument_named("inputs", argument_list(b, (int)node->n_inputs, inputs));
+    int argument_count = 1;
+    Argument small_type = small_type_argument(scope, node, inputs);
+    if (small_type.name)
+        arguments[argument_count++] = small_type;
     for (size_t i = 0; i < node->n_attributes; i++)
-        arguments[i + 1] =
-            argument_named(node->attributes[i]->name, import_attribute(scope, node->attributes[i]));
-    int argument_count = (int)node->n_attributes + 1;
+        if (!small_type.name || strcmp(node->attributes[i]->name, small_type.name) != 0)
+            arguments[argument_count++] = argument_named(
+                node->attributes[i]->name, import_attribute(scope, node->attributes[i]));
     if (!strcmp(node->domain, ONNX_BLOCKED_DOMAIN))
         arguments[argument_count++] =
             argument_named("block", argument_int(ir_size(b, scope->importer->channel_block)));
@@ -286,6 +328,7 @@ static void append_call(Scope *scope, const Onnx__Node *node)
     for (size_t i = 0; i < count; i++) {
         Value *result = call_add_result(b, call);
         result->name = node->outputs[i];
+        pass_on_small_type(scope, node, arguments, result);
         remember(b->context, scope->values, node->outputs[i], argument_value(result));
     }
 }
@@ -399,6 +442,8 @@ static void import_output(Scope *scope, Function *function, const Onnx__Port *po
     Value *value = output_value(scope, port);
     context->subject = format_string(context, "output '%s'", port->name);
     const Onnx__TensorType *type = port->type ? port->type->tensor : NULL;
+    if (type && onnx_small_type(type->element).bits)
+        fail(context, "it has under 8 bits, which is supported only inside a graph");
     if (!type || scope->importer->has_branches) {
         Argument rank = {.kind = ARGUMENT_NONE};
         if (type && type->shape)
@@ -418,6 +463,7 @@ Model import_onnx(Context *context, const char *path, ImportOptions options)
     const Onnx__Model *model = onnx_read_model(context, path);
     Importer importer = {.path = format_string(context, "%s", path),
                          .functions = table_new(context),
+                         .small_types = table_new(context),
                          .channel_block = onnx_channel_block(context, model, options)};
     for (size_t i = 0; i < model->n_functions; i++) {
         const Onnx__Function *each = model->functions[i];

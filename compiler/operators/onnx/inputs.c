@@ -19,9 +19,16 @@ DType onnx_dtype(Context *context, int64_t number)
     if (number <= 0 || number >= (int64_t)COUNT_OF(types))
         fail(context,
              "ONNX's element type %lld is not supported; those of 8 bits or more are, "
-             "apart from float8",
+             "apart from float8, and inside a graph so are int4 and int2",
              (long long)number);
     return types[number];
+}
+
+OnnxSmallType onnx_small_type(int64_t number)
+{
+    enum { UINT4 = 21, INT4, UINT2 = 25, INT2 };
+    int bits = number == UINT4 || number == INT4 ? 4 : number == UINT2 || number == INT2 ? 2 : 0;
+    return (OnnxSmallType){bits, number == INT4 || number == INT2 ? DTYPE_I8 : DTYPE_U8};
 }
 
 DType onnx_widened(DType dtype)

@@ -1,5 +1,6 @@
 /* ONNX's RNN, GRU and LSTM: one product for the inputs of every step, then a loop for each
  * direction. Unlike PyTorch's they have peepholes, clipping and a length for each sequence. */
+#include "operators/grids.h"
 #include "operators/onnx/onnx.h"
 
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* a row's variant, which is its number of gates */
@@ -78,7 +79,9 @@ static void step(Builder *b, const Cell *cell, Value *fed, Value **state)
         state[0] = step_gru(b, cell, fed, state[0]);
         return;
     }
-    Value *sum = ir_add(b, fed, linear_layer(b, state[0], cell->recurrence, cell->bias));
+    int highest = (int)arg_int_or(cell->call, "_highest_level", 0); /* from DynamicQuantizeLSTM */
+    Value *hidden = highest ? on_dynamic_grid(b, state[0], highest) : state[0];
+    Value *sum = ir_add(b, fed, linear_layer(b, hidden, cell->recurrence, cell->bias));
     if (cell->gates == RNN) {
         state[0] = activate(b, cell, 0, sum);
         return;

@@ -39,6 +39,16 @@ static bool stays_narrow(const Constant *constant)
             dtype_bytes(array->dtype) == 1);
 }
 
+/* The same goes for a matrix that has no name, or that the model rounds to integers itself. */
+static bool widens_matrix(const Node *node)
+{
+    if (node->op != OP_ELEMENTWISE || node->attributes.element != ELEMENT_CAST)
+        return false;
+    const Value *x = node->operands[0];
+    return x->shape.rank >= 2 && dtype_is_integer(x->dtype) && dtype_bytes(x->dtype) <= 2 &&
+           dtype_bytes(node->results[0]->dtype) > 2;
+}
+
 void note_constness(Simplifier *s, const Node *node)
 {
     int64_t stored = 0;
@@ -51,7 +61,7 @@ void note_constness(Simplifier *s, const Node *node)
                                             : stored + operand->stored;
         has_cost |= operand->is_costly;
     }
-    if (!node_is_foldable(node) ||
+    if (!node_is_foldable(node) || widens_matrix(node) ||
         (node->op == OP_CONSTANT && stays_narrow(node->attributes.constant)))
         return;
     int64_t count = element_count(node->results[0]);

@@ -20,7 +20,7 @@ def save_exported(program: Any, path: Path) -> None:
     def with_names(spec: Any) -> Any:
         if spec.is_leaf():
             return spec
-        children = [*map(with_names, private.children(spec))]
+        children = [with_names(spec.child(k)) for k in range(spec.num_children)]
         kind = spec.context if spec.type is collections.namedtuple else spec.type
         fields = getattr(kind, "_fields", None) or getattr(kind, "__match_args__", None)
         known = pytree.SUPPORTED_SERIALIZED_TYPES.get(kind)

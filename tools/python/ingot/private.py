@@ -62,6 +62,7 @@ HigherOrderOperator = _find("torch._ops:HigherOrderOperator")
 TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 without_function_modes = _find("torch._C:DisableTorchFunction")
 without_dispatch_modes = _find("torch._C:_DisableTorchDispatch")
+without_dispatch_stack = _find("torch.utils._python_dispatch:_disable_current_modes")
 without_top_function_mode = _find("torch.overrides:_pop_mode_temporarily")
 without_autograd_keys = _find("torch._C:_AutoDispatchBelowAutograd")
 without_keys = _find("torch._C:_ExcludeDispatchKeyGuard")
@@ -92,6 +93,7 @@ ScriptModule = _find("torch.jit._script:ScriptModule")
 CompiledModule = _find("torch._C:ScriptModule")
 ScriptFunction = _find("torch._C:ScriptFunction")
 ScriptMethod = _find("torch._C:ScriptMethod")
+ScriptObject = _find("torch._C:ScriptObject")
 parse_schema = _find("torch._C:parse_schema")
 members_of_compiled = _find("torch._C:_jit_debug_module_iterators")
 _load_script = _find("torch.jit._serialization:load")
@@ -116,11 +118,6 @@ def check_version() -> None:
             "Compare the compiled model with eager, as `ingot verify` does",
             stacklevel=4,
         )
-
-
-def children(spec: Any) -> list[Any]:
-    """Of a pytree.TreeSpec. PyTorch 2.9 has only the attribute, which later ones deprecate."""
-    return list(spec.children() if hasattr(spec, "children") else spec.children_specs)
 
 
 def schema(operator: Any) -> Any:
@@ -158,6 +155,15 @@ def compiled_of(module: Any) -> Any:
 
 def script_method(module: Any, name: str) -> Any:
     return module._get_method(name)
+
+
+def class_name(script_object: Any) -> str:
+    return str(script_object._type().name())
+
+
+def is_of_namespace(operator: Any, namespace: str) -> bool:
+    """For an overload or a packet of them, and False for anything else."""
+    return getattr(operator, "__module__", None) == f"torch._ops.{namespace}"
 
 
 def load_script(path: str) -> Any:

@@ -285,6 +285,7 @@ class Baseline:
                     is_plain = (
                         item.layout == torch.strided and item.is_cpu and not item.is_quantized
                     )
+                    is_plain &= not type(item).__module__.startswith("torchao.")
                     is_plain &= not torch.nn.parameter.is_lazy(item)
                     self._tensors += [(item, item.data)] if is_plain else []
                 self._alive.append(item)

@@ -8,9 +8,9 @@ from .. import private
 from .ir import Node, leaves
 from .operators import is_composite, pin_sizes
 from .recorder import Recorder
-from .schemas import call
+from .schemas import GRID_NAMESPACES, call
 
-_BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision")
+_BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision", *GRID_NAMESPACES)
 _DECOMPOSED = ("transformers::grouped_mm_fallback",)
 
 

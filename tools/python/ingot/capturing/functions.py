@@ -14,6 +14,7 @@ from .. import private
 from . import control, custom, indexing, stack
 from .ir import leaves, map_leaves
 from .operators import OperatorMode, aten, item_of, pin_sizes, query, size_of
+from .quantized import QuantizedCalls
 from .recorder import unobserved
 from .sequences import FEWEST_TO_ROLL, Growing, Pieces, joined
 from .stand_ins import original_type, promoting_extreme
@@ -79,11 +80,14 @@ class FunctionMode(TorchFunctionMode):
     def __init__(self, operators: OperatorMode) -> None:
         super().__init__()
         self.operators, self.recorder = operators, operators.recorder
+        self.quantized = QuantizedCalls(self)
 
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         args = tuple(map(original_type, args))
         kwargs = {key: original_type(item) for key, item in (kwargs or {}).items()}
         name = name_of(func)
+        if self.quantized.concern(func, name, args, kwargs):
+            return self.quantized.call(func, name, args, kwargs)
         if not self.recorder.is_recording or name in _FIXED:
             return func(*args, **kwargs)
         if (

@@ -47,6 +47,7 @@ _BY_VALUE = (
     torch.layout, torch.memory_format, torch.finfo, torch.iinfo, type(None), type(...),
 )  # fmt: skip
 NUMPY_NUMBERS = (np.int32, np.int64, np.float32, np.float64)
+_WRAPPERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 LRU_CACHE = type(functools.cache(len))
 
 
@@ -57,8 +58,17 @@ def is_library(file: str) -> bool:
     return is_standard or file.startswith((*_FRAMEWORKS, _INSTALLED, "<frozen "))
 
 
+def _is_packed_weights(item: Any) -> bool:
+    return type(item) is private.ScriptObject and "Params" in private.class_name(item)
+
+
+def _first_wrapper(item: Any) -> Any:
+    """TorchScript wraps packed weights anew whenever it is asked, but their hash stays."""
+    return _WRAPPERS.setdefault(hash(item), item) if _is_packed_weights(item) else item
+
+
 def is_inert(item: Any) -> bool:
-    return isinstance(item, _INERT)
+    return isinstance(item, _INERT) or _is_packed_weights(item)
 
 
 def is_value(item: Any) -> bool:
@@ -100,7 +110,8 @@ def tables_of(item: Any) -> Iterator[Table]:
         yield cells | {"defaults": item.__defaults__, "keywords": item.__kwdefaults__}, None
         yield vars(item), vars(item)
     elif isinstance(item, (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)):
-        yield {"": item.__self__, "function": getattr(item, "__func__", item.__name__)}, None
+        function = item.__func__ if isinstance(item, types.MethodType) else item.__name__
+        yield {"": item.__self__, "function": function}, None
     elif isinstance(item, (staticmethod, classmethod)):
         yield {"": item.__func__}, None
     elif isinstance(item, property):
@@ -119,7 +130,10 @@ def tables_of(item: Any) -> Iterator[Table]:
         yield {"": item.owner}, None
     elif isinstance(item, private.CompiledModule):
         found = private.members_of_compiled(item)
-        yield dict(found["named_attributes"]), Attributes(item)
+        yield (
+            {name: _first_wrapper(part) for name, part in found["named_attributes"]},
+            Attributes(item),
+        )
     else:
         yield from _instance_tables(item)
 

@@ -39,6 +39,7 @@ class Knowledge:
     facts: int = 0
     constants: dict[Any, Constant] = field(default_factory=dict)
     written: set[Any] = field(default_factory=set)  # the origins of memory that is written in place
+    unpacked: dict[int, Any] = field(default_factory=dict)  # the parts of quantized weights
     paths: Paths = field(default_factory=Paths)
     formulas: dict[Any, int] = field(default_factory=dict)
     codes: dict[int, tuple[bool, Any]] = field(default_factory=dict)  # seen, and whether watched

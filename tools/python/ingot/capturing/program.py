@@ -7,7 +7,6 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import private
 from ..errors import CaptureError
 from . import results, variables
 from .exploring import Explorer
@@ -213,7 +212,9 @@ def _structure(recorded: Recorded) -> str:
         return results.spec_of(part.spec, [*map(spec_of_part, part.children.values())], tuples)
 
     def spec_of_tree(spec: Any) -> dict[str, Any]:
-        return results.spec_of(spec, [*map(spec_of_tree, private.children(spec))], tuples)
+        return results.spec_of(
+            spec, [spec_of_tree(spec.child(k)) for k in range(spec.num_children)], tuples
+        )
 
     def output(k: int, part: Part) -> dict[str, Any]:
         if k in recorded.passed:

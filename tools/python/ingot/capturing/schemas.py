@@ -10,6 +10,8 @@ import torch
 
 from .. import private
 
+# The compiler has these namespaces' operators, which round to integers and back.
+GRID_NAMESPACES = ("quantized_decomposed", "torchao")
 _FROM_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 
@@ -19,6 +21,7 @@ class Schema:
     full_name: str
     parameters: tuple[str, ...]
     positional: tuple[str, ...]
+    defaults: dict[str, Any]
     written: tuple[str, ...]
     sizes: frozenset[str]  # the parameters whose numbers may change the result's shape
     is_sized_by_data: bool
@@ -35,11 +38,13 @@ def schema_of(operator: Any) -> Schema:
         str(operator),
         tuple(p.name for p in parameters),
         tuple(p.name for p in parameters if not p.kwarg_only),
+        {p.name: p.default_value for p in parameters if p.has_default_value()},
         tuple(p.name for p in parameters if p.alias_info and p.alias_info.is_write),
         frozenset(
             p.name for p in parameters if (is_range or "int" in str(p.type)) and p.name != "index"
         ),
-        operator.namespace != "aten" or any(tag in operator.tags for tag in _FROM_DATA),
+        operator.namespace not in ("aten", *GRID_NAMESPACES)
+        or any(tag in operator.tags for tag in _FROM_DATA),
         torch.Tag.inplace_view in operator.tags,
         torch.Tag.nondeterministic_seeded in operator.tags,
     )

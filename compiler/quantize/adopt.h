@@ -1,0 +1,13 @@
+/* Models that another tool has quantized. Their operators arrive as float arithmetic between a
+ * dequantize and a quantize, and this finds the integers again: see adopt.c. */
+#ifndef INGOT_QUANTIZE_ADOPT_H
+#define INGOT_QUANTIZE_ADOPT_H
+
+#include "ir/graph.h"
+
+/* Takes a pure, simplified program and leaves it so. With `is_integer_only` no float stands between
+ * two layers. It warns of each kind of quantized layer that it leaves in float. Gives whether the
+ * model rounds anything to a grid at run time. */
+bool adopt(Program *program, bool is_integer_only);
+
+#endif
