@@ -36,8 +36,8 @@ typedef struct {
     X(INSERT, "insert")   /* (vector, scalar): with lane `number` replaced */                      \
     X(REDUCE, "reduce")   /* (vector): `element` over its lanes, in any fixed order */             \
     /* (sums, x, y): lane k of the i32 `sums` plus the products of lanes k * g to k * g + g - 1 */ \
-    /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. A `number` of 1 */     \
-    /* promises that no lane of y holds the lowest value of its type. */                           \
+    /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. `number` is a */       \
+    /* DotPromise. */                                                                              \
     X(DOT, "dot")                                                                                  \
     /* (sums, x, y): lane 2i + j of four plus the products of half i of x and half j of y, which   \
      */                                                                                            \
@@ -73,6 +73,14 @@ typedef enum {
 #undef X
         LOOP_OP_COUNT
 } LoopOp;
+
+typedef enum {
+    DOT_PROMISES_NOTHING,
+    DOT_LACKS_LOWEST,   /* no lane of y holds the lowest value of its type */
+    DOT_HAS_SAFE_PAIRS, /* of u8 by i8 in fours: products 0 and 1 add up within an i16, as 2 and 3
+                           do */
+    DOT_JOINS_PAIRS,    /* `sums` is such a DOT, and those sums of the two add up within one too */
+} DotPromise;
 
 typedef LIST(Instruction *) Block;
 

@@ -65,12 +65,14 @@ static Instruction *load_short_group(Emitter *e, const Term *term)
 Instruction *add_dot(Emitter *e, Instruction *sum)
 {
     const Tile *tile = &e->nest->tile;
+    if (tile->adds_pairs)
+        return add_pairs(e, sum);
     const Term *operands[2];
     nest_dot_operands(e->nest, operands);
     Instruction *x = e->group_active ? load_short_group(e, operands[0])
                                      : point_load_group(&e->point, operands[0], tile->group);
     Instruction *dot = loop_dot(e->point.b, sum, x, load_dot_weights(e, operands[1]));
-    dot->number = tile->order == DOT_IN_HALVES;
+    dot->number = tile->order == DOT_IN_HALVES ? DOT_LACKS_LOWEST : DOT_PROMISES_NOTHING;
     return dot;
 }
 

@@ -57,6 +57,12 @@ LoopBuilder begin_runs(Emitter *e, LoopBuilder *b, int axis, Size count, Size *c
                        OpenRuns *open);
 void end_runs(Emitter *e, OpenRuns *open);
 
+/* nest_pairs.c */
+/* Takes the weights that could saturate out of `count` packed ones. */
+void set_aside_weights(KernelBuilder *k, Nest *nest, int8_t *panels, int64_t count);
+Instruction *add_pairs(Emitter *e, Instruction *sum);
+void add_extra_steps(Emitter *e, LoopBuilder *b); /* to the values in `sums` */
+
 /* nest_dot.c */
 Instruction *add_dot(Emitter *e, Instruction *sum);
 /* As compute_sums(), where DOT adds into integer registers and the tail takes vectors. */

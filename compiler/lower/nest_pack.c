@@ -1,7 +1,8 @@
 /* Rearranges the constants that a nest reads into the order in which it reads them: a panel for
  * each tile's vectors, and within it each step of the sum. Edges are padded with zeros. */
+#include "cost/byte_pairs.h"
 #include "cost/estimate.h"
-#include "lower/lower_nest.h"
+#include "lower/nest_emitter.h"
 
 #include <string.h>
 
@@ -115,6 +116,12 @@ static void order_digits(Packing *p, const Term *term)
     for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
         if (axis != tile->vector_axis)
             add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
+    if (tile->adds_pairs) {
+        add_digit(p, vector, tile->lanes, tile->vectors);
+        add_digit(p, inner, PAIR_STEP, group / PAIR_STEP);
+        width = tile->lanes;
+        group = PAIR_STEP;
+    }
     if (tile->order == DOT_IN_HALVES) {
         add_digit(p, vector, tile->lanes, tile->vectors);
         add_digit(p, inner, 2, 2);
@@ -167,6 +174,8 @@ static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
     count += overlaps_rows(nest, term) ? nest->tile.group : 0;
     char *packed = copy.next = allocate(nest->context, (size_t)count, (size_t)bytes);
     copy_digits(&p, &copy, 0, size_evaluate(access->offset, value_of_leaf, &p), true);
+    if (nest->tile.adds_pairs && term->is_summed)
+        set_aside_weights(k, nest, (int8_t *)packed, count);
 
     access->offset = offset;
     access->guard = NULL;

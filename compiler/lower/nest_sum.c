@@ -13,15 +13,15 @@ static Instruction *add_product(Emitter *e, Instruction *sum, const Term *produc
     Point *p = &e->point;
     Instruction *y = point_term(p, product->operands[1]);
     bool is_entry = y->op == LOOP_CONSTANT && value_is_sparse(product->operands[1]->source);
-    if (is_entry && y->scalar.real == 0)
+    double entry = is_entry ? scalar_to_double(y->type.dtype, y->scalar) : 0;
+    if (is_entry && entry == 0)
         return sum;
     Instruction *x = point_term(p, product->operands[0]);
     if (is_entry && sum->op == LOOP_CONSTANT)
         return lanewise(p->b, ELEMENT_MUL, product->dtype, loop_splat(p->b, x, sum->type.lanes), y,
                         NULL);
-    if (is_entry && (y->scalar.real == 1 || y->scalar.real == -1))
-        return lanewise(p->b, y->scalar.real > 0 ? ELEMENT_ADD : ELEMENT_SUB, product->dtype, sum,
-                        x, NULL);
+    if (is_entry && (entry == 1 || entry == -1))
+        return lanewise(p->b, entry > 0 ? ELEMENT_ADD : ELEMENT_SUB, product->dtype, sum, x, NULL);
     return lanewise(p->b, ELEMENT_MULADD, product->dtype, x, y, sum);
 }
 
@@ -252,6 +252,7 @@ void compute_sums(Emitter *e, LoopBuilder *b)
     else
         sum_in_variables(e, b, vectors);
     swap_blocks(e, b, e->sums);
+    add_extra_steps(e, b);
     if (sums_across_lanes(nest)) {
         e->vectors = (Extent){NULL, 1, NULL};
         e->point.lane = size_constant(nest->context, 0);

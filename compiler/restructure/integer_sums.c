@@ -3,6 +3,8 @@
 #include "ir/value_facts.h"
 #include "restructure/rewrites.h"
 
+#include "cost/byte_pairs.h"
+#include "cost/estimate.h"
 #include "ir/evaluate.h"
 #include "ir/padding.h"
 
@@ -176,6 +178,35 @@ static Value *widened(Builder *b, Value *x, DType dtype)
                      x->node->attributes.maps[0], ir_cast(b, x->node->operands[1], dtype));
 }
 
+static bool is_faster_in_pairs(Builder *b, const Node *node, const Target *target)
+{
+    const Attributes *a = &node->attributes;
+    const Value *weights = node->operands[1], *result = node->results[0];
+    int inner = innermost_summed(node);
+    if (!target->dot.has_byte_pairs || inner < 0 || a->maps[1]->condition)
+        return false;
+    PairedWeights paired = {value_array(weights), ir_size(b, 0),
+                            size_index(result->shape.rank + inner, a->sizes[inner]),
+                            shape_typical_count(&result->shape) * node_summed_count(node) /
+                                shape_typical_count(&weights->shape),
+                            target_lanes(target, DTYPE_I32)};
+    for (int axis = 0; axis < weights->shape.rank; axis++)
+        paired.offset =
+            size_add(size_mul(paired.offset, weights->shape.dims[axis]), a->maps[1]->index[axis]);
+    return byte_pair_cost(&paired, PAIR_STEP) < costs.wide_pair_multiplies ||
+           byte_pair_cost(&paired, 2 * PAIR_STEP) < costs.wide_pair_multiplies;
+}
+
+/* Inside its padding, so that one copy does both. */
+static Value *made_unsigned(Builder *b, Value *x)
+{
+    Size shift[MAX_RANK];
+    if (!value_is_padding(x, shift))
+        return ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, INT8_MIN), DTYPE_U8);
+    return ir_map_or(b, made_unsigned(b, x->node->operands[0]), x->shape,
+                     x->node->attributes.maps[0], made_unsigned(b, x->node->operands[1]));
+}
+
 /* With x + 128 in place of x, the sum gains 128 times the sum of the weights. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule)
 {
@@ -191,12 +222,13 @@ Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule)
     else
         pad_to_groups(b, node, target->dot.group);
     Value *x = node->operands[0];
-    if (target->dot.x == DTYPE_I16 && !is_too_large_to_widen(node, schedule))
+    DType wanted = is_faster_in_pairs(b, node, target) ? DTYPE_U8 : target->dot.x;
+    if (wanted == DTYPE_I16 && !is_too_large_to_widen(node, schedule))
         node->operands[0] = widened(b, x, DTYPE_I16);
-    Value *correction = target->dot.x == DTYPE_U8 ? weight_totals(b, node) : NULL;
+    Value *correction = wanted == DTYPE_U8 ? weight_totals(b, node) : NULL;
     if (!correction)
         return NULL;
-    Value *shifted = ir_cast(b, ir_binary_number(b, ELEMENT_XOR, x, INT8_MIN), DTYPE_U8);
+    Value *shifted = made_unsigned(b, x);
     Value *sum = ir_value(b, OP_CONTRACT, 2, (Value *[]){shifted, node->operands[1]},
                           node->attributes, DTYPE_I32, result->shape);
     return ir_add(b, sum, correction);

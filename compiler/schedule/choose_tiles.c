@@ -63,7 +63,7 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
         return (int)max_int(extent->value, 1);
     if (tile->slide)
         return (int)costs.sliding_steps * (target->vector_registers > 16 ? 2 : 1);
-    if (optimize_size || tile->pairs_rows || tile->order == DOT_IN_HALVES)
+    if (optimize_size || tile->pairs_rows || tile->adds_pairs || tile->order == DOT_IN_HALVES)
         return 1;
     if (tile_has_scalar_dots(nest, tile))
         return scalar_dot_unroll(divide_up(typical_extent(nest, inner), tile->group));

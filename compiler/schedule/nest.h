@@ -36,6 +36,7 @@ typedef struct {
     DotOrder order;        /* of the packed weights */
     int lanes_in_pass;     /* whose sums a scalar DOT computes together; 0 if they are vectors */
     bool unrolls_sum;      /* it is short, and gets no loop at all */
+    bool adds_pairs;       /* of products in 16 bits: see cost/byte_pairs.h */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
 } Tile;
 
@@ -75,6 +76,9 @@ typedef struct {
     /* Lowering fills these in. */
     const Term *streamed; /* the packed operand that is worth prefetching, or NULL */
     Size panel_bytes;     /* of it, for one tile's vectors */
+    struct {
+        struct Instruction *starts, *places, *weights;
+    } extra; /* the steps for weights that were set aside, if any were */
 } Nest;
 
 typedef LIST(Nest *) NestList;

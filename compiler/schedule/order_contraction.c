@@ -53,7 +53,8 @@ static int axis_for_groups(const Node *node, int vector_slot, const Target *targ
     const Value *x = node->operands[0], *result = node->results[0];
     int found = -1;
     if (result->dtype != DTYPE_I32 || target->dot.group < 2 || !x->placement.has_order ||
-        !value_array(node->operands[1]) || map_slots(a->maps[0]) >> vector_slot & 1)
+        !value_array(node->operands[1]) || map_slots(a->maps[0]) >> vector_slot & 1 ||
+        dtype_bytes(x->dtype) > 2)
         return -1;
     for (int i = 0; i < a->size_count; i++) {
         int slot = result->shape.rank + i;

@@ -2,6 +2,7 @@
  * the right result; choose_tiles.c only looks for a fast one. */
 #include "schedule/tile.h"
 
+#include "cost/byte_pairs.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
 
@@ -88,6 +89,32 @@ bool nest_dot_operands(const Nest *nest, const Term **operands)
            (y->is_packed || nest_can_pack(nest, operands[1]));
 }
 
+/* Every weight must have one place in a sum of known shape, which the tile's rows share. */
+static bool can_add_pairs(const Nest *nest, const Tile *tile, const Term **operands)
+{
+    const Access *weights = &nest->accesses[operands[1]->id];
+    for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
+        if (!size_is_constant(nest_extent(nest, axis)) || !varies_along(weights, axis) ||
+            nest_extent(nest, axis)->value > UINT16_MAX)
+            return false;
+    return nest->target->dot.has_byte_pairs && operands[0]->dtype == DTYPE_U8 &&
+           operands[1]->dtype == DTYPE_I8 && value_array(operands[1]->source) && !nest->sum_guard &&
+           tile->lanes >= PAIR_STEP && !varies_along(weights, tile->row_axis) &&
+           size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), PAIR_STEP), 0);
+}
+
+static int group_of_pairs(const Nest *nest, const Tile *tile, const Term *term)
+{
+    const Array *weights = value_array(term->source);
+    const Formula *formula = nest->formula;
+    double products = shape_typical_count(&formula->domain->shape) * formula_summed_count(formula);
+    PairedWeights paired = {weights, nest->accesses[term->id].offset,
+                            nest->axes[nest->axis_count - 1],
+                            products / (double)array_count(weights), tile->lanes};
+    bool joins = byte_pair_cost(&paired, 2 * PAIR_STEP) < byte_pair_cost(&paired, PAIR_STEP);
+    return joins ? 2 * PAIR_STEP : PAIR_STEP;
+}
+
 static void find_dot(const Nest *nest, Tile *tile)
 {
     enum { BLOCK_DEPTH = 8 };
@@ -95,6 +122,11 @@ static void find_dot(const Nest *nest, Tile *tile)
     const Term *operands[2];
     if (!nest_dot_operands(nest, operands))
         return;
+    tile->adds_pairs = can_add_pairs(nest, tile, operands);
+    if (tile->adds_pairs) {
+        tile->group = group_of_pairs(nest, tile, operands[1]);
+        return;
+    }
     const Array *weights = value_array(operands[1]->source);
     bool is_exact = operands[0]->dtype == dot->x && operands[1]->dtype == dot->y;
     if (dot->order == DOT_IN_HALVES &&

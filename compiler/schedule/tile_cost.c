@@ -1,6 +1,7 @@
 /* Estimates the cycles of a tile from the target's table: its
  * multiply-add and load units, its latency, its registers and its caches. */
 #include "schedule/tile_cost.h"
+#include "cost/byte_pairs.h"
 #include "cost/estimate.h"
 
 #include <math.h>
@@ -95,6 +96,10 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
                    : sums <= costs.even_registers;
     if (tile_has_scalar_dots(nest, tile))
         return sums + (tile->rows > 1 ? tile->vectors : 1) + 1 <= integer_registers;
+    if (tile->adds_pairs) /* with the products of a row, and a vector of ones to widen them */
+        return sums + tile->group / PAIR_STEP * (tile->vectors + 1) + 2 <=
+                   target->vector_registers &&
+               !(s->has_dynamic_rows && tile->rows > costs.dynamic_rows);
     /* Loads that nothing shares gain nothing from a large tile, and LLVM would do them all first.
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
@@ -151,6 +156,10 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
     if (tile->lanes_in_pass) { /* each pass loads the rows again */
         operations = rows * vectors * tile->lanes;
         loads = vectors * (tile->lanes + rows * (tile->rows > 1 ? tile->lanes / 2.0 : 1));
+    }
+    if (tile->adds_pairs) {
+        operations *= (double)tile->group / PAIR_STEP + 1;
+        loads *= (double)tile->group / PAIR_STEP;
     }
     if (tile->pairs_rows)
         operations = (double)round_up(rows, 2) * vectors;

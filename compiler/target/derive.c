@@ -85,7 +85,7 @@ static void derive_x86(Target *t)
     if (target_has(t, has_avx512 ? "avx512vnni" : "avxvnni"))
         t->dot = (DotShape){4, .x = DTYPE_U8, .y = DTYPE_I8};
     else
-        t->dot = (DotShape){2, .x = DTYPE_I16, .y = DTYPE_I16};
+        t->dot = (DotShape){2, DTYPE_I16, DTYPE_I16, .has_byte_pairs = target_has(t, "ssse3")};
 }
 
 static void derive_aarch64(Target *t)

@@ -21,8 +21,9 @@ typedef struct {
     int group;  /* products added to each lane */
     DType x, y; /* activations and weights */
     DotOrder order;
-    bool is_scalar;  /* it adds into an integer register, also on a core that has vectors */
-    bool has_blocks; /* BLOCK_DOT is one instruction */
+    bool is_scalar;      /* it adds into an integer register, also on a core that has vectors */
+    bool has_blocks;     /* BLOCK_DOT is one instruction */
+    bool has_byte_pairs; /* u8 by i8 is faster, where pairs of products fit 16 bits */
 } DotShape;
 
 typedef struct Target {

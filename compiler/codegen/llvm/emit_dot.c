@@ -1,5 +1,5 @@
 /* Integer dot products: the target's instruction where the operands suit it, and else widening
- * multiplications. None of them saturates. */
+ * multiplications. None of them saturates, given the DOT's promise. */
 #include "codegen/llvm/emitter.h"
 
 static LLVMValueRef extend(Emitter *e, const Instruction *x, DType to)
@@ -24,6 +24,39 @@ static LLVMValueRef dot_pairs_x86(Emitter *e, const LLVMValueRef *x, const void 
                        : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
                                     : "llvm.x86.avx512.pmaddw.d.512";
     return LLVMBuildAdd(e->builder, x[0], build_intrinsic(e, name, NULL, 2, x + 1), "");
+}
+
+/* The operands are the sums, and the bytes of one step or two. */
+static LLVMValueRef dot_bytes_x86(Emitter *e, const LLVMValueRef *x, const void *steps)
+{
+    int lanes = lanes_of(x[0]);
+    const char *name = lanes == 4   ? "llvm.x86.ssse3.pmadd.ub.sw.128"
+                       : lanes == 8 ? "llvm.x86.avx2.pmadd.ub.sw"
+                                    : "llvm.x86.avx512.pmaddubs.w.512";
+    LLVMValueRef pairs = build_intrinsic(e, name, NULL, 2, x + 1);
+    if (*(const int *)steps == 2)
+        pairs = LLVMBuildAdd(e->builder, pairs, build_intrinsic(e, name, NULL, 2, x + 3), "");
+    return dot_pairs_x86(e, (LLVMValueRef[]){x[0], pairs, integer_like(pairs, 1)}, NULL);
+}
+
+static bool is_of_bytes(const Instruction *dot)
+{
+    return dot->op == LOOP_DOT && dot->number >= DOT_HAS_SAFE_PAIRS &&
+           dot->operands[1]->type.dtype == DTYPE_U8 && dot->operands[2]->type.dtype == DTYPE_I8 &&
+           dot->operands[1]->type.lanes == 4 * dot->type.lanes;
+}
+
+/* A DOT that another joins is done again with that one, and LLVM drops it if nothing else uses it.
+ */
+static LLVMValueRef dot_of_bytes(Emitter *e, const Instruction *dot)
+{
+    int steps = dot->number == DOT_JOINS_PAIRS && is_of_bytes(dot->operands[0]) ? 2 : 1;
+    const Instruction *first = steps == 2 ? dot->operands[0] : dot;
+    LLVMValueRef operands[5];
+    for (int i = 0; i < 5; i++)
+        operands[i] = e->values[(i < 3 ? first->operands[i] : dot->operands[i - 2])->id];
+    return build_in_pieces(e, register_lanes(e, dot->type.lanes), 1 + 2 * steps, operands,
+                           dot_bytes_x86, &steps);
 }
 
 static LLVMValueRef dot_neon(Emitter *e, const LLVMValueRef *x, const void *name)
@@ -137,9 +170,11 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
                      y == DTYPE_I8;
         return suits ? dot_dsp(e, dot) : dot_portable(e, dot, group);
     }
+    if (target->dot.has_byte_pairs && is_of_bytes(dot))
+        return dot_of_bytes(e, dot);
     if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
         if (target->dot.order == DOT_IN_HALVES)
-            return dot->number && dot->type.lanes % 4 == 0
+            return dot->number == DOT_LACKS_LOWEST && dot->type.lanes % 4 == 0
                        ? build_in_pieces(e, 4, 3, operands, dot_halves, NULL)
                        : dot_portable(e, dot, group);
         if (target->architecture == ARCH_X86_64)

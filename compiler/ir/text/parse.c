@@ -583,8 +583,10 @@ static void parse_constant(Parser *p)
     constant->is_state = scan_accept_word(s, "state");
     constant->is_packed = scan_accept_word(s, "packed");
     constant->is_sparse = p->program->stage >= STAGE_PURE && scan_accept_word(s, "sparse");
-    if (constant->is_sparse && (array->rank != 2 || array->dtype != DTYPE_F32 || !count))
-        scan_fail(s, "only a matrix of f32 can be sparse");
+    if (constant->is_sparse &&
+        (array->rank != 2 || !count ||
+         (array->dtype != DTYPE_F32 && dtype_kind(array->dtype) != KIND_SIGNED)))
+        scan_fail(s, "only a matrix of f32 or of signed integers can be sparse");
     if (scan_accept(s, '='))
         parse_elements(p, array, count);
     else if (p->load)

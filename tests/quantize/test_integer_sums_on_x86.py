@@ -1,0 +1,84 @@
+"""The two ways in which x86 without VNNI sums bytes quickly are both exact, whatever the input."""
+
+import numpy as np
+import pytest
+import torch
+
+import ingot
+from onnx_files import one_node, save
+from support import run_ingot
+
+random = np.random.default_rng(0)
+AVX2 = ("--target", "x86-64-v3")
+
+
+def trained(*shape, spread=20):
+    """Mostly small, with a few runs of the extremes along the input channels, which are axis 1."""
+    weights = np.clip(random.normal(0, spread, shape).round(), -128, 127).astype(np.int8)
+    for extreme in (127, -128):
+        weights[random.integers(shape[0]), :8] = extreme
+    return weights
+
+
+def inputs(shape):
+    """255 times two large weights is what saturates."""
+    extremes = (255 * random.integers(2, size=shape)).astype(np.uint8)
+    return [
+        np.full(shape, 255, np.uint8),
+        extremes,
+        random.integers(256, size=shape, dtype=np.uint8),
+    ]
+
+
+def convolution(folder, shape, weights, **attributes):
+    given = [inputs(shape)[0], weights, np.uint8(3)]
+    path = save(one_node("ConvInteger", given, constants=(1, 2), **attributes), folder)
+    rank = len(shape) - 2
+
+    def exact(x):
+        ones, function = [1] * rank, getattr(torch, f"conv{rank}d")
+        return function(
+            torch.tensor(x).double() - 3,
+            torch.tensor(weights).double(),
+            None,
+            attributes.get("strides", ones),
+            attributes.get("pads", [0] * rank)[:rank],
+            attributes.get("dilations", ones),
+            attributes.get("group", 1),
+        ).int()
+
+    return path, exact
+
+
+def assert_exact(model, shape, exact, flags):
+    library = ingot.compile(model, target=flags[1], flags=flags[2:])
+    for x in inputs(shape):
+        assert torch.equal(torch.as_tensor(library(x)), exact(x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "attributes", "flags"),
+    [
+        ((1, 32, 13, 14), (44, 32, 3, 3), {"pads": [1] * 4}, AVX2),
+        ((1, 68, 42, 23), (48, 68, 3, 3), {"strides": [2, 2]}, AVX2),
+        ((2, 64, 150), (32, 32, 3), {"group": 2, "strides": [2]}, AVX2),
+        (
+            (1, 32, 13, 14),
+            (26, 32, 3, 3),
+            {"pads": [1] * 4},
+            ("--target", "x86-64", "--features", "+ssse3"),
+        ),
+    ],
+)
+def test_weights_that_could_saturate_are_set_aside(tmp_path, shape, filters, attributes, flags):
+    path, exact = convolution(tmp_path, shape, trained(*filters, spread=14), **attributes)
+    loops = run_ingot("inspect", path, "--dump-after", "lower", *flags).stdout
+    assert "u8x" in loops and "u16 = load" in loops  # the places of the extra steps
+    assert_exact(path, shape, exact, flags)
+
+
+def test_weights_that_are_all_large_are_widened(tmp_path):
+    shape = 1, 32, 9, 9
+    path, exact = convolution(tmp_path, shape, trained(16, 32, 1, 1, spread=200))
+    assert "u16 = load" not in run_ingot("inspect", path, "--dump-after", "lower", *AVX2).stdout
+    assert_exact(path, shape, exact, AVX2)
