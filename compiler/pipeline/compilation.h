@@ -66,8 +66,6 @@ SampleList calibration_samples(const Compilation *c);
 /* choose_algorithms(), with an eye on the limits on RAM. */
 void choose_algorithms_to_fit(Compilation *c);
 
-/* Whether no float may stand between integer layers, by the flags or for the target's sake. */
-bool rescales_in_integers(const Compilation *c);
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 

@@ -95,6 +95,9 @@ static void prune_and_count(Compilation *c)
 static void adopt_quantized(Compilation *c)
 {
     c->rounds_activations = adopt(c->model.program, rescales_in_integers(c));
+    const QuantizeOptions *given = &c->options->quantize;
+    if (given->is_integer_only && !given->mode && !c->rounds_activations)
+        fail(c->context, "--integer-only needs --quantize int8, or a model that quantizes itself");
 }
 
 static void quantize_and_simplify(Compilation *c)

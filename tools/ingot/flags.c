@@ -359,6 +359,7 @@ static void finish_quantization(Request *request)
         usage_error(request,
                     "--quantize int8 needs samples from --calibrate DIR; int8-dynamic needs none");
     if ((options->mode == QUANTIZE_INT8_DYNAMIC && options->is_integer_only) ||
+        (options->mode != QUANTIZE_INT8 && options->has_integer_ports) ||
         (!is_quantizing(request) && request->options.calibration_folder))
         usage_error(request, "--calibrate and --integer-only need --quantize int8");
 }
