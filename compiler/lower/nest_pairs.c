@@ -184,7 +184,7 @@ static void add_extra_steps_of(Emitter *e, LoopBuilder *b, int vector)
     Size begin = load_size(b, DTYPE_I32, nest->extra.starts, number, most);
     Size end = load_size(b, DTYPE_I32, nest->extra.starts, size_add_int(number, 1), most), counter;
 
-    Instruction *sums[MAX_TILE_ROWS];
+    Instruction *sums[MAX_TILE_ROWS] = {0};
     for (int row = 0; row < e->rows.units; row++)
         sums[row] = loop_variable(b, e->sums[row][vector]);
     LoopBuilder body = loop_for(b, begin, end, 1, &counter);

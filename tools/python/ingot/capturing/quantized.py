@@ -146,7 +146,7 @@ class QuantizedCalls:
         with unobserved():
             if theirs.is_quantized:
                 grid = theirs.q_scale(), theirs.q_zero_point(), theirs.dtype
-            result = _as_plain(theirs).clone()
+            result: torch.Tensor = _as_plain(theirs).clone()
         if grid:
             limits = torch.iinfo(grid[2])
             with self.mode:
