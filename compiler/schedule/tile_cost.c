@@ -94,6 +94,8 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
                    ? sums + 2 * (tile->rows > 1 ? tile->vectors : 1) + 2 + (tile->vectors > 1) <=
                          integer_registers
                    : sums <= costs.even_registers;
+    if (target->is_thumb_1 && tile->group && tile->rows > 1) /* each would need its own pointer */
+        return false;
     if (tile_has_scalar_dots(nest, tile))
         return sums + (tile->rows > 1 ? tile->vectors : 1) + 1 <= integer_registers;
     if (tile->adds_pairs) /* with the products of a row, and a vector of ones to widen them */

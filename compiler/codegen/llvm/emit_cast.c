@@ -173,26 +173,6 @@ static const Instruction *left_of(const Instruction *x, ElementOp op, int64_t ri
                                                                                     : NULL;
 }
 
-/* (x * y + 2^31) >> 32 is one instruction on Helium, which LLVM does not find. NULL if `wide` is
- * anything else. */
-static LLVMValueRef rounded_high_product(Emitter *e, const Instruction *wide)
-{
-    const Instruction *product = left_of(left_of(wide, ELEMENT_SHR, 32), ELEMENT_ADD, 1LL << 31);
-    if (!product || !is_element(product, ELEMENT_MUL))
-        return NULL;
-    LLVMValueRef operands[] = {NULL, NULL, lane_number(e, 0)};
-    for (int i = 0; i < 2; i++) {
-        const Instruction *factor = without_splat(product->operands[i]);
-        if (!is_element(factor, ELEMENT_CAST) || factor->operands[0]->type.dtype != DTYPE_I32)
-            return NULL;
-        operands[i] = e->values[factor->operands[0]->id];
-        if (factor->type.lanes == 1)
-            operands[i] = build_splat(e, operands[i], wide->type.lanes);
-    }
-    return build_intrinsic(e, "llvm.arm.mve.vrmulh", (LLVMTypeRef[]){LLVMTypeOf(operands[0]), NULL},
-                           3, operands);
-}
-
 /* A clamp to all of a byte is two narrowing moves on Helium, which take no registers for their
  * limits. NULL for anything else. */
 static LLVMValueRef saturate_to_byte(Emitter *e, const Instruction *wide)
@@ -225,11 +205,6 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
     if (from == to)
         return x;
     bool is_helium = e->target->simd == SIMD_HELIUM;
-    LLVMValueRef high = is_helium && from == DTYPE_I64 && to == DTYPE_I32 && cast->type.lanes == 4
-                            ? rounded_high_product(e, source)
-                            : NULL;
-    if (high)
-        return high;
     bool makes_bytes =
         from == DTYPE_I32 && (to == DTYPE_I8 || to == DTYPE_U8) && cast->type.lanes == 4;
     LLVMValueRef bytes = is_helium && makes_bytes ? saturate_to_byte(e, source) : NULL;

@@ -162,8 +162,8 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
         return single;
     if (dot->op == LOOP_BLOCK_DOT)
         return dot_neon(e, operands, "llvm.aarch64.neon.smmla");
-    if (target->simd == SIMD_HELIUM && dot->type.lanes == 1 && group == 16 && x == DTYPE_I8 &&
-        y == DTYPE_I8)
+    if (target->simd == SIMD_HELIUM && dot->type.lanes == 1 && group == 16 &&
+        (x == DTYPE_I8 || x == DTYPE_I16) && y == DTYPE_I8)
         return emit_pinned_helium_dot(e, dot);
     if (target->dot.order == DOT_EVEN_FIRST) {
         bool suits = dot->type.lanes == 1 && group == 4 && (x == DTYPE_I8 || x == DTYPE_I16) &&

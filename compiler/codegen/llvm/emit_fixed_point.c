@@ -49,8 +49,32 @@ static LLVMValueRef high_product_in_pairs(Emitter *e, const LLVMValueRef *x, int
     return build_shuffle(e, halves[0], halves[1], lanes, picks);
 }
 
+/* Thumb-1 has no long multiply, and libgcc's takes three times these four short ones. Each partial
+ * sum just fits an i32. */
+static LLVMValueRef high_product_in_halves(Emitter *e, const LLVMValueRef *x, int bits)
+{
+    LLVMBuilderRef b = e->builder;
+    LLVMValueRef half = integer_like(x[0], 16), mask = integer_like(x[0], UINT16_MAX), low[2],
+                 high[2];
+    for (int i = 0; i < 2; i++) {
+        low[i] = LLVMBuildAnd(b, x[i], mask, "");
+        high[i] = LLVMBuildAShr(b, x[i], half, "");
+    }
+    LLVMValueRef first = LLVMBuildLShr(b, LLVMBuildMul(b, low[0], low[1], ""), half, "");
+    first = LLVMBuildAdd(b, first, integer_like(first, 1 << (bits - 17)), "");
+    first = LLVMBuildAdd(b, first, LLVMBuildMul(b, high[0], low[1], ""), "");
+    LLVMValueRef second =
+        LLVMBuildAdd(b, LLVMBuildAnd(b, first, mask, ""), LLVMBuildMul(b, low[0], high[1], ""), "");
+    LLVMValueRef top = LLVMBuildAdd(b, LLVMBuildMul(b, high[0], high[1], ""),
+                                    LLVMBuildAShr(b, first, half, ""), "");
+    top = LLVMBuildShl(b, top, integer_like(top, 32 - bits), "");
+    return LLVMBuildAdd(b, top, LLVMBuildAShr(b, second, integer_like(second, bits - 16), ""), "");
+}
+
 static LLVMValueRef high_product(Emitter *e, const LLVMValueRef *x, int bits)
 {
+    if (e->target->is_thumb_1)
+        return high_product_in_halves(e, x, bits);
     if (lanes_of(x[0]) % 4 == 0 && e->target->architecture == ARCH_X86_64)
         return high_product_in_pairs(e, x, bits);
     LLVMTypeRef type = number_type(e, DTYPE_I64, lanes_of(x[0]));

@@ -28,9 +28,9 @@ typedef struct {
     int low, high, step;
 } Form;
 
-static bool has_thumb_2(const Target *target)
+static bool is_cortex_m(const Target *target)
 {
-    return target->architecture == ARCH_ARM && target->is_single_issue && !target->is_thumb_1 &&
+    return target->architecture == ARCH_ARM && target->is_single_issue &&
            triple_read(target->triple).is_thumb;
 }
 
@@ -39,7 +39,7 @@ void note_for_pinning(Emitter *e, const Instruction *x)
     if (!x || may_change_loads(x))
         e->pins = NULL;
     if (!x || x->op != LOOP_LOAD || x->operand_count > 1 || x->active ||
-        x->type.kind != LOOP_NUMBER || !dtype_is_integer(x->type.dtype) || !has_thumb_2(e->target))
+        x->type.kind != LOOP_NUMBER || !dtype_is_integer(x->type.dtype) || !is_cortex_m(e->target))
         return;
     if (!e->pins) {
         e->pins = NEW(e->context, struct Pins);
@@ -79,7 +79,10 @@ static LLVMValueRef base_for(Emitter *e, const Instruction *load, int extra, For
     }
     next.bytes = bytes - (last || form.high < LARGEST_ADDITION ? form.low : 0);
     int64_t distance = last ? next.bytes - last->bytes : next.bytes;
-    if (last && llabs(distance) <= LARGEST_ADDITION) {
+    if (last && e->target->is_thumb_1 && distance > 0 && distance <= UINT8_MAX) {
+        const char *code = format_string(e->context, "adds $0, #%d", (int)distance);
+        next.address = build_assembly(e, e->pointer_type, code, "=l,0,~{cc}", 1, &last->address);
+    } else if (last && !e->target->is_thumb_1 && llabs(distance) <= LARGEST_ADDITION) {
         const char *code = format_string(e->context, "%sw $0, $1, #%lld",
                                          distance < 0 ? "sub" : "add", llabs(distance));
         next.address = build_assembly(e, e->pointer_type, code, "=r,r", 1, &last->address);
@@ -113,7 +116,7 @@ static LLVMValueRef load_as(Emitter *e, const Instruction *load, int extra, Form
                       form.name, (long long)displacement);
     const char *constraints = is_pair ? "=r,=r,r" : "=r,r";
     if (is_vector) /* one that widens takes only r0 to r7 */
-        constraints = LLVMGetVectorSize(type) == 4 ? "=w,l" : "=w,r";
+        constraints = LLVMGetVectorSize(type) < 16 ? "=w,l" : "=w,r";
     value = build_assembly(e, type, code, constraints, 1, &base);
     table_set(e->pins->values, &key, sizeof key, value);
     return value;
@@ -149,15 +152,33 @@ static LLVMValueRef pinned_bytes(Emitter *e, const Instruction *x)
     return load_as(e, x, 0, form, number_type(e, DTYPE_I8, 16));
 }
 
+/* Eight of sixteen lanes, in 16 bits. */
+static LLVMValueRef pinned_half(Emitter *e, const Instruction *x, int half)
+{
+    LLVMTypeRef type = number_type(e, DTYPE_I16, 8);
+    if (is_fresh_load(e, x, 16))
+        return load_as(e, x, 8 * half, (Form){"vldrb.s16", -127, 127, 1}, type);
+    if (is_fresh_load(e, x, 32))
+        return load_as(e, x, 16 * half, (Form){"vldrh.u16", -254, 254, 2}, type);
+    return LLVMBuildIntCast2(e->builder, build_slice(e, e->values[x->id], 8 * half, 1, 8), type,
+                             true, "");
+}
+
 LLVMValueRef emit_pinned_helium_dot(Emitter *e, const Instruction *dot)
 {
-    LLVMValueRef x[3] = {0};
-    for (int i = 0; i < 2; i++)
-        x[i] = pinned_bytes(e, dot->operands[1 + i]);
-    x[2] = e->values[dot->operands[0]->id];
-    if (LLVMIsNull(x[2]))
-        return build_assembly(e, LLVMTypeOf(x[2]), "vmlav.s8 $0, $1, $2", "=^Te,w,w", 2, x);
-    return build_assembly(e, LLVMTypeOf(x[2]), "vmlava.s8 $0, $1, $2", "=^Te,w,w,0", 3, x);
+    int parts = dtype_bytes(dot->operands[1]->type.dtype);
+    LLVMValueRef x[3] = {NULL, NULL, e->values[dot->operands[0]->id]};
+    for (int part = 0; part < parts; part++) {
+        for (int i = 0; i < 2; i++)
+            x[i] = parts == 1 ? pinned_bytes(e, dot->operands[1 + i])
+                              : pinned_half(e, dot->operands[1 + i], part);
+        bool adds = !LLVMIsNull(x[2]);
+        const char *code =
+            format_string(e->context, "vmlav%s.s%d $0, $1, $2", adds ? "a" : "", 8 * parts);
+        x[2] = build_assembly(e, LLVMTypeOf(x[2]), code, adds ? "=^Te,w,w,0" : "=^Te,w,w", 2 + adds,
+                              x);
+    }
+    return x[2];
 }
 
 /* The load of 8 or 16 bits that a factor is or widens, or NULL. */
@@ -166,6 +187,18 @@ static const Instruction *narrow_load(const Emitter *e, const Instruction *x)
     if (x->op == LOOP_ELEMENT && x->element == ELEMENT_CAST && x->type.dtype == DTYPE_I32)
         x = x->operands[0];
     return is_fresh_load(e, x, x->type.lanes) || is_fresh_load(e, x, 2 * x->type.lanes) ? x : NULL;
+}
+
+/* Thumb-1 loads a signed number only at an offset in a register, so it extends the sign apart. */
+static LLVMValueRef short_factor(Emitter *e, const Instruction *load)
+{
+    bool is_byte = dtype_bytes(load->type.dtype) == 1;
+    Form form = is_byte ? (Form){"ldrb", 0, 31, 1} : (Form){"ldrh", 0, 62, 2};
+    LLVMValueRef x = load_as(e, load, 0, form, integer_type(e, 32));
+    if (dtype_kind(load->type.dtype) == KIND_UNSIGNED)
+        return x;
+    x = LLVMBuildTrunc(e->builder, x, number_type(e, load->type.dtype, 1), "");
+    return LLVMBuildSExt(e->builder, x, integer_type(e, 32), "");
 }
 
 static LLVMValueRef pinned_factor(Emitter *e, const Instruction *load)
@@ -177,6 +210,8 @@ static LLVMValueRef pinned_factor(Emitter *e, const Instruction *load)
         [DTYPE_U16] = {{"ldrh", -255, 4095, 1}, {"vldrh.u32", -254, 254, 2}},
     };
     int lanes = load->type.lanes;
+    if (e->target->is_thumb_1)
+        return short_factor(e, load);
     return load_as(e, load, 0, forms[load->type.dtype][lanes > 1],
                    number_type(e, DTYPE_I32, lanes));
 }
@@ -193,6 +228,10 @@ LLVMValueRef emit_pinned_integer_product(Emitter *e, const Instruction *x, const
     operands[1] = pinned_factor(e, narrow_load(e, y));
     operands[2] = e->values[sum->id];
     LLVMTypeRef type = LLVMTypeOf(operands[2]);
+    if (e->target->is_thumb_1) {
+        operands[1] = build_assembly(e, type, "muls $0, $1, $0", "=l,l,0,~{cc}", 2, operands);
+        return build_assembly(e, type, "adds $0, $1, $2", "=l,l,l,~{cc}", 2, operands + 1);
+    }
     if (!is_helium)
         return build_assembly(e, type, "mla $0, $1, $2, $3", "=r,r,r,r", 3, operands);
     operands[1] = build_assembly(e, type, "vmul.i32 $0, $1, $2", "=w,w,w", 2, operands);
