@@ -49,7 +49,7 @@ OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
 def parse_arguments() -> argparse.Namespace:
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument("--target", default="native", help="for Ingot and the FMA peak")
-    shared.add_argument("--manual", metavar="SECTION", help=f"also write it to {MANUAL.name}")
+    shared.add_argument("--manual", metavar="SECTION", help="also write it to the manual")
     parser = argparse.ArgumentParser(
         "tools/benchmark", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -115,7 +115,8 @@ def main() -> None:
             text = ALONE[arguments.command](Path(folder), arguments.target)
     print(text, end="")
     if arguments.manual:
-        write_section(MANUAL, arguments.manual, text)
+        page = MANUAL.with_name("tflite.md") if arguments.command == "tflite" else MANUAL
+        write_section(page, arguments.manual, text)
 
 
 if __name__ == "__main__":
