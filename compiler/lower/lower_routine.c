@@ -29,7 +29,7 @@ static Instruction *fft_table(KernelBuilder *k, const Node *node)
         int16_t *fixed = NEW_ARRAY(l->context, int16_t, FIXED_FFT_TABLE_ROOM(n));
         int64_t bytes = fixed_fft_prepare(fixed, n, kind) * (int64_t)sizeof *fixed;
         k->step.weight_bytes += bytes;
-        return kernel_pointer(k, (Address){NULL, weights_add(l, NULL, fixed, bytes)});
+        return kernel_pointer(k, (Address){.weight_offset = weights_add(l, NULL, fixed, bytes)});
     }
     bool is_in_place = fft_runs_in_place(l->target, node);
     int64_t bytes = dtype_bytes(dtype) * (is_in_place ? ingot_fft_in_place_table_count(n, kind)

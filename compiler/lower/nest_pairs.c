@@ -78,7 +78,8 @@ static int64_t steps_in_panel(const Nest *nest)
 static Instruction *placed(KernelBuilder *k, const void *data, int64_t bytes)
 {
     k->step.weight_bytes += bytes;
-    return kernel_pointer(k, (Address){NULL, weights_add(k->lowering, NULL, data, bytes)});
+    return kernel_pointer(k,
+                          (Address){.weight_offset = weights_add(k->lowering, NULL, data, bytes)});
 }
 
 void set_aside_weights(KernelBuilder *k, Nest *nest, int8_t *panels, int64_t count)
