@@ -9,14 +9,13 @@ static Value *as_condition(Builder *b, Size condition)
 
 static Kept *keep_for(Cutter *c, const Signal *signal, int number, DType dtype, Shape shape)
 {
-    const char *name = format_string(c->b.context, "stream.%d.carried.%d", signal->number, number);
-    return keep(c, name, dtype, shape, NULL);
+    return keep(c, signal, format_string(c->b.context, "carried.%d", number), dtype, shape, NULL);
 }
 
 Value *uncounted_hops(Cutter *c)
 {
     Builder *b = &c->b;
-    Kept *count = keep(c, "stream.count", DTYPE_I64, (Shape){0}, NULL);
+    Kept *count = keep(c, NULL, "count", DTYPE_I64, (Shape){0}, NULL);
     count->next = ir_binary_number(b, ELEMENT_ADD, count->old, 1);
     return ir_sub(b, count->old, ir_from_size(b, c->hops));
 }

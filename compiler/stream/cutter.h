@@ -31,7 +31,7 @@ typedef struct Cutter {
     Size hops;      /* before this call, counted only until the sequence has settled */
     CutList *views; /* by signal: one for each span that is wanted */
     Table *regions; /* from a signal without a value to the node that computes it */
-    Table *state;   /* Kept, by name, in every phase */
+    Table *state;   /* Kept, by signal and role, in every phase */
     LIST(Kept *) kept;
     Table *turns; /* the symbols of the rings' positions, by name */
 } Cutter;
@@ -55,8 +55,10 @@ Node *cut_recurrence(Cutter *c, const Signal *signal, Span span);
 Value *uncounted_hops(Cutter *c);
 
 /* rings.c */
-/* The state of that name, which starts as `first` or else as zeros. */
-Kept *keep(Cutter *c, const char *name, DType dtype, Shape shape, const Array *first);
+/* The state that has that role for a signal, or for NULL. It starts as `first`, or else as zeros.
+ */
+Kept *keep(Cutter *c, const Signal *signal, const char *role, DType dtype, Shape shape,
+           const Array *first);
 /* Moves the signal's ring on, and makes its views of that and of what this call computed. */
 void make_views(Cutter *c, const Signal *signal, const CutList *computed);
 Value *slice_cut(Builder *b, Cut cut, int axis, Span span);

@@ -47,7 +47,7 @@ static void count_hops(Cutter *c)
 {
     const Stream *s = c->stream;
     Builder *b = &c->b;
-    Kept *count = keep(c, format_string(s->context, "stream.hops.%" PRId64, s->settled), DTYPE_I64,
+    Kept *count = keep(c, NULL, format_string(s->context, "hops.%" PRId64, s->settled), DTYPE_I64,
                        (Shape){0}, NULL);
     c->hops = ir_read_named(b, count->old, (Range){0, s->settled}, "hops");
     count->next = ir_from_size(b, size_min_int(size_add_int(c->hops, 1), s->settled));

@@ -9,13 +9,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-Kept *keep(Cutter *c, const char *name, DType dtype, Shape shape, const Array *first)
+Kept *keep(Cutter *c, const Signal *signal, const char *role, DType dtype, Shape shape,
+           const Array *first)
 {
     Context *context = c->b.context;
     if (!shape_is_static(&shape))
         fail(context, "a tensor of shape %s must be kept between calls, so its sizes must be fixed",
              shape_text(context, &shape));
-    Kept *kept = table_get_string(c->state, name);
+    const char *key = format_string(context, "%d.%s", signal ? signal->number : -1, role);
+    Kept *kept = table_get_string(c->state, key);
     if (!kept) {
         int64_t dims[MAX_RANK];
         for (int axis = 0; axis < shape.rank; axis++)
@@ -23,10 +25,10 @@ Kept *keep(Cutter *c, const char *name, DType dtype, Shape shape, const Array *f
         kept = NEW(context, Kept);
         kept->constant = NEW(context, Constant);
         *kept->constant =
-            (Constant){.name = name,
+            (Constant){.name = format_string(context, "stream.%d.%s", c->kept.count, role),
                        .array = first ? *first : array_new(context, dtype, shape.rank, dims),
                        .is_state = true};
-        table_set_string(c->state, name, kept);
+        table_set_string(c->state, key, kept);
         PUSH(context, c->kept, kept);
     }
     if (!kept->old)
@@ -76,11 +78,11 @@ static Array first_contents(Context *context, const Ring *ring, const Shape *sha
 /* A number that counts the calls, modulo `period`. */
 static Size turn_of(Cutter *c, int64_t period)
 {
-    const char *name = format_string(c->b.context, "stream.turn.%" PRId64, period);
+    const char *name = format_string(c->b.context, "turn.%" PRId64, period);
     Size turn = table_get_string(c->turns, name);
     if (turn)
         return turn;
-    Kept *kept = keep(c, name, DTYPE_I64, (Shape){0}, NULL);
+    Kept *kept = keep(c, NULL, name, DTYPE_I64, (Shape){0}, NULL);
     turn = ir_read_named(&c->b, kept->old, (Range){0, period - 1}, "turn");
     kept->next = ir_from_size(&c->b, size_mod_int(size_add_int(turn, 1), period));
     table_set_string(c->turns, name, turn);
@@ -111,10 +113,10 @@ static Ring open_ring(Cutter *c, const Signal *signal)
     for (int axis = 0; axis < column.rank; axis++)
         if (axis != signal->axis)
             shape_append(&shape, column.dims[axis]);
-    const char *name = format_string(context, "stream.%d.%s.%" PRId64 ".%" PRId64, signal->number,
-                                     ring.turn ? "ring" : "row", signal->history.end, signal->step);
+    const char *role = format_string(context, "%s.%" PRId64 ".%" PRId64, ring.turn ? "ring" : "row",
+                                     signal->history.end, signal->step);
     Array first = shape_is_static(&shape) ? first_contents(context, &ring, &shape) : (Array){0};
-    ring.kept = keep(c, name, signal->value->dtype, shape, &first);
+    ring.kept = keep(c, signal, role, signal->value->dtype, shape, &first);
     ring.held = (Cut){signal->history, ring.kept->old};
     return ring;
 }

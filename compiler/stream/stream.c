@@ -138,6 +138,11 @@ static void add_length(Stream *s, Feed feed)
     if (symbol->kind != SIZE_SYMBOL || scale < 1)
         fail(s->context, "the length of input '%s' is %s, but must grow with one size", name,
              size_text(dim));
+    if (size_range(symbol).high < INT32_MAX - 1) /* passes have relied on it */
+        fail(s->context,
+             "the model's own checks limit input '%s' to %" PRId64 " steps, and a sequence has no "
+             "limit. Give the axis a fixed length to stream a window",
+             name, size_range(dim).high);
     if (feed.hop % scale) {
         s->misfit = s->whole->body->first;
         s->misfit_factor = scale / common_divisor(scale, feed.hop);

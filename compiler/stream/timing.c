@@ -50,7 +50,7 @@ static Probe probe_growth(const Stream *s, const Signal *signal, int64_t hops, S
     for (int i = 0; i < s->lengths.count; i++) {
         Range *range = &probe.lengths[i].range;
         range->low = max_int(range->low, s->lengths.items[i].symbol->symbol->range.low);
-        probe.lengths[i].shift = 1;
+        probe.lengths[i].shift = 1 + (int64_t)i * FAR_HOPS; /* and each by another */
     }
     probe.columns = columns;
     return probe;
@@ -277,8 +277,7 @@ static void add_finish_reach(const Stream *s, const Signal *reader, const Read *
     }
 }
 
-static Range calls_that_read(const Stream *s, const Signal *reader, const Read *read, Phase phase,
-                             Span span)
+static Range calls_that_read(const Stream *s, const Signal *reader, Phase phase, Span span)
 {
     if (reader->kind == SIGNAL_PIECE) {
         int64_t ready = note_for(s, reader->value)->ready;
@@ -286,17 +285,14 @@ static Range calls_that_read(const Stream *s, const Signal *reader, const Read *
             return (Range){0, phase == PHASE_FINISH ? reader->settled : -1};
         return (Range){phase == PHASE_FINISH ? 0 : ready, ready};
     }
-    Range calls = calls_to_try(reader, span);
-    Size index = read->map.index[read->signal->axis];
-    if (!read->map.condition && index->kind == SIZE_INDEX)
-        calls.low = calls.high;
-    return calls;
+    return calls_to_try(reader, span);
 }
 
-Span sequence_reach(const Stream *s, const Signal *reader, const Read *read, Phase phase, Span span)
+static Span reach_in_any_call(const Stream *s, const Signal *reader, const Read *read, Phase phase,
+                              Span span)
 {
     Span reach = {INT64_MAX / 2, INT64_MIN / 2};
-    Range calls = calls_that_read(s, reader, read, phase, span);
+    Range calls = calls_that_read(s, reader, phase, span);
     bool goes_on = reader->kind != SIGNAL_PIECE ||
                    (phase == PHASE_FINISH && note_for(s, reader->value)->ready == AT_FINISH);
     for (int64_t call = calls.low; call <= calls.high + goes_on; call++) {
@@ -309,6 +305,15 @@ Span sequence_reach(const Stream *s, const Signal *reader, const Read *read, Pha
         else
             add_finish_reach(s, reader, read, at, columns, &reach);
     }
+    return reach;
+}
+
+Span sequence_reach(const Stream *s, const Signal *reader, const Read *read, Phase phase, Span span)
+{
+    Size index = read->map.index[read->signal->axis];
+    bool is_aligned =
+        !read->map.condition && index->kind == SIZE_INDEX && index->value == reader->axis;
+    Span reach = is_aligned ? span : reach_in_any_call(s, reader, read, phase, span);
     reach.end = min_int(reach.end, phase == PHASE_STEP ? read->signal->final : read->signal->most);
     return span_length(reach) ? reach : (Span){0};
 }

@@ -29,6 +29,15 @@ TARGETS = ["reference"] * 19 + ["native"]
 SCALE = 0.1  # signals and weights are about 1, and a result far below that has only their rounding
 
 
+class Wary(Eager):
+    """Some of PyTorch's operators crash on an empty tensor, where they should raise."""
+
+    def __call__(self, name, *args, **kwargs):
+        if torch.is_tensor(args[0]) and 0 in args[0].shape[2:3]:
+            raise RuntimeError("the signal is too short")
+        return super().__call__(name, *args, **kwargs)
+
+
 class Network:
     """Each layer is a function of `p` (see call_programs.py) and a [batch, channels, time] tensor.
 
@@ -350,7 +359,7 @@ class Network:
 
     def accepts(self, time):
         try:
-            return all(y.numel() for y in self.eager(*self.signals(time)))
+            return all(y.numel() for y in self(Wary(), *self.signals(time)))
         except (RuntimeError, IndexError):
             return False
 
@@ -428,7 +437,7 @@ def main():
             tally["FAILED"] += 1
             message = " ".join(str(error).split())[:240]
             print(seed, *Network(seed).names, f"{type(error).__name__}: {message}", flush=True)
-    print(dict(tally))
+    print(dict(tally), flush=True)
     return bool(tally["FAILED"])
 
 

@@ -50,4 +50,3 @@ def test_pipers_vocoder_speaks_before_it_has_all_the_frames(tmp_path, target):
     check_sequence(library, whole, [torch.tensor(z)])
     lengths = [library(np.ascontiguousarray(z[..., k : k + 8])).shape[-1] for k in (0, 8, 16)]
     assert lengths[1] > 0 and lengths[2] == 8 * 256
-    print(library.report["stream"], library.report["memory"], z.shape, lengths)

@@ -13,7 +13,7 @@ from onnx_files import exported
 from stream import stream_fuzzer
 from stream.stream_checks import check_sequence, check_window
 from stream_models import STREAMS, Chain, LogMel
-from support import assert_same, run, run_ingot
+from support import assert_same, export, run, run_ingot
 
 TIME = Dim("time", max=64)
 
@@ -60,7 +60,8 @@ def test_on_arm(name, cpu):
 
 
 def test_random_streams(full):
-    for seed in range(2000 if full else 40):
+    hard = [219, 804, 1023, 1381, 1527]  # at the edges of short signals
+    for seed in range(2000) if full else [*range(40), *hard]:
         try:
             stream_fuzzer.check(seed)
         except Exception as error:
@@ -122,6 +123,16 @@ def test_the_last_step_as_padding_behind_a_delay():
     conv = frozen(nn.Conv1d(1, 1, 4))
     model = lambda x: torch.cat([conv(x), conv(x)[..., -1:]], 2)
     check_sequence(sequence(model, torch.randn(1, 1, 20), 1), model, [torch.randn(1, 1, 9)])
+
+
+def test_noise_is_drawn_once_for_each_step(target):
+    def model(x):
+        noise = torch.randn_like(x)
+        return torch.cat([noise[..., 5:], noise[..., :-5]])
+
+    library, x = sequence(model, torch.randn(1, 20), 2, target), torch.zeros(1, 2)
+    later, earlier = torch.cat([library(x) for _ in range(30)] + [library.entries["finish"](x)], 1)
+    assert len(later.unique()) == 57 and torch.equal(later[:-5], earlier[5:])
 
 
 def appended(x):
@@ -273,6 +284,20 @@ def test_a_layer_that_needs_the_whole_signal_is_named(model):
 def test_what_depends_on_the_end_is_refused(model):
     with pytest.raises(ingot.CompileError, match=r"(?s)test_streams.py.*whole signal|limits"):
         sequence(model, torch.randn(1, 2, 20), 4)
+
+
+def test_an_exported_program_past_its_bound_but_not_past_a_check(target):
+    model = frozen(LogMel(16, 4, 3, center=True), nn.Conv1d(3, 2, 3, 2))
+    flags, x = ["--stream", "x:1=8"], torch.randn(1, 48)
+    program = export(model, (x,), ({1: 8 * Dim("hops", min=3, max=8)},))
+    check_sequence(ingot.compile(program, target, flags=flags), model, [torch.randn(1, 200)])
+
+    def limited(x):
+        torch._check(x.shape[1] <= 50)
+        return x * 2
+
+    with pytest.raises(ingot.CompileError, match="limit"):
+        sequence(limited, x, 8)
 
 
 def test_a_hop_must_fit_the_strides():
