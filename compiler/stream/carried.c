@@ -107,6 +107,7 @@ Node *cut_recurrence(Cutter *c, const Signal *signal, Span span)
     for (int i = 0; i < count; i++)
         PUSH(b->context, loop->regions[0]->yields, copy_of(&copier, body->yields.items[i + 1]));
     ir_loop_finish(b, loop);
+    clamp_indices(c, loop);
     for (int i = 0; i < count; i++)
         if (kept[i])
             kept[i]->next = loop->results[i];

@@ -86,9 +86,13 @@ void redirect_read(Cutter *c, Builder *b, Node *copy, const Read *read, Span rea
         copy->operand_count = 1;
 }
 
-/* The check that guards an index covers only the columns that exist. */
-static void clamp_indices(const Cutter *c, Node *copy)
+void clamp_indices(const Cutter *c, Node *copy)
 {
+    for (int r = 0; r < copy->region_count; r++)
+        FOR_EACH_NODE (inner, copy->regions[r])
+            clamp_indices(c, inner);
+    if (copy->op != OP_GATHER && copy->op != OP_SCATTER)
+        return;
     Builder b = builder_before(c->b.program, copy);
     for (int i = 0; is_sequence(c->stream) && i < copy->attributes.size_count; i++) {
         Value **index = &copy->operands[copy->operand_count - copy->attributes.size_count + i];
@@ -114,7 +118,7 @@ static Value *cut_scatter(Cutter *c, const Signal *signal, Span span)
     const Stream *s = c->stream;
     const Read *reads = signal->reads.items;
     const Signal *moving = reads[1].signal;
-    Value *operands[2 + MAX_RANK];
+    Value *operands[2 + MAX_RANK] = {0};
     if (reads[0].signal) {
         operands[0] = columns_of(c, reads[0].signal, span);
     } else {
@@ -182,8 +186,7 @@ static Value *cut_node(Cutter *c, const Signal *signal, Span span)
             drop_padding(c, &copier, copy, read);
         redirect_read(c, &c->b, copy, read, reach_of(c->stream, signal, read, c->phase, span));
     }
-    if (node->op == OP_GATHER)
-        clamp_indices(c, copy);
+    clamp_indices(c, copy);
     return copy->results[0];
 }
 
@@ -224,7 +227,9 @@ static Node *cut_columnwise(Cutter *c, const Signal *signal, Span span)
         table_set_pointer(copier.values, read->source,
                           read->signal ? columns_of(c, read->signal, span)
                                        : copy_of(&c->copier, read->source));
-    return copy_node_apart(&copier, &c->b, signal->node);
+    Node *copy = copy_node_apart(&copier, &c->b, signal->node);
+    clamp_indices(c, copy);
+    return copy;
 }
 
 static Value *cut_result(Cutter *c, const Signal *signal, Span span)

@@ -44,6 +44,8 @@ Shape cut_shape(const Cutter *c, const Signal *signal, Span span);
 Value *columns_of(Cutter *c, const Signal *signal, Span span);
 /* Has `copy` take its operand from the view of the read's signal that has `reach`. */
 void redirect_read(Cutter *c, Builder *b, Node *copy, const Read *read, Span reach);
+/* The check that guards an index covers only the columns that exist. Enters regions too. */
+void clamp_indices(const Cutter *c, Node *copy);
 /* `x`, with `outside` in those of the columns that do not exist. */
 Value *mask_columns(Cutter *c, const Signal *signal, Cut x, Scalar outside);
 

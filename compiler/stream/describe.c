@@ -12,7 +12,6 @@ static double work_of(const Stream *s, const Node *node)
     if (node->op != OP_CONTRACT && node->op != OP_FFT && node->op != OP_REDUCE &&
         node->op != OP_ELEMENTWISE && node->op != OP_LOOP)
         return 0;
-    const Value *x = node->op == OP_REDUCE || node->op == OP_FFT ? node->operands[0] : NULL;
     double work = 0;
     if (node->op == OP_LOOP) {
         FOR_EACH_NODE (inner, node->regions[0])
@@ -20,7 +19,9 @@ static double work_of(const Stream *s, const Node *node)
         Size passes = node->attributes.size;
         return passes && size_is_constant(passes) ? work * (double)passes->value : work;
     }
-    Size count = shape_count(s->context, &(x ? x : node->results[0])->shape);
+    const Value *x =
+        node->op == OP_REDUCE || node->op == OP_FFT ? node->operands[0] : node->results[0];
+    Size count = shape_count(s->context, &x->shape);
     for (int i = 0; node->op == OP_CONTRACT && i < node->attributes.size_count; i++)
         count = size_mul(count, node->attributes.sizes[i]);
     work = (double)size_range(count).low;

@@ -72,10 +72,10 @@ static void add_signal(Cutter *c, const Signal *signal)
         Cut cut = {span, cut_signal(c, signal, span)};
         if (signal->is_masked && signal->kind != SIGNAL_INPUT)
             cut.value = mask_columns(c, signal, cut, (Scalar){0});
+        if (signal->kind == SIGNAL_PIECE)
+            table_set_pointer(c->copier.values, signal->value, cut.value);
         PUSH(c->b.context, computed, cut);
     }
-    if (signal->kind == SIGNAL_PIECE)
-        table_set_pointer(c->copier.values, signal->value, computed.items[0].value);
     if (signal->kind == SIGNAL_PIECE || !signal->value)
         return;
     make_views(c, signal, &computed);

@@ -13,6 +13,11 @@ static Probe probe_of(int axis, Span columns, int64_t shift)
     return (Probe){.slot = axis, .columns = columns, .shift = shift};
 }
 
+static int read_axis(const Read *read)
+{
+    return read->signal ? read->signal->axis : NO_AXIS;
+}
+
 static int64_t span_flaw(const Stream *s, const Signal *signal, Span span)
 {
     Probe probe = probe_of(signal->axis, span, signal->step);
@@ -21,6 +26,9 @@ static int64_t span_flaw(const Stream *s, const Signal *signal, Span span)
                        : 0;
     for (int i = 0; !flaw && i < signal->reads.count; i++)
         flaw = read_flaw(s, &probe, &signal->reads.items[i]);
+    /* A scatter's indices are cut as its updates are. */
+    for (int i = 2; !flaw && signal->node->op == OP_SCATTER && i < signal->reads.count; i++)
+        flaw = read_axis(&signal->reads.items[i]) != read_axis(&signal->reads.items[1]);
     return flaw;
 }
 

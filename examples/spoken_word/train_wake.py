@@ -2,7 +2,7 @@
 
 Needs PyTorch and espeak-ng, and takes about two minutes on one core. The model says which word has
 just ended in a window of sound, if any. It is written for the whole window: nothing in it knows of
-streaming. It only does without padding in time, so that each hop needs one new column of each layer.
+streaming. It has no padding in time, so that each hop needs one new column of each layer.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""Streams that an earlier release saved halfway: today's libraries go on with them as eager does."""
+"""Streams that were saved halfway: today's libraries go on with them as eager does."""
 
 import shutil
 import subprocess

@@ -192,6 +192,18 @@ def test_other_inputs_and_the_state_may_change_under_a_window(target):
     ]
 
 
+@pytest.mark.parametrize("steps", [slice(None), slice(5)])
+def test_a_write_to_listed_channels(steps):
+    def model(x):
+        y = x.sin()
+        y[:, [2, 0], steps] = x[:, :2, steps] * 2
+        return y
+
+    check_window(window(model, torch.randn(1, 3, 20), 2), model, [torch.randn(1, 3, 30)])
+    library = sequence(model, torch.randn(1, 3, 20), 2)
+    check_sequence(library, model, [torch.randn(1, 3, 31)])
+
+
 def test_sixteen_bit_samples_stay_narrow_in_the_state(target):
     model = frozen(LogMel(64, 16, 4, center=False), nn.Conv1d(4, 2, 3))
     wide, narrow = (
