@@ -42,7 +42,8 @@ def convolutions(g):
         ((2, 4, 2, 6), (2, 10, 26, 2), VALID, (1, 3)),
     ]:
         weights = g.weights(taps, 0)
-        inputs = [shape, weights, x, g.bias(shape[3], x, weights)]
+        unread = g.input(g.tensor((4,), "int32"))
+        inputs = [shape if padding == SAME else unread, weights, x, g.bias(shape[3], x, weights)]
         g.show("TRANSPOSE_CONV", inputs, g.real(shape), window("TransposeConv", padding, stride))
 
 
@@ -175,6 +176,7 @@ def movements(g):
 
     flat = show("RESHAPE", [x, [-1, 8]], (24, 8))
     show("RESHAPE", [x], (6, 32), options("Reshape", newShape=[6, -1]))
+    show("RESHAPE", [x, g.input(g.tensor((2,), "int32"))], (2, 96))
     show("SQUEEZE", [x], (4, 6, 8), options("Squeeze"))
     show("EXPAND_DIMS", [flat, -1], (24, 8, 1))
     show("TRANSPOSE", [x, [0, 3, 1, 2]], (1, 8, 4, 6))

@@ -194,7 +194,10 @@ static Value *convolution(Builder *b, Layer *l)
 static Value *transposed_convolution(Builder *b, Layer *l)
 {
     Tensor weights = layer_input_of_rank(l, 1, 4, 4), x = layer_input_of_rank(l, 2, 4, 4);
-    Shape wanted = layer_shape(l, 0), whole = {.rank = 4, .dims = {dim(x, 0)}};
+    Shape wanted = layer_declared_shape(l), whole = {.rank = 4, .dims = {dim(x, 0)}};
+    /* TensorFlow Lite Micro never reads the first input, so it need not be a constant. */
+    if (wanted.rank != 4 || size_is(wanted.dims[1], -1) || size_is(wanted.dims[2], -1))
+        wanted = layer_shape(l, 0);
     if (wanted.rank != 4)
         fail(b->context, "the shape of its output must have 4 sizes, but has %d", wanted.rank);
     ir_require_equal(b, dim(x, 3), dim(weights, 3), "the channels of the input and of the weights");

@@ -3,19 +3,32 @@
 
 #include <inttypes.h>
 
-/* The new shape is an input or an option. Without either, the file's shape of the output holds. */
+static bool is_fixed(const Shape *declared)
+{
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (size_is(declared->dims[axis], -1))
+            return false;
+    return true;
+}
+
+/* The file's shape of the output holds if it can, as in TensorFlow Lite Micro. Otherwise the new
+ * shape is an input or an option. */
 static Value *reshape(Builder *b, Layer *l)
 {
     Value *x = layer_input(l, 0).value, *given = layer_optional(l, 1).value;
     bool has_option = arg_given(l->call, "new_shape");
     Shape shape = arg_sizes(l->call, "new_shape");
-    if (given && given->shape.rank == 1 && dtype_is_integer(given->dtype)) {
+    Shape declared = layer_declared_shape(l);
+    if (declared.rank && is_fixed(&declared) &&
+        shape_count(b->context, &declared) == shape_count(b->context, &x->shape)) {
+        shape = declared;
+    } else if (given && given->shape.rank == 1 && dtype_is_integer(given->dtype)) {
         SizeList sizes = layer_sizes(l, 1);
         shape.rank = 0;
         for (int i = 0; i < sizes.count; i++)
             shape_append(&shape, sizes.items[i]);
     } else if (!has_option || (shape.rank == 1 && size_is(shape.dims[0], 0))) {
-        shape = layer_declared_shape(l);
+        shape = declared;
     }
     int open = -1;
     for (int axis = 0; axis < shape.rank; axis++) {
