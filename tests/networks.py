@@ -291,7 +291,7 @@ def trial(seed, target, mode, folder, notes):
     ]
     between = [r.randint(low, high) for low, high in zip(least, shape)]
     inputs = [torch.randn(sizes) for sizes in (shape, least, between)][: 3 if axes else 1]
-    flags = r.choice([[]] * 4 + [["--optimize=size"], ["--no-winograd"]])
+    flags = r.choice([[], ["--full-winograd"]] * 2 + [["--optimize=size"], ["--no-winograd"]])
     options = {"target": target, "flags": flags, "guarded": True} | options_for(r, mode, inputs)
     notes += [
         shape,

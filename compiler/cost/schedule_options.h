@@ -17,6 +17,7 @@ typedef struct ScheduleOptions {
     bool uses_xnnpack;
     bool optimize_size;
     bool direct_convolution; /* never Winograd */
+    bool has_full_winograd;  /* however much it grows the weights */
     int64_t ram_limit_bytes; /* 0 for none; the schedule tries to meet it, and does not fail */
     int ram_count;           /* 0 for one arena of any size */
     Ram rams[MAX_ARENAS];    /* fastest first; these too are only tried for */
@@ -32,5 +33,12 @@ typedef struct Schedule {
     const Target *target;
     ScheduleOptions options;
 } Schedule;
+
+/* Whether speed may be bought with larger buffers and more code. */
+static inline bool spends_memory(const Schedule *schedule)
+{
+    return !schedule->target->has_scarce_ram && !schedule->options.optimize_size &&
+           !limits_ram(&schedule->options);
+}
 
 #endif

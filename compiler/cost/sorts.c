@@ -8,16 +8,10 @@ static Size last_dim(const Value *value)
     return value->shape.dims[value->shape.rank - 1];
 }
 
-static bool saves_bytes(const Schedule *schedule)
-{
-    return schedule->target->has_scarce_ram || schedule->options.optimize_size ||
-           limits_ram(&schedule->options);
-}
-
 Size sort_uses_heap(const Schedule *schedule, const Node *sort)
 {
     Size kept = last_dim(sort->results[0]), length = last_dim(sort->operands[0]);
-    if (kept == length || saves_bytes(schedule))
+    if (kept == length || !spends_memory(schedule))
         return size_constant(kept->context, kept != length);
     return size_less_equal(kept, size_max_int(size_div_int(length, (int64_t)costs.heap_divisor),
                                               (int64_t)costs.small_heap));
@@ -25,7 +19,7 @@ Size sort_uses_heap(const Schedule *schedule, const Node *sort)
 
 bool sort_uses_radix(const Schedule *schedule, const Node *sort)
 {
-    return !saves_bytes(schedule) &&
+    return spends_memory(schedule) &&
            size_capped_range(last_dim(sort->operands[0])).high <= INT32_MAX;
 }
 

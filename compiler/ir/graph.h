@@ -247,6 +247,7 @@ typedef struct Algorithm {
         ALGORITHM_DIRECT,
         ALGORITHM_BANDED,
         ALGORITHM_WINOGRAD,
+        ALGORITHM_LATE_WINOGRAD, /* whose weights are transformed at run time */
         ALGORITHM_SPLIT
     } kind;
     int number; /* Winograd's results along each axis of a tile, or the parts of a split sum */

@@ -76,15 +76,35 @@ static void for_each_variant(Library *library, void (*step)(void *job))
     }
 }
 
+/* Only in an ELF object are the weights a symbol that another object can use. */
+static bool shares_weights(const Library *library)
+{
+    return library_compilation(library)->target.object_format == OBJECT_ELF &&
+           !library->options->emits_c;
+}
+
 static void schedule_variant(void *data)
 {
     const Job *job = data;
     Variant *variant = job->variant;
+    if (variant > job->library->variants.items && shares_weights(job->library))
+        variant->compilation->earlier = &variant[-1].compilation->lowered;
     run_pipeline(variant->compilation, LAST_PASS);
-    double start = seconds_now();
-    lay_out_variant(variant);
-    show_timing(job->library->options, "lay out", start);
+}
 
+static void lay_out(Library *library)
+{
+    double start = seconds_now();
+    int together = shares_weights(library) ? library->variants.count : 1;
+    for (int i = 0; i < library->variants.count; i += together)
+        lay_out_variants(&library->variants.items[i], together);
+    show_timing(library->options, "lay out", start);
+}
+
+static void count_variant(void *data)
+{
+    const Job *job = data;
+    const Variant *variant = job->variant;
     const Lowered *lowered = &variant->compilation->lowered;
     Figures *f = &job->library->figures;
     for (int i = 0; i < lowered->entries.count; i++)
@@ -98,7 +118,7 @@ static void schedule_variant(void *data)
     f->worker_arena = lowered->plan->scratch_arena;
     f->worker = max_int(f->worker, lowered->plan->scratch_bytes);
     f->state = max_int(f->state, (int64_t)variant->layout.state_bytes);
-    f->weights += variant->weights.bytes;
+    f->weights += variant->owner == variant ? variant->weights.bytes : 0;
     f->steps = (int)max_int(f->steps, lowered->steps.count);
 }
 
@@ -139,7 +159,8 @@ static void generate_variant(void *data)
     const Variant *variant = ((Job *)data)->variant;
     const Compilation *c = variant->compilation;
     Figures *f = &library->figures;
-    bool holds_weights = variant->weights.bytes && !library->options->has_weights_file;
+    bool holds_weights =
+        variant->owner == variant && variant->weights.bytes && !library->options->has_weights_file;
     bool inlines_weights =
         holds_weights && (library->options->emits_c || c->target.object_format != OBJECT_ELF);
     f->texts += api_build_variant(library, variant, inlines_weights);
@@ -171,6 +192,8 @@ Library *library_build(Context *context, const Options *options)
              (Variant){.compilation = compilation_new(own, options, &targets.items[i])});
     }
     for_each_variant(library, schedule_variant);
+    lay_out(library);
+    for_each_variant(library, count_variant);
     library->name = library_name(context, options, &library_compilation(library)->model);
     for (int i = 0; i < targets.count; i++) {
         const char *cpu = identifier(context, targets.items[i].name, "cpu");

@@ -15,6 +15,7 @@ typedef struct Variant {
     IngotLayout layout;
     LIST(IngotSpan) spans;
     Image weights; /* their stamp, the constants and the first state; empty if there are none */
+    const struct Variant *owner; /* whose object holds the weights */
 } Variant;
 
 /* What an entry point's parts are called in C. */
@@ -79,7 +80,8 @@ const char *upper_case(Context *context, const char *name);
 char *identifier(Context *context, const char *name, const char *fallback);
 void name_signatures(Library *library);
 
-void lay_out_variant(Variant *variant);
+/* Gives them one block of weights. Each must have been lowered on top of the one before. */
+void lay_out_variants(Variant *variants, int count);
 const char *weights_symbol(const Variant *variant);
 
 /* The flash of what the members call in libgcc, on bare metal. */

@@ -277,7 +277,7 @@ static void lower_entry(Lowering *l, const Function *function, int number)
     count_in_steps(&e, first_step);
 }
 
-Lowered lower(const Schedule *schedule, const Plan *plan)
+Lowered lower(const Schedule *schedule, const Plan *plan, const Lowered *earlier)
 {
     const Program *program = schedule->program;
     Context *context = program->context;
@@ -289,8 +289,12 @@ Lowered lower(const Schedule *schedule, const Plan *plan)
                   .target = schedule->target,
                   .plain_weights = table_new(context),
                   .packed_weights = table_new(context),
+                  .tables = table_new(context),
                   .kernels = table_new(context),
                   .kernel_names = table_new(context)};
+    if (earlier)
+        weights_continue(&l, earlier);
+    pack_tied_weights(&l);
     for (int i = 0; i < program->functions.count; i++)
         lower_entry(&l, program->functions.items[i], i);
     return lowered;

@@ -51,7 +51,9 @@ typedef struct Lowered {
     int64_t weight_bytes;
 } Lowered;
 
-Lowered lower(const Schedule *schedule, const Plan *plan);
+/* The weights start with those of `earlier`, the same model for another CPU, unless that is NULL.
+ */
+Lowered lower(const Schedule *schedule, const Plan *plan, const Lowered *earlier);
 
 /* Takes loops that were edited by hand. Fails unless the entry points are declared as they were. */
 void replace_loops(Lowered *lowered, LoopModule *module);

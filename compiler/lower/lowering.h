@@ -13,13 +13,19 @@ typedef struct {
     const Target *target;
     Table *plain_weights;  /* from a Constant to its Segment */
     Table *packed_weights; /* from a hash of contents to a Segment */
+    Table *tables;         /* from a Constant that is looked up to its PackedTable, if any */
     Table *kernels;        /* from a kernel's text to its LoopFunction */
     Table *kernel_names;
+    bool has_earlier; /* variant, among whose weights a plain constant may be */
 } Lowering;
 
 /* These give an offset into the weights, and add equal contents only once. */
 int64_t weights_add_constant(Lowering *l, const Constant *constant);
 int64_t weights_add(Lowering *l, const char *name, const void *data, int64_t bytes);
+
+/* Starts from the weights of an earlier variant, so that what is equal is shared. */
+void weights_continue(Lowering *l, const Lowered *earlier);
+void pack_tied_weights(Lowering *l); /* fills `tables` */
 
 /* Where a tensor starts: in `buffer`, or else at an offset into the weights. */
 typedef struct {

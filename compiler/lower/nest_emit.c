@@ -41,6 +41,13 @@ static void emit_tile(Emitter *e, LoopBuilder *b)
     else if (e->nest->formula->sum)
         compute_sums(e, b);
     point_enter(p, b);
+    const Tile *tile = &e->nest->tile;
+    if (tile->row_axis != NO_AXIS && size_is(nest_extent(e->nest, tile->row_axis), e->rows.units) &&
+        tile->row_axis == interleaved_axis(e->nest, tile->vector_axis, tile->lanes)) {
+        for (int vector = 0; vector < e->vectors.units; vector++)
+            store_interleaved(e, vector);
+        return;
+    }
     for (int row = 0; row < e->rows.units; row++) {
         for (int vector = 0; vector < e->vectors.units; vector++) {
             move_to(e, row, vector);
@@ -112,6 +119,7 @@ static void emit_loops(Emitter *e, LoopBuilder *b, int depth)
             e->vectors = extent;
         if (axis == nest->tile.vector_axis && nest->streamed)
             start_prefetch(e, &body);
+        prefetch_lookups(e, &body, depth);
         emit_loops(e, &body, depth + 1);
     }
 }

@@ -33,7 +33,7 @@ typedef struct {
     Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
     Runs runs[MAX_AXES];
     Size group_active; /* the products in this step, if it is a short last group */
-    Size hoisted_guard;
+    Size hoisted_guard, row_guard;
     Instruction *prefetched_bytes; /* a variable */
     Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
 } Emitter;
@@ -44,11 +44,22 @@ void move_to(Emitter *e, int row, int vector);
 
 /* nest_sum.c */
 int vectors_of_sums(const Emitter *e);
+void start_prefetch(Emitter *e, LoopBuilder *b); /* at the start of each panel */
+void compute_sums(Emitter *e, LoopBuilder *b);   /* leaves their values in `sums` */
+
+/* nest_guard.c */
 /* What the whole tile shares of the summand's condition becomes one branch, such as that a row of
  * the window lies inside the image. */
 void hoist_guard(Emitter *e);
-void start_prefetch(Emitter *e, LoopBuilder *b); /* at the start of each panel */
-void compute_sums(Emitter *e, LoopBuilder *b);   /* leaves their values in `sums` */
+/* Emits the innermost sum without `row_guard` for where all rows pass it, and with it for where
+ * some do. */
+void branch_on_rows(Emitter *e, LoopBuilder *b, void (*emit)(Emitter *e, LoopBuilder *b));
+
+/* nest_stores.c: all the rows of one vector, where they are the interleaved_axis(). */
+void store_interleaved(Emitter *e, int vector);
+
+/* nest_lookups.c: at the start of the loop's body at `depth`. */
+void prefetch_lookups(Emitter *e, LoopBuilder *b, int depth);
 
 /* nest_runs.c */
 void plan_runs(Emitter *e);

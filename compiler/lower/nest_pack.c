@@ -201,6 +201,57 @@ static Address turn(KernelBuilder *k, Nest *nest, const Term *term)
     return add_weights(k, term, turned, count * bytes);
 }
 
+struct PackedTable {
+    Address address;
+    Size offset; /* in terms of the leaves, which are the digits of an element's plain offset */
+    int leaf_count;
+    Size leaves[MAX_LEAVES];
+    int64_t strides[MAX_LEAVES];
+    Size element; /* while it is being looked up */
+};
+
+const PackedTable *pack_table(Lowering *l, Nest *nest, const Term *term)
+{
+    const Access *access = &nest->accesses[term->id];
+    PackedTable *table = NEW(l->context, PackedTable);
+    table->leaf_count = access_leaves(access, table->leaves);
+    Size rest = access->offset;
+    int64_t covered = 1;
+    for (int round = 0; round < table->leaf_count; round++) {
+        for (int i = 0; i < table->leaf_count; i++) {
+            Size stride = size_coefficient(rest, table->leaves[i]);
+            if (!stride || !size_is(stride, covered))
+                continue;
+            table->strides[i] = covered;
+            covered *= size_range(table->leaves[i]).high + 1;
+            rest = size_sub(rest, size_mul(stride, table->leaves[i]));
+        }
+    }
+    if (nest->tile.adds_pairs) /* which takes some weights out of their panels */
+        return NULL;
+    if (access->guard || !size_is(rest, 0) || covered < array_count(value_array(term->source)))
+        return NULL;
+    table->address = pack(&(KernelBuilder){.lowering = l}, nest, term);
+    table->offset = access->offset;
+    return table;
+}
+
+static Size digit_of_element(Size leaf, void *data)
+{
+    const PackedTable *table = data;
+    int i = 0;
+    while (table->leaves[i] != leaf)
+        i++;
+    return size_mod_int(size_div_int(table->element, table->strides[i]), size_range(leaf).high + 1);
+}
+
+static Address look_up_in(PackedTable table, Access *access)
+{
+    table.element = access->offset;
+    access->offset = size_rewrite(table.offset, digit_of_element, &table);
+    return table.address;
+}
+
 void nest_place_constants(KernelBuilder *k, Nest *nest)
 {
     for (int i = 0; i < nest->formula->terms.count; i++) {
@@ -209,7 +260,11 @@ void nest_place_constants(KernelBuilder *k, Nest *nest)
         if (term->kind != TERM_LOAD || access->pointer)
             continue;
         Address address;
-        if (access->is_turned) {
+        const PackedTable *table =
+            table_get_pointer(k->lowering->tables, term->source->node->attributes.constant);
+        if (table && is_looked_up(nest->formula, term)) {
+            address = look_up_in(*table, access);
+        } else if (access->is_turned) {
             address = turn(k, nest, term);
         } else if (tile_packs(nest, term)) {
             address = pack(k, nest, term);

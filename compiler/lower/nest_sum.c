@@ -180,6 +180,8 @@ static void emit_sum(Emitter *e, LoopBuilder *b, int axis)
     LoopBuilder body = guard && !size_is(guard, 1) ? loop_if(b, guard, NULL) : *b;
     if (axis == nest->axis_count)
         emit_steps_on_variables(e, &body, (Extent){NULL, 1, NULL});
+    else if (e->row_guard)
+        branch_on_rows(e, &body, emit_inner_sum);
     else
         emit_inner_sum(e, &body);
 }
@@ -240,7 +242,7 @@ void compute_sums(Emitter *e, LoopBuilder *b)
     int vectors = vectors_of_sums(e);
     bool is_straight =
         inner == nest->parallel_count && !sums_across_lanes(nest) && !e->hoisted_guard &&
-        !nest->streamed &&
+        !e->row_guard && !nest->streamed &&
         size_is(nest_extent(nest, inner), (int64_t)nest->tile.unroll * unit_of(nest, inner));
     point_enter(&e->point, b);
     for (int row = 0; row < rows_of_sums(e); row++)
@@ -257,41 +259,5 @@ void compute_sums(Emitter *e, LoopBuilder *b)
         e->vectors = (Extent){NULL, 1, NULL};
         e->point.lane = size_constant(nest->context, 0);
         e->point.active = NULL;
-    }
-}
-
-static Size without_factor(Size condition, Size factor)
-{
-    if (!condition || condition == factor)
-        return condition ? size_constant(condition->context, 1) : NULL;
-    Size rest = size_constant(condition->context, 1);
-    for (int i = 0; i < condition->count && condition->kind == SIZE_PRODUCT; i++)
-        rest = condition->operands[i] == factor ? rest : size_mul(rest, condition->operands[i]);
-    return condition->kind == SIZE_PRODUCT ? rest : condition;
-}
-
-void hoist_guard(Emitter *e)
-{
-    Nest *nest = e->nest;
-    Size guard = nest->sum_guard;
-    int count = guard ? (guard->kind == SIZE_PRODUCT ? guard->count : 1) : 0;
-    const int tiled[] = {nest->tile.row_axis, nest->tile.vector_axis, nest->axis_count - 1};
-    for (int i = 0; i < count && !nest->formula->lookups.count; i++) {
-        Size factor = guard->kind == SIZE_PRODUCT ? guard->operands[i] : guard;
-        bool is_shared = true;
-        for (size_t k = 0; k < COUNT_OF(tiled); k++)
-            is_shared &= tiled[k] == NO_AXIS || !size_contains(factor, nest->axes[tiled[k]]);
-        if (!is_shared)
-            continue;
-        e->hoisted_guard = e->hoisted_guard ? size_and(e->hoisted_guard, factor) : factor;
-        nest->sum_guard = without_factor(nest->sum_guard, factor);
-        for (int k = 0; k < nest->formula->terms.count; k++) {
-            const Term *term = nest->formula->terms.items[k];
-            Access *access = &nest->accesses[k];
-            if (term->is_summed)
-                access->guard = without_factor(access->guard, factor);
-            if (term->is_summed && term->kind == TERM_SIZE && term->dtype == DTYPE_BOOL)
-                access->offset = without_factor(access->offset, factor);
-        }
     }
 }

@@ -202,6 +202,15 @@ static Value *decompose_histc(Builder *b, Call *call)
     return combine_groups(b, ELEMENT_ADD, is_counted, bin, ir_size(b, bins), 0);
 }
 
+/* For each position below `count`, how many of `starts` are not above it. */
+static Value *count_started(Builder *b, Value *starts, Size count)
+{
+    Size room = size_add_int(count, 1);
+    Value *ones = ir_broadcast(b, ir_integer(b, DTYPE_I32, 1), starts->shape);
+    Value *marks = combine_groups(b, ELEMENT_ADD, ones, clamped_index(b, starts, room), room, 0);
+    return ir_slice(b, ir_scan(b, ELEMENT_ADD, marks, 0), 0, ir_size(b, 0), count, 1);
+}
+
 enum { PADDING_IS_WRAPPED = 1 }; /* so that -1 means none, and not the last row */
 
 /* The other results serve only the backward pass, and are None here. */
@@ -223,10 +232,10 @@ static Argument decompose_embedding_bag(Builder *b, Call *call)
         padding =
             size_add(padding, size_mul(size_less(padding, ir_size(b, 0)), table->shape.dims[0]));
     Size all_bags = size_add_int(bags, 1);
-    Value *bag = search_sorted(b, offsets, count_up(b, last_size(indices)), true);
-    bag = clamped_index(b, plus(b, bag, -1), all_bags);
-    Value *is_padding = ir_eq(b, indices, ir_from_size(b, padding));
-    bag = ir_select(b, is_padding, ir_from_size(b, bags), bag);
+    Value *bag =
+        clamped_index(b, plus(b, count_started(b, offsets, last_size(indices)), -1), all_bags);
+    if (size_truth(size_within(padding, table->shape.dims[0])) != REFUTED)
+        bag = ir_select(b, ir_eq(b, indices, ir_from_size(b, padding)), ir_from_size(b, bags), bag);
 
     Value *rows = take_rows(b, table, indices);
     if (arg_given(call, "per_sample_weights"))

@@ -249,7 +249,11 @@ static Value *decompose_interpolate(Builder *b, Call *call)
     if (mode == NEAREST && spatial == 2)
         apply_small_image_rule(axes);
 
-    for (int i = spatial - 1; i >= 0; i--) {
+    /* Along the last axis each tap is a gather, so wide filters go there when the least is left. */
+    bool shrinks = spatial > 1 && call->row->variant & ANTIALIAS &&
+                   size_is_less_equal(axes[0].input, axes[0].output) != PROVED;
+    for (int step = 0; step < spatial; step++) {
+        int i = shrinks ? step : spatial - 1 - step;
         if (axes[i].input == axes[i].output && (mode == LINEAR || axes[i].factor == 0))
             continue;
         x = call->row->variant & ANTIALIAS ? resize_antialiased(b, &axes[i], x)

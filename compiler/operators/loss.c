@@ -185,11 +185,28 @@ static Value *decompose_dist(Builder *b, Call *call)
     return ir_drop_axes(b, norm_over(b, gap, 1, arg_float_or(call, "p", 2)), 1);
 }
 
+/* |x|^2 - 2 x.y + |y|^2, which is a matrix product but loses the distance of close points. */
+static Value *distances_by_product(Builder *b, Value *x, Value *y)
+{
+    Value *own = sum_over(b, square(b, x), axis_bit(x->shape.rank - 1));
+    Value *other = sum_over(b, square(b, y), axis_bit(y->shape.rank - 1));
+    other = ir_move_axis(b, other, y->shape.rank - 2, y->shape.rank - 1);
+    Value *total = ir_add(b, times(b, product_with_transpose(b, x, y), -2), own);
+    return ir_sqrt(b, at_least(b, ir_add(b, total, other), 0));
+}
+
+/* The product serves only where eager is sure to use it. */
 static Value *decompose_cdist(Builder *b, Call *call)
 {
-    arg_ignore(call, "compute_mode");
+    enum { PRODUCT_IF_MANY, ALWAYS_PRODUCT, MOST_DIRECT_POINTS = 25 };
+    int64_t mode = arg_int_or(call, "compute_mode", PRODUCT_IF_MANY);
     Value *x = arg_of_rank(call, "x1", 2, MAX_RANK);
     Value *y = arg_of_rank(call, "x2", 2, MAX_RANK);
+    Size points = size_max(x->shape.dims[x->shape.rank - 2], y->shape.dims[y->shape.rank - 2]);
+    if (arg_float_or(call, "p", 2) == 2 && x->dtype == y->dtype &&
+        (mode == ALWAYS_PRODUCT ||
+         (mode == PRODUCT_IF_MANY && size_range(points).low > MOST_DIRECT_POINTS)))
+        return distances_by_product(b, x, y);
     x = ir_unsqueeze(b, x, x->shape.rank - 1);
     return distance(b, call, x, ir_unsqueeze(b, y, y->shape.rank - 2), 0);
 }

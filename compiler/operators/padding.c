@@ -78,6 +78,7 @@ static Value *pad(Builder *b, Call *call)
 typedef struct {
     Shape blocks, columns; /* `columns` is `blocks` as PyTorch merges its axes */
     Map to_image;
+    bool is_dense; /* both strides are 1 */
 } Blocks;
 
 static Blocks arg_blocks(Call *call, const Shape *image)
@@ -89,7 +90,8 @@ static Blocks arg_blocks(Call *call, const Shape *image)
     arg_ints(call, "padding", 2, 0, padding);
     arg_ints(call, "stride", 2, 1, stride);
     Blocks result = {.blocks = {6, {image->dims[0], image->dims[1]}},
-                     .to_image = map_identity(image)};
+                     .to_image = map_identity(image),
+                     .is_dense = stride[0] == 1 && stride[1] == 1};
     Size *dims = result.blocks.dims;
     for (int k = 0; k < 2; k++) {
         if (kernel[k] < 1 || dilation[k] < 1 || stride[k] < 1 || padding[k] < 0)
@@ -121,6 +123,24 @@ static Value *image_to_columns(Builder *b, Call *call)
     return ir_drop_axes(b, ir_reshape(b, x, blocks.columns), lacks_batch);
 }
 
+/* With a block at every position, each pixel can fetch its terms, one from each tap. */
+static Value *sum_taps(Builder *b, Value *x, const Blocks *blocks, const Shape *image)
+{
+    Shape shape = blocks->blocks;
+    for (int k = 0; k < 2; k++)
+        shape.dims[4 + k] = image->dims[2 + k];
+    Map map = map_identity(&shape);
+    for (int k = 0; k < 2; k++) {
+        Size block = size_index(4 + k, blocks->blocks.dims[4 + k]);
+        map.index[4 + k] =
+            size_sub(map.index[4 + k], size_sub(blocks->to_image.index[2 + k], block));
+        map_require(&map, size_within(map.index[4 + k], blocks->blocks.dims[4 + k]));
+    }
+    uint32_t taps = 1U << 2 | 1U << 3;
+    x = ir_map_or(b, x, shape, &map, ir_integer(b, x->dtype, 0));
+    return ir_drop_axes(b, ir_reduce(b, ELEMENT_ADD, x, taps), taps);
+}
+
 static Value *columns_to_image(Builder *b, Call *call)
 {
     Value *x = arg_tensor(call, "self");
@@ -138,9 +158,10 @@ static Value *columns_to_image(Builder *b, Call *call)
         ir_require_equal(b, x->shape.dims[axis], blocks.columns.dims[axis],
                          "the sizes of the input and of the blocks");
     Map split = map_reshape(b->context, &blocks.columns, &blocks.blocks);
-    Value *sum =
-        ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), ir_map(b, x, blocks.blocks, &split),
-                   &blocks.to_image, ELEMENT_ADD, 0, NULL, NULL);
+    x = ir_map(b, x, blocks.blocks, &split);
+    Value *sum = blocks.is_dense ? sum_taps(b, x, &blocks, &image)
+                                 : ir_scatter(b, ir_fill(b, x->dtype, image, (Scalar){0}), x,
+                                              &blocks.to_image, ELEMENT_ADD, 0, NULL, NULL);
     return ir_drop_axes(b, sum, lacks_batch);
 }
 

@@ -43,6 +43,7 @@ typedef struct Compilation {
     bool rounds_activations; /* the model itself does, so a float's rounding can move a step */
     Schedule schedule;
     const Plan *plan;
+    const Lowered *earlier; /* whose weights it shares, or NULL */
     Lowered lowered;
     StringList operators; /* the name of each that the outputs need */
     int next_pass;

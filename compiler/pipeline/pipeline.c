@@ -72,7 +72,7 @@ static void plan(Compilation *c)
 
 static void lower_planned(Compilation *c)
 {
-    c->lowered = lower(&c->schedule, c->plan);
+    c->lowered = lower(&c->schedule, c->plan, c->earlier);
     const Model *model = &c->model;
     if (model->loops && model->loops_hash != dump_hash(loop_module_text(c->lowered.module)))
         fail(c->context,

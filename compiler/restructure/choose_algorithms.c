@@ -1,32 +1,59 @@
 /* Writes on each contraction how it is to be computed, unless that is written already. */
 #include "restructure/rewrites.h"
+#include "support/table.h"
 
-static Algorithm choose(const Schedule *schedule, const Node *node, bool is_stepped)
-{
-    if (choose_banded(schedule, node))
-        return (Algorithm){ALGORITHM_BANDED, 0};
-    int tile = is_stepped ? 0 : choose_winograd_tile(schedule, node);
-    if (tile)
-        return (Algorithm){ALGORITHM_WINOGRAD, tile};
-    int parts = choose_split_parts(schedule, node);
-    return (Algorithm){parts ? ALGORITHM_SPLIT : ALGORITHM_DIRECT, parts};
-}
+typedef struct {
+    const Schedule *schedule;
+    const bool *is_stepped;
+    ClaimList claims;
+    Table *whole; /* the constants that something reads without splitting them */
+} Choosing;
 
-static void choose_in_region(const Schedule *schedule, const Region *region, const bool *is_stepped)
+static void note_whole_reads(Choosing *c, const Region *region)
 {
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
-            choose_in_region(schedule, node->regions[i], is_stepped);
+            note_whole_reads(c, node->regions[i]);
+        if (node->op == OP_CONTRACT && choose_split_parts(c->schedule, node))
+            continue;
+        for (int i = 0; i < node->operand_count; i++)
+            if (value_array(node->operands[i]))
+                table_set_pointer(c->whole, value_array(node->operands[i]), node);
+    }
+}
+
+/* Weights are split only for all their users, or they would ship twice. */
+static Algorithm choose(Choosing *c, const Node *node)
+{
+    if (choose_banded(c->schedule, node))
+        return (Algorithm){ALGORITHM_BANDED, 0};
+    Claim claim;
+    if (!c->is_stepped[node->results[0]->id] && claim_winograd(c->schedule, node, &claim))
+        PUSH(c->schedule->program->context, c->claims, claim);
+    int parts = choose_split_parts(c->schedule, node);
+    if (parts && !table_get_pointer(c->whole, value_array(node->operands[1])))
+        return (Algorithm){ALGORITHM_SPLIT, parts};
+    return (Algorithm){ALGORITHM_DIRECT, 0};
+}
+
+static void choose_in_region(Choosing *c, const Region *region)
+{
+    FOR_EACH_NODE (node, region) {
+        for (int i = 0; i < node->region_count; i++)
+            choose_in_region(c, node->regions[i]);
         Value *result = node->op == OP_CONTRACT ? node->results[0] : NULL;
         if (result && result->placement.algorithm.kind == ALGORITHM_UNDECIDED)
-            result->placement.algorithm = choose(schedule, node, is_stepped[result->id]);
+            result->placement.algorithm = choose(c, node);
     }
 }
 
 void choose_algorithms(const Schedule *schedule)
 {
     const Program *program = schedule->program;
-    const bool *is_stepped = find_stepped_values(program);
+    Choosing c = {schedule, find_stepped_values(program), {0}, table_new(program->context)};
     for (int i = 0; i < program->functions.count; i++)
-        choose_in_region(schedule, program->functions.items[i]->body, is_stepped);
+        note_whole_reads(&c, program->functions.items[i]->body);
+    for (int i = 0; i < program->functions.count; i++)
+        choose_in_region(&c, program->functions.items[i]->body);
+    grant_claims(schedule, c.claims);
 }

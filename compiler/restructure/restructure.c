@@ -1,6 +1,7 @@
 /* Rewrites a pure program into the forms from which fast kernels come: contractions that read
  * without conditions, and elementwise tails that have the shape of the sum before them. */
 #include "restructure/restructure.h"
+#include "cost/windows.h"
 #include "ir/padding.h"
 #include "ir/value_facts.h"
 #include "passes/passes.h"
@@ -125,11 +126,12 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (algorithm.kind == ALGORITHM_BANDED)
         return NULL;
     node->results[0]->placement.algorithm = (Algorithm){0};
-    if (algorithm.kind == ALGORITHM_WINOGRAD)
-        return rewrite_winograd(b, node, algorithm.number);
+    if (algorithm.kind == ALGORITHM_WINOGRAD || algorithm.kind == ALGORITHM_LATE_WINOGRAD)
+        return rewrite_winograd(b, node, algorithm, r->schedule->target);
     if (algorithm.kind == ALGORITHM_SPLIT)
         return rewrite_split(b, node, algorithm.number);
-    pad_operands(b, node, r->schedule->target);
+    if (skipping_axis(r->schedule, node) < 0)
+        pad_operands(b, node, r->schedule->target);
     return rewrite_integer_sum(b, node, r->schedule);
 }
 
@@ -141,9 +143,11 @@ static Value *rewrite_tails(Builder *b, Node *node, void *data)
     return node->op == OP_ELEMENTWISE ? sink_map(b, node, data) : NULL;
 }
 
-static Value *rewrite_scans(Builder *b, Node *node, void *data)
+static Value *rewrite_rows(Builder *b, Node *node, void *data)
 {
-    (void)data;
+    const Restructuring *r = data;
+    if (node->op == OP_CONTRACT && node->operands[0]->id < r->counted)
+        return rewrite_attention(b, node, r->schedule, r->uses);
     return node->op == OP_SCAN ? rewrite_scan(b, node) : NULL;
 }
 
@@ -172,7 +176,7 @@ void restructure(const Schedule *schedule)
 {
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);
-    rewrite_program(schedule, rewrite_scans);
+    rewrite_program(schedule, rewrite_rows);
     rewrite_program(schedule, rewrite_tails);
     rewrite_program(schedule, rewrite_sums);
     if (!schedule->target->has_fixed_point) {

@@ -4,10 +4,11 @@
 
 #include "ir/builder.h"
 #include "restructure/restructure.h"
+#include "restructure/weight_budget.h"
 
-/* A dense convolution as Winograd's minimal filtering. The choice is 0 where that would not pay. */
-int choose_winograd_tile(const Schedule *schedule, const Node *node);
-Value *rewrite_winograd(Builder *b, const Node *node, int tile);
+/* A dense convolution as Winograd's minimal filtering. False where no form of that would pay. */
+bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim);
+Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const Target *target);
 
 /* Whether eager's sums with these f32 weights, [out, ...], are exact in a way that models use. */
 bool filters_are_exact(const Array *weights);
@@ -19,7 +20,8 @@ const bool *find_stepped_values(const Program *program);
 int choose_split_parts(const Schedule *schedule, const Node *node);
 Value *rewrite_split(Builder *b, const Node *node, int parts);
 
-/* May give NULL. */
+/* These may give NULL. */
+Value *rewrite_attention(Builder *b, Node *node, const Schedule *schedule, const int *uses);
 Value *rewrite_scan(Builder *b, const Node *node);
 
 /* Whether to skip the zeros of a banded constant. Lowering does that, so there is no rewrite. */

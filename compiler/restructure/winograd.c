@@ -1,14 +1,17 @@
 /* Winograd's minimal filtering for dense convolutions in one or two dimensions.
  *
- * The weights are transformed here. The transform of the input along each axis, the sum over
+ * The weights are transformed here or, where there is no room for that, on each run.
+ * The transform of the input along each axis, the sum over
  * channels and the transform back are ordinary contractions, which fusion then runs in bands. The
  * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN.
  *
  * With a dilation of d, each d tiles in a row are interleaved, and their elements lie d apart. */
 #include "cost/estimate.h"
+#include "cost/windows.h"
 #include "ir/value_facts.h"
 #include "restructure/convolution.h"
 #include "restructure/filtering.h"
+#include "restructure/operand_copy.h"
 #include "restructure/rewrites.h"
 
 #include <float.h>
@@ -78,24 +81,66 @@ static bool are_moderate(const Array *weights)
     return true;
 }
 
-int choose_winograd_tile(const Schedule *schedule, const Node *node)
+static double product_count(const Convolution *c, const Filtering *f)
+{
+    double count = (double)c->weights->dims[1];
+    for (int k = 0; k < c->rank; k++)
+        count *= (double)(f ? f[k].products : c->weights->dims[2 + k]);
+    return count;
+}
+
+/* The last panel is padded, and a tile is usually up to three vectors wide, or four if it can be.
+ */
+static double packed_bytes(const Convolution *c, const Target *target, const Filtering *f)
+{
+    int64_t lanes = target_lanes(target, DTYPE_F32), most = 0;
+    int64_t vectors = divide_up(c->weights->dims[0], lanes);
+    for (int64_t width = 1; width <= min_int(vectors, target->vector_registers > 16 ? 4 : 3);
+         width++)
+        most = max_int(most, round_up(vectors, width));
+    return product_count(c, f) * (double)(most * lanes) * sizeof(float);
+}
+
+/* What transforming the weights on each run adds: reading, arithmetic and writing. */
+static double late_operations(const Convolution *c, const Target *target, const Filtering *f)
+{
+    double count = product_count(c, f) * (double)c->weights->dims[0], bytes = count * sizeof(float);
+    if (bytes > costs.late_weights_bytes)
+        return INFINITY;
+    return count * costs.late_transform_operations / target_lanes(target, DTYPE_F32) +
+           (double)array_bytes(c->weights) / costs.streamed_bytes_per_operation;
+}
+
+bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
 {
     const ScheduleOptions *options = &schedule->options;
     Convolution c;
     if (options->direct_convolution || options->optimize_size || limits_ram(options) ||
         schedule->target->has_scarce_ram ||
         !convolution_match(schedule->program->context, node, &c))
-        return 0;
-    double best_cost = costs.winograd_gain * estimate(&c, schedule->target, NULL);
-    int best = 0;
+        return false;
+    const Target *target = schedule->target;
+    double direct = computed_share(schedule, node) * estimate(&c, target, NULL);
+    double limit = costs.winograd_gain * direct, late_limit = limit;
+    *claim = (Claim){node, 1, {{{ALGORITHM_DIRECT, 0}, direct, packed_bytes(&c, target, NULL)}}};
     for (int tile = 2; tile <= LARGEST_TILE; tile += 2) {
         Filtering f[MAX_SPATIAL];
-        if (make_filterings(&c, tile, f) && estimate(&c, schedule->target, f) < best_cost) {
-            best_cost = costs.larger_winograd_gain * estimate(&c, schedule->target, f);
-            best = tile;
+        if (!make_filterings(&c, tile, f))
+            continue;
+        double operations = estimate(&c, target, f),
+               late = operations + late_operations(&c, target, f);
+        if (late < late_limit) {
+            late_limit = costs.larger_winograd_gain * late;
+            claim->options[0].algorithm = (Algorithm){ALGORITHM_LATE_WINOGRAD, tile};
+            claim->options[0].operations = late;
+        }
+        if (operations < limit) {
+            limit = costs.larger_winograd_gain * operations;
+            claim->options[claim->count++] =
+                (Option){{ALGORITHM_WINOGRAD, tile}, operations, packed_bytes(&c, target, f)};
         }
     }
-    return best && are_moderate(c.weights) && !filters_are_exact(c.weights) ? best : 0;
+    return claim->count > 1 && are_moderate(c.weights) && !filters_are_exact(c.weights);
 }
 
 /* [products..., in, out]. One axis counts as two. */
@@ -137,6 +182,36 @@ static Value *sparse_matrix(Builder *b, const Matrix matrix, int rows, int colum
     Value *value = ir_array(b, array);
     value->node->attributes.constant->is_sparse = true;
     return value;
+}
+
+/* [products..., panels, in, width], computed from the plain weights in that order. */
+static Value *transform_weights_late(Builder *b, const Convolution *c, const Filtering *f,
+                                     int64_t width)
+{
+    int64_t out = c->weights->dims[0], in = c->weights->dims[1], dims[MAX_SPATIAL + 3];
+    int64_t taps = array_count(c->weights) / (in * out);
+    width = width ? width : out;
+    memcpy(dims, c->weights->dims + 2, (size_t)c->rank * sizeof *dims);
+    memcpy(dims + c->rank, (int64_t[]){out / width, in, width}, 3 * sizeof *dims);
+    Array plain = array_new(b->context, DTYPE_F32, c->rank + 3, dims);
+    for (int64_t i = 0; i < taps * in * out; i++) {
+        int64_t o = i / width / in % (out / width) * width + i % width;
+        memcpy((float *)plain.data + i,
+               (const float *)c->weights->data + (o * in + i / width % in) * taps + i / (in * out),
+               sizeof(float));
+    }
+    Value *weights = ir_array(b, plain);
+    for (int k = 0; k < c->rank; k++) {
+        Value *matrix = sparse_matrix(b, f[k].filter, f[k].products, f[k].taps);
+        Shape shape = weights->shape;
+        shape.dims[k] = matrix->shape.dims[0];
+        Map read = map_identity(&shape);
+        Map entry = {2, {read.index[k], size_index(shape.rank, matrix->shape.dims[1])}, NULL};
+        read.index[k] = entry.index[1];
+        weights = ir_contract(b, DTYPE_F32, shape, shape_of(1, &matrix->shape.dims[1]), weights,
+                              &read, matrix, &entry);
+    }
+    return weights;
 }
 
 /* A tensor on the way: a batch, then for each spatial axis a tile and a part, then channels. A part
@@ -204,13 +279,17 @@ static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights)
 {
     Tiled next = *t;
     Size at[ROLE_COUNT] = {0};
-    next.extents[CHANNEL] = weights->shape.dims[rank + 1];
+    int last = weights->shape.rank - 1;
+    bool has_panels = last > rank + 1;
+    Size width = weights->shape.dims[last];
+    next.extents[CHANNEL] = has_panels ? size_mul(weights->shape.dims[rank], width) : width;
     Shape shape = arrange(&next, rank, true, at);
-    Map weight = {.rank = rank + 2};
+    Map weight = {.rank = last + 1};
     for (int k = 0; k < rank; k++)
         weight.index[k] = at[PART + k];
-    weight.index[rank + 1] = at[CHANNEL];
-    weight.index[rank] = at[CHANNEL] = size_index(shape.rank, t->extents[CHANNEL]);
+    weight.index[rank] = size_div(at[CHANNEL], width);
+    weight.index[last] = size_mod(at[CHANNEL], width);
+    weight.index[last - 1] = at[CHANNEL] = size_index(shape.rank, t->extents[CHANNEL]);
     Map read = map_by_roles(t, at);
     next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &t->extents[CHANNEL]), t->value,
                              &read, weights, &weight);
@@ -244,8 +323,9 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
     return t;
 }
 
-Value *rewrite_winograd(Builder *b, const Node *node, int tile)
+Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const Target *target)
 {
+    int tile = algorithm.number;
     Convolution c;
     Filtering f[MAX_SPATIAL];
     if (!convolution_match(b->context, node, &c) || !are_moderate(c.weights))
@@ -256,7 +336,9 @@ Value *rewrite_winograd(Builder *b, const Node *node, int tile)
              "the algorithm winograd %d does not suit this filter: the number is 2, 4 or 6, and a "
              "larger filter needs a smaller one",
              tile);
-    Value *weights = transform_weights(b, &c, f);
+    Value *weights = algorithm.kind == ALGORITHM_WINOGRAD
+                         ? transform_weights(b, &c, f)
+                         : transform_weights_late(b, &c, f, panel_width(target, c.result.dims[1]));
 
     Tiled t = padded_input(b, &c, f);
     for (int k = 0; k < c.rank; k++)

@@ -227,7 +227,34 @@ static bool is_stage(const Trial *trial, const Value *value)
     return false;
 }
 
+/* Bands that cut a buffer's rows into pieces shorter than a cache line each fetch whole lines. */
+static double short_run_cycles(const Trial *trial, const Value *value, const Span *span)
+{
+    int inner = value_inner_axis(value);
+    int64_t run = inner < 0 ? 0 : span_extent(span, &value->shape, inner);
+    if (inner < 0 || run == size_typical(value->shape.dims[inner]) ||
+        run * dtype_bytes(value->dtype) >= CACHE_LINE_BYTES ||
+        trial->search->schedule->target->has_scarce_ram)
+        return 0;
+    return costs.short_run_cycles * trial->band_count * span_count(span, &value->shape) /
+           (double)run;
+}
+
+/* Stages may read parts of a value that lie far apart, as the queries and the values of a packed
+ * projection do. Then the box around them holds far more. */
+static double count_read(const Trial *trial, const Value *value, const Span *around)
+{
+    double count = 0;
+    for (int i = 0; i < trial->count; i++) {
+        Trial alone = {.count = 1, .formulas = {trial->formulas[i]}, .spans = {trial->spans[i]}};
+        Span span;
+        count += span_read(&alone, value, &span) ? span_count(&span, &value->shape) : 0;
+    }
+    return fmin(count, span_count(around, &value->shape));
+}
+
 typedef struct {
+    double run_cycles;
     double shared_cycles;  /* saved where several stages read one buffer */
     double whole_bytes;    /* of those that vary from run to run */
     double band_bytes;     /* read for one band */
@@ -251,12 +278,15 @@ static Inputs measure_inputs(const Trial *trial)
             seen[seen_count++] = source;
             Span span;
             int readers = span_read(trial, source, &span);
-            double element = dtype_bytes(source->dtype), count = span_count(&span, &source->shape);
+            double element = dtype_bytes(source->dtype),
+                   count = readers > 1 ? count_read(trial, source, &span)
+                                       : span_count(&span, &source->shape);
             inputs.band_bytes += element * count;
             inputs.repeated_bytes +=
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
             if (value_array(source))
                 continue;
+            inputs.run_cycles += trial->search ? short_run_cycles(trial, source, &span) : 0;
             if (readers > 1)
                 inputs.shared_cycles += costs.shared_read_saving * (readers - 1) *
                                         buffer_cycles(trial->search->schedule, source);
@@ -301,6 +331,7 @@ static double trial_cycles(const Trial *trial)
                   (1 / costs.l1_bytes_per_cycle + spill / costs.spill_bytes_per_cycle) -
               inputs.shared_cycles +
               trial->band_count * scratch * cycles_per_byte(schedule, largest_pair);
+    cycles += inputs.run_cycles + short_run_cycles(trial, trial->formulas[0]->domain, trial->spans);
     double footprint = inputs.whole_bytes + largest_bytes(trial->formulas[0]->root) + largest_pair;
     if (footprint > costs.peak_growth *
                         trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
@@ -321,6 +352,10 @@ static int list_tilings(const Target *target, const Formula *root, Tiling *tilin
         for (size_t i = 0; i < COUNT_OF(tiles) && count + 2 <= MAX_CHOICES; i++) {
             if (tiles[i] >= size_largest(dim) || (i && tiles[i] > size_typical(dim)))
                 break;
+            if (depth > 1 && axis != inner && value_is(root->root, OP_CLONE)) {
+                tilings[count] = (Tiling){0}; /* a transposition wants the outer axes whole */
+                tilings[count++].tile[axis] = tiles[i];
+            }
             if (axis != inner || (root->sum && value_is(root->root, OP_REDUCE))) {
                 tilings[count] = outer;
                 tilings[count++].tile[axis] = tiles[i];

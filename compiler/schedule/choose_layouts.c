@@ -11,29 +11,6 @@
 
 #include <math.h>
 
-/* Longest stride outermost, and a stride of 0 outside that. */
-static void order_by_strides(Value *value, int64_t *strides)
-{
-    order_as_given(value);
-    int8_t *order = value->placement.order;
-    for (int i = 0; i < value->shape.rank; i++) {
-        if (strides[i] == 0)
-            strides[i] = INT64_MAX;
-        int depth = i;
-        for (; depth > 0 && strides[order[depth - 1]] < strides[i]; depth--)
-            order[depth] = order[depth - 1];
-        order[depth] = (int8_t)i;
-    }
-}
-
-static void order_through_map(Value *value, const Value *x, const Map *map)
-{
-    int64_t strides[MAX_RANK];
-    for (int i = 0; i < value->shape.rank; i++)
-        strides[i] = stride_of_slot(x, map, i);
-    order_by_strides(value, strides);
-}
-
 /* Where whole vectors of the source stay together, as its channels do in resizing, the result keeps
  * its order. An axis along which an index varies stands for the one that is looked up. */
 static void order_gather(const Node *node, const Target *target)
@@ -210,12 +187,13 @@ static void order_node(const Schedule *schedule, Node *node)
     bool is_formula = op_is_formula(node->op);
     Value *x = is_formula && node->operand_count ? node->operands[0] : NULL;
     if (node->op == OP_CONTRACT) {
-        order_contraction(&b, node, schedule->target);
+        order_contraction(&b, node, schedule);
     } else if (node->op == OP_ELEMENTWISE) {
         order_elementwise(&b, node, schedule->target);
     } else if (node->op == OP_SCATTER) {
         order_scatter(node);
     } else if (node->op == OP_GATHER) {
+        order_sampled(&b, node, schedule);
         order_gather(node, schedule->target);
     } else if (x && node->op == OP_REDUCE) {
         order_reduce(&b, node);
@@ -226,7 +204,7 @@ static void order_node(const Schedule *schedule, Node *node)
         if (x && x->placement.has_order)
             order_through_map(node->results[0], x, node->attributes.maps[0]);
     } else if (is_formula) {
-        if (x)
+        if (x && !node->results[0]->placement.has_order)
             order_like(node->results[0], x);
     } else {
         for (int i = 0; i < node->operand_count; i++)
@@ -243,11 +221,25 @@ static void order_region(const Schedule *schedule, Region *region)
 {
     for (int i = 0; i < region->parameters.count; i++)
         order_as_given(region->parameters.items[i]);
-    FOR_EACH_NODE (node, region)
-        order_node(schedule, node);
+    for (Node *node = region->first; node;) {
+        Node *previous = node->previous;
+        Builder b = builder_before(schedule->program, node);
+        b.context->location = node->location;
+        node_resolve(node);
+        Value *better = node->op == OP_REDUCE ? separate_windows(&b, node, schedule) : NULL;
+        if (better) {
+            value_replace(node->results[0], better);
+            node_remove(node);
+            node = previous ? previous->next : region->first;
+        } else {
+            order_node(schedule, node);
+            node = node->next;
+        }
+    }
     for (int i = 0; i < region->yields.count; i++) {
         Builder b = builder_at_end(schedule->program, region);
         Value **yield = &region->yields.items[i];
+        *yield = value_resolve(*yield);
         b.context->location = (*yield)->node ? (*yield)->node->location : NULL;
         if ((*yield)->placement.has_order)
             make_contiguous(&b, yield);

@@ -4,6 +4,7 @@
 #include "ir/value_facts.h"
 #include "schedule/schedule.h"
 #include "schedule/tile_cost.h"
+#include "support/table.h"
 #include "support/text.h"
 
 #include <math.h>
@@ -70,7 +71,8 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
     return target->sum_unroll;
 }
 
-static void choose_sum_tile(Nest *nest, bool optimize_size)
+/* With `vectors` along the vector axis, or as many as are best if that is 0. */
+static void choose_sum_tile(Nest *nest, bool optimize_size, int vectors)
 {
     Tile base = nest->tile;
     double best = INFINITY;
@@ -94,7 +96,7 @@ static void choose_sum_tile(Nest *nest, bool optimize_size)
                     break;
                 double cycles =
                     nest_cycles(nest, &tile, &s) * (1 + costs.tile_size_penalty * count);
-                if (cycles < best) {
+                if (cycles < best && (!vectors || tile.vectors == vectors)) {
                     best = cycles;
                     nest->tile = tile;
                 }
@@ -132,6 +134,11 @@ static bool wants_panels_outside(const Nest *nest)
 static void choose_elementwise_tile(Nest *nest, bool optimize_size)
 {
     Tile *tile = &nest->tile;
+    tile->row_axis = interleaved_axis(nest, tile->vector_axis, tile->lanes);
+    if (tile->row_axis != NO_AXIS) {
+        tile->rows = (int)typical_extent(nest, tile->row_axis);
+        return;
+    }
     for (int i = 0; i < nest->formula->terms.count && tile->lanes > 1; i++) {
         const Access *access = &nest->accesses[i];
         if (term_at(nest, i)->kind == TERM_LOAD && varies_along(access, tile->vector_axis) &&
@@ -156,7 +163,7 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
     }
 }
 
-static void choose_shape(Nest *nest, bool optimize_size)
+static void choose_shape(Nest *nest, bool optimize_size, int vectors)
 {
     Tile *tile = &nest->tile;
     choose_vector_axis(nest);
@@ -180,7 +187,7 @@ static void choose_shape(Nest *nest, bool optimize_size)
         if (is_summed_axis(nest, inner))
             tile->unroll = (int)min_int(typical_extent(nest, inner), MAX_TILE_ROWS);
     } else {
-        choose_sum_tile(nest, optimize_size);
+        choose_sum_tile(nest, optimize_size, vectors);
         tile->panels_outside = wants_panels_outside(nest);
     }
 }
@@ -237,18 +244,48 @@ static const char *axes_note(const Nest *nest)
     return note.length ? note.data : NULL;
 }
 
-static void choose_tile(Nest *nest, bool optimize_size)
+static TileChoice choose_tile(Nest *nest, bool optimize_size, int vectors)
 {
-    if (!tile_choice_of(nest)) {
-        choose_shape(nest, optimize_size);
-        choose_tasks(nest);
+    choose_shape(nest, optimize_size, vectors);
+    choose_tasks(nest);
 #define X(name, otherwise) .name = nest->tile.name,
-        TileChoice choice = {.border = nest->border, TILE_FIELDS(X)};
+    return (TileChoice){.border = nest->border, .note = axes_note(nest), TILE_FIELDS(X)};
 #undef X
-        PUSH(nest->context, nest->formula->root->placement.tiles, choice);
+}
+
+/* The largest constant that a contraction's tile reads in panels, or NULL. */
+static const Array *packed_weights(const Nest *nest)
+{
+    const Array *largest = NULL;
+    for (int i = 0; i < nest->formula->terms.count && nest->formula->is_contraction; i++) {
+        const Term *term = term_at(nest, i);
+        if (term->is_summed && !sums_across_lanes(nest) && tile_packs(nest, term) &&
+            (!largest || array_bytes(value_array(term->source)) > array_bytes(largest)))
+            largest = value_array(term->source);
     }
-    tile_choice_of(nest)->note = axes_note(nest);
-    tile_obey(nest);
+    return largest;
+}
+
+/* Panels of another width would be another copy of the weights. So where nests share weights, as a
+ * prompt's and a token's do, the one with the most rows sets the width. */
+static void agree_on_panels(const Schedule *schedule, NestList nests)
+{
+    Table *leaders = table_new(schedule->program->context);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < nests.count; i++) {
+            Nest *nest = nests.items[i];
+            const Array *weights = packed_weights(nest);
+            const Nest *leader = weights ? table_get_pointer(leaders, weights) : NULL;
+            if (round == 0 && weights && (!leader || nest->tile.rows > leader->tile.rows))
+                table_set_pointer(leaders, weights, nest);
+            if (round == 1 && leader && leader->tile.vectors != nest->tile.vectors &&
+                leader->tile.lanes == nest->tile.lanes) {
+                *tile_choice_of(nest) =
+                    choose_tile(nest, schedule->options.optimize_size, leader->tile.vectors);
+                tile_obey(nest);
+            }
+        }
+    }
 }
 
 /* What was written where it can have no effect is a mistake in an edited dump. */
@@ -267,12 +304,12 @@ static void check_place(Context *context, const Node *node)
                  dtype_name(value->dtype), shape_text(context, &value->shape));
 }
 
-static void choose_in_region(const Schedule *schedule, const Region *region)
+static void choose_in_region(const Schedule *schedule, const Region *region, NestList *chosen)
 {
     Context *context = schedule->program->context;
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
-            choose_in_region(schedule, node->regions[i]);
+            choose_in_region(schedule, node->regions[i], chosen);
         context->location = node->location;
         if (node->result_count)
             check_place(context, node);
@@ -280,13 +317,23 @@ static void choose_in_region(const Schedule *schedule, const Region *region)
             continue;
         NestList nests =
             kernel_nests(context, schedule->target, kernel_of(context, node->results[0]));
-        for (int i = 0; i < nests.count; i++)
-            choose_tile(nests.items[i], schedule->options.optimize_size);
+        for (int i = 0; i < nests.count; i++) {
+            Nest *nest = nests.items[i];
+            if (!tile_choice_of(nest)) {
+                TileChoice choice = choose_tile(nest, schedule->options.optimize_size, 0);
+                PUSH(context, nest->formula->root->placement.tiles, choice);
+                PUSH(context, *chosen, nest);
+            }
+            tile_choice_of(nest)->note = axes_note(nest);
+            tile_obey(nest);
+        }
     }
 }
 
 void choose_tiles(const Schedule *schedule)
 {
+    NestList chosen = {0};
     for (int i = 0; i < schedule->program->functions.count; i++)
-        choose_in_region(schedule, schedule->program->functions.items[i]->body);
+        choose_in_region(schedule, schedule->program->functions.items[i]->body, &chosen);
+    agree_on_panels(schedule, chosen);
 }

@@ -168,6 +168,11 @@ static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
     enum { MOST_STEPS = 10 };
     if (!dtype_is_float(dtype) || is_weights(node->operands[1], MOST_STEPS))
         e->formula->sum_condition = map_at(attributes->maps[0], indices).condition;
+    /* A transposed convolution has no product at all where its filter has no tap. */
+    Size has_tap = map_at(attributes->maps[1], indices).condition,
+         *known = &e->formula->sum_condition;
+    if (has_tap && dtype_is_float(dtype) && value_array(node->operands[1]))
+        *known = *known ? size_and(*known, has_tap) : has_tap;
     return add_element(e, ELEMENT_MUL, dtype, factors[0], factors[1], NULL);
 }
 

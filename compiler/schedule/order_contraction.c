@@ -2,6 +2,7 @@
 #include "schedule/orders.h"
 
 #include "cost/estimate.h"
+#include "cost/windows.h"
 #include "ir/value_facts.h"
 
 #include <math.h>
@@ -89,8 +90,9 @@ static int axis_for_lines(const Node *node, int vector_slot, const Target *targe
     return found;
 }
 
-void order_contraction(Builder *b, Node *node, const Target *target)
+void order_contraction(Builder *b, Node *node, const Schedule *schedule)
 {
+    const Target *target = schedule->target;
     Value *result = node->results[0];
     int rank = result->shape.rank, best_slot = -1;
     Vectorising best = {INFINITY, {-1, -1}};
@@ -108,7 +110,8 @@ void order_contraction(Builder *b, Node *node, const Target *target)
     if (best_slot >= 0 && best_slot < rank)
         move_innermost(result, best_slot);
     for (int i = 0; i < 2 && target->vector_bytes; i++) {
-        if (best.transposed_axis[i] < 0)
+        if (best_slot < 0 || pack_operand(b, node, i, best_slot, schedule) ||
+            best.transposed_axis[i] < 0 || transpose_part(b, node, i, best_slot))
             continue;
         node->operands[i] = clone_like(b, node->operands[i], node->operands[i]);
         move_innermost(node->operands[i], best.transposed_axis[i]);
@@ -117,6 +120,9 @@ void order_contraction(Builder *b, Node *node, const Target *target)
     if (best_slot >= 0 && best_slot < rank)
         along = (int)max_int(axis_for_groups(node, best_slot, target),
                              axis_for_lines(node, best_slot, target));
+    int skipping = skipping_axis(schedule, node);
+    if (skipping >= 0 && node->operands[0]->placement.has_order)
+        along = skipping == value_inner_axis(node->operands[0]) ? -1 : skipping;
     if (along >= 0) {
         node->operands[0] = clone_like(b, node->operands[0], node->operands[0]);
         move_innermost(node->operands[0], along);

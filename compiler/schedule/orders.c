@@ -43,6 +43,28 @@ int64_t stride_of_slot(const Value *x, const Map *map, int slot)
     return (int64_t)fmin(fabs(distance), 0x1p62);
 }
 
+void order_by_strides(Value *value, int64_t *strides)
+{
+    order_as_given(value);
+    int8_t *order = value->placement.order;
+    for (int i = 0; i < value->shape.rank; i++) {
+        if (strides[i] == 0)
+            strides[i] = INT64_MAX;
+        int depth = i;
+        for (; depth > 0 && strides[order[depth - 1]] < strides[i]; depth--)
+            order[depth] = order[depth - 1];
+        order[depth] = (int8_t)i;
+    }
+}
+
+void order_through_map(Value *value, const Value *x, const Map *map)
+{
+    int64_t strides[MAX_RANK];
+    for (int i = 0; i < value->shape.rank; i++)
+        strides[i] = stride_of_slot(x, map, i);
+    order_by_strides(value, strides);
+}
+
 int unit_step_axis(const Map *map, int slot)
 {
     int found = -1;

@@ -2,8 +2,8 @@
 #ifndef INGOT_SCHEDULE_ORDERS_H
 #define INGOT_SCHEDULE_ORDERS_H
 
+#include "cost/schedule_options.h"
 #include "ir/builder.h"
-#include "target/target.h"
 
 void order_as_given(Value *value);
 void order_like(Value *value, const Value *model);
@@ -16,6 +16,19 @@ int64_t stride_of_slot(const Value *x, const Map *map, int slot);
 int unit_step_axis(const Map *map, int slot);
 
 /* Orders the result, and clones any operand that needs another order. */
-void order_contraction(Builder *b, Node *node, const Target *target);
+/* Longest stride outermost, and a stride of 0 outside that. */
+void order_by_strides(Value *value, int64_t *strides);
+void order_through_map(Value *value, const Value *x, const Map *map);
+
+void order_contraction(Builder *b, Node *node, const Schedule *schedule);
+/* Where it pays, these make a contraction read operand `i` from a copy: in panels, or with the
+ * vectors innermost and none of the elements that it does not read. */
+bool pack_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule *schedule);
+bool transpose_part(Builder *b, Node *node, int i, int vector_slot);
+
+/* A value to replace a reduction over windows, made of nodes that still lack orders; or NULL. */
+Value *separate_windows(Builder *b, const Node *reduce, const Schedule *schedule);
+/* Where it pays, a gather of pixels reads from a copy with the channels innermost. */
+void order_sampled(Builder *b, Node *gather, const Schedule *schedule);
 
 #endif

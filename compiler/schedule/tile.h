@@ -4,7 +4,7 @@
 
 #include "schedule/nest.h"
 
-enum { MAX_STRETCHES = 3 };
+enum { MAX_STRETCHES = 3, MOST_INTERLEAVED = 4 };
 
 /* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
 typedef struct {
@@ -37,6 +37,11 @@ bool nest_dot_operands(const Nest *nest, const Term **operands);
 bool tile_has_scalar_dots(const Nest *nest, const Tile *tile);
 /* The results along the vector axis whose weights are packed together. */
 int tile_panel_width(const Nest *nest);
+/* Whether a tile can test this part of its sum's guard before the innermost loop, row by row. */
+bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard);
+
+/* The short axis whose points are stored between one lane of `axis` and the next, or NO_AXIS. */
+int interleaved_axis(const Nest *nest, int axis, int lanes);
 
 bool sums_across_lanes(const Nest *nest);
 /* Whether a load's constant is rearranged into the order in which the tile reads it. */

@@ -23,6 +23,10 @@ static double load_cycles(const Nest *nest, const Term *term, int axis, int lane
         return costs.broadcast_cycles;
     if (lanes == 1 || nest_has_unit_stride(nest, access, axis) || nest_can_pack(nest, term))
         return 1;
+    Size stride = access->guard ? NULL : nest_stride(nest, access, axis);
+    if (stride && size_is_constant(stride) && stride->value > 1 &&
+        stride->value <= MOST_INTERLEAVED && !nest->target->is_single_issue)
+        return costs.shuffled_cycles * (double)stride->value;
     return transposing_axis(nest, access, lanes) != NO_AXIS
                ? log2(lanes) + costs.transposed_load_cycles
                : costs.gathered_lane_cycles * lanes;
@@ -43,6 +47,8 @@ double vectorised_cycles(const Nest *nest, int axis, int lanes)
     if (is_summed_axis(nest, axis))
         return costs.summed_vector_factor * inside / width +
                costs.lane_halving_cycles * log2(lanes) + outside + 1;
+    if (!nest->formula->sum && interleaved_axis(nest, axis, lanes) != NO_AXIS)
+        return (outside + costs.shuffled_cycles) / width;
     return (inside + outside +
             (nest_has_unit_stride(nest, nest->store, axis) ? 1
                                                            : costs.scattered_lane_cycles * lanes)) /
@@ -64,7 +70,7 @@ Summand describe_summand(const Nest *nest, const Tile *tile)
         if (!term->is_summed || term->kind != TERM_LOAD)
             continue;
         s.loads[by_row][by_vector]++;
-        s.guarded_loads += access->guard && by_row;
+        s.guarded_loads += access->guard && by_row && !tests_before_sum(nest, tile, access->guard);
         if (by_vector && !by_row)
             s.vector_bytes +=
                 tile->lanes * dtype_bytes(term->dtype) * (double)max_int(tile->group, 1);

@@ -1,9 +1,36 @@
 /* How tiles cover a nest's axes, and the order of the loops over them. */
 #include "schedule/tile.h"
 
+#include "cost/estimate.h"
+
 bool sums_across_lanes(const Nest *nest)
 {
     return nest->tile.vector_axis >= nest->parallel_count;
+}
+
+bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard)
+{
+    int inner = nest->axis_count - 1;
+    return nest->formula->sum_condition && nest->formula->is_contraction &&
+           !nest->formula->lookups.count && !nest->target->has_scarce_ram &&
+           is_summed_axis(nest, inner) && tile->vector_axis != NO_AXIS &&
+           (double)typical_extent(nest, inner) >= costs.skipped_depth &&
+           !size_contains(guard, nest->axes[inner]) &&
+           !size_contains(guard, nest->axes[tile->vector_axis]);
+}
+
+int interleaved_axis(const Nest *nest, int axis, int lanes)
+{
+    int last = nest->parallel_count - 1;
+    if (axis == NO_AXIS || axis >= last || lanes < 2 || lanes > MAX_TILE_ROWS ||
+        nest->formula->is_ordered || nest->store->guard ||
+        !nest_has_unit_stride(nest, nest->store, last))
+        return NO_AXIS;
+    Size count = nest_extent(nest, last);
+    return size_is_constant(count) && count->value > 1 && count->value <= MOST_INTERLEAVED &&
+                   nest_stride(nest, nest->store, axis) == count
+               ? last
+               : NO_AXIS;
 }
 
 int tile_tail_rows(int rows)

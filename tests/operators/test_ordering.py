@@ -47,7 +47,11 @@ def ranked(x, k):
 
 
 @every_kind_of_target
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, torch.int64, pytest.param(torch.float64, marks=pytest.mark.full)],
+    ids=str,
+)
 def test_every_routine_agrees_with_a_stable_sort(cpu, dtype):
     dynamic = [{1: Dim.DYNAMIC(max=1000)}, {0: Dim.DYNAMIC(max=1000)}]
     example = awkward_rows(40, dtype), torch.zeros(5)

@@ -66,7 +66,7 @@ def test_dynamic_sizes_winograd_and_a_bound_input(tmp_path):
         tmp_path / "m.ingot"
     )
     np.save(tmp_path / "gain.npy", np.float32([2]))
-    flags = ["--target=x86-64-v3", f"--constant=gain={tmp_path / 'gain.npy'}"]
+    flags = ["--target=x86-64-v3", "--full-winograd", f"--constant=gain={tmp_path / 'gain.npy'}"]
     assert_dumps_reproduce(tmp_path / "m.ingot", tmp_path, FROM_FUSE_ON, *flags)
     assert " sparse" in (tmp_path / "dumps" / "fuse" / "graph.txt").read_text()
 
@@ -113,6 +113,12 @@ class Edited:
 def test_forcing_an_algorithm(tmp_path):
     edited = Edited(tmp_path, "choose-algorithms", "algorithm direct", "algorithm winograd 4")
     assert "f32[6, 6, 8, 16]" in edited.text("restructure")  # the transformed weights
+    edited.assert_right()
+
+
+def test_forcing_weights_to_be_transformed_late(tmp_path):
+    edited = Edited(tmp_path, "choose-algorithms", "algorithm direct", "algorithm late_winograd 4")
+    assert "f32[6, 6, 1, 8, 16]" in edited.text("restructure")
     edited.assert_right()
 
 

@@ -74,7 +74,9 @@ SMOOTH = {
 @pytest.mark.parametrize("name", STEPS | SMOOTH)
 def test_winograd_stops_at_steps_alone(name):
     model = Tailed((STEPS | SMOOTH)[name]).requires_grad_(False)
-    library = ingot.compile(export(model, (torch.randn(SHAPE),)), "x86-64-v3")
+    library = ingot.compile(
+        export(model, (torch.randn(SHAPE),)), "x86-64-v3", flags=["--full-winograd"]
+    )
     kernels = " ".join(step["kernel"] for step in library.report["steps"])
     assert ("winograd" in kernels) == (name in SMOOTH)
 

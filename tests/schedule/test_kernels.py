@@ -38,10 +38,10 @@ class Call(nn.Module):
         return self.function(x)
 
 
-def compare(module, input_sets, cpu, dynamic=None):
+def compare(module, input_sets, cpu, dynamic=None, flags=()):
     module = module.eval().requires_grad_(False)
     program = torch.export.export(module, input_sets[0], dynamic_shapes=dynamic)
-    library = ingot.compile(program, target=cpu, guarded=True)
+    library = ingot.compile(program, target=cpu, guarded=True, flags=flags)
     for inputs in input_sets:
         assert_same(library(*inputs), module(*inputs))
     return library
@@ -107,7 +107,8 @@ def test_channels_stay_innermost_through_norms_and_resizing(cpu):
     ],
 )
 def test_winograd(cpu, layer, shape):
-    library = compare(nn.Sequential(layer(), nn.ReLU()), [(R(shape),)], cpu)
+    model = nn.Sequential(layer(), nn.ReLU())
+    library = compare(model, [(R(shape),)], cpu, flags=["--full-winograd"])
     assert "winograd" in kernel_names(library)
 
 

@@ -54,7 +54,7 @@ Pass schedule_for_avx2(int count)
             insert_clones,
             [&](const Schedule *s) { plan = plan_memory(s); },
             choose_tiles,
-            [&](const Schedule *s) { loops = loop_module_text(lower(s, plan).module); },
+            [&](const Schedule *s) { loops = loop_module_text(lower(s, plan, nullptr).module); },
         };
         for (int i = program->stage == STAGE_PLANNED ? 5 : 0; i < count; i++)
             passes[i](&schedule);

@@ -108,6 +108,8 @@ static const Flag flags[] = {
     {"--kernels", "SOURCE", FLAGS_MODEL, TEXT, AT(kernels), "generated (the default), or xnnpack for convolutions and linear layers"},
  {"--no-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.direct_convolution),
      "keep convolutions direct: smaller weights and less rounding"},
+    {"--full-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.has_full_winograd),
+     "let Winograd grow the weights past 1.5 times, for more speed"},
     {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
      "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
     {"--arena", "NAME=BYTES...", FLAGS_MODEL, RAMS, AT(options.schedule),

@@ -101,7 +101,7 @@ static void parse_type(Parser *p, Definition *definition)
         return;
     if (scan_accept_word(s, "algorithm"))
         placement->algorithm.kind =
-            scan_choice(s, algorithm_words, "direct, banded, winograd or split");
+            scan_choice(s, algorithm_words, "direct, banded, winograd, late_winograd or split");
     if (placement->algorithm.kind > ALGORITHM_BANDED)
         placement->algorithm.number = scan_integer_below(s, INT_MAX);
     if (scan_accept_word(s, "order")) {

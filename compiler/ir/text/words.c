@@ -13,6 +13,7 @@ const char *const format_words[] = {"contiguous", "channels_last", "pointwise", 
                                     "suggested",  "explicit",      NULL};
 const char *const fft_words[] = {"forward", "inverse", "real_forward", NULL};
 const char *const factor_words[] = {"qr", "eigen", "singular", NULL};
-const char *const algorithm_words[] = {"undecided", "direct", "banded", "winograd", "split", NULL};
+const char *const algorithm_words[] = {"undecided",     "direct", "banded", "winograd",
+                                       "late_winograd", "split",  NULL};
 const char *const storage_words[] = {"undecided", "inline", "band", "buffer", NULL};
 const char *const space_words[] = {"nowhere", "arena", "input", "output", "state", NULL};

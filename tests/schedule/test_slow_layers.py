@@ -1,0 +1,168 @@
+"""Layers that get an algorithm of their own: each is checked where that starts and at its edges."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+import ingot
+from support import assert_matches_eager, assert_same, check, compile_model, export, run_ingot
+
+R = torch.randn
+every_target = pytest.mark.parametrize(
+    "cpu",
+    ["native"]
+    + [
+        pytest.param(name, marks=pytest.mark.full)
+        for name in ("x86-64", "cortex-a53", "cortex-m55")
+    ],
+)
+
+
+class All(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.layers = nn.ModuleList(layers).eval().requires_grad_(False)
+
+    def forward(self, x):
+        return [layer(x) for layer in self.layers]
+
+
+def with_specials(x):
+    x = x.clone()
+    x.view(-1)[torch.randint(x.numel(), (3,))] = torch.tensor([math.nan, math.inf, -math.inf])
+    return x
+
+
+def sizes(axes, most):
+    return {axis: Dim.DYNAMIC(max=most) for axis in axes}
+
+
+@every_target
+def test_pools_one_axis_at_a_time(cpu, full):
+    def pools(x):
+        return (
+            F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.max_pool2d(x, (5, 4), (1, 3), 2, (2, 1)),
+            F.max_pool2d(x, (19, 16), 1, (9, 3)),
+            F.avg_pool2d(x, (17, 23), 1, (8, 11), count_include_pad=False),
+        )
+
+    inputs = [(R(2, 3, 21, 37),), (with_specials(R(2, 3, 21, 37)),)]
+    check(pools, *inputs, target=cpu, guarded=True)
+    others = [(R(2, 3, 9, 12),), (R(2, 3, 40, 17),)]
+    if full:  # slow to export
+        check(pools, *inputs, *others, dynamic=[sizes([2, 3], 40)], target=cpu, guarded=True)
+
+
+@every_target
+def test_convolutions_branch_around_padding_and_missing_taps(cpu):
+    model = All(
+        nn.Conv2d(17, 20, 3, padding=6, dilation=6),
+        nn.Conv2d(17, 8, (3, 2), (1, 2), padding=(20, 9), dilation=(20, 9)),
+        nn.ConvTranspose2d(17, 24, 3, 2, 1, 1),
+        nn.ConvTranspose2d(17, 9, (4, 3), (3, 2), dilation=(1, 3)),
+    )
+    inputs = [(R(1, 17, *plane),) for plane in [(13, 15), (2, 3), (7, 29)]]
+    check(model, inputs[0], target=cpu, guarded=True)
+    check(model, *inputs, dynamic=[sizes([2, 3], 30)], target=cpu, guarded=True)
+
+
+def test_a_missing_tap_does_not_spread_nan():
+    x = R(1, 16, 5, 5)
+    x[0, 3, 2, 2] = math.nan
+    check(All(nn.ConvTranspose2d(16, 8, 3, 2)), (x,), target="native")
+
+
+@every_target
+def test_short_inner_axes_are_stored_interleaved(cpu):
+    def spread(x):
+        return [x.repeat_interleave(k, -1) for k in (2, 3, 4)], x.movedim(0, -1) * 2, (x > 0).mT
+
+    check(spread, (R(3, 2, 37),), target=cpu, guarded=True)
+    inputs = [(R(3, 2, n),) for n in (37, 2, 16)]
+    check(spread, *inputs, dynamic=[sizes([2], 99)], target=cpu, guarded=True)
+
+
+@every_target
+def test_large_activations_are_packed(cpu):
+    def products(x, y):
+        return x @ y, x[:, :64] @ y.T[:64, :448], torch.einsum("qc,chw->qhw", x, y.view(-1, 8, 128))
+
+    check(products, (R(70, 450), R(450, 1024)), target=cpu, guarded=True)
+
+
+@every_target
+def test_lookups_in_images_and_large_tables(cpu):
+    table = R(40000, 20)
+
+    def look_up(x, grid, ids, starts):
+        bags = [F.embedding_bag(ids, table, starts, mode=mode) for mode in ("mean", "max")]
+        return F.grid_sample(x, grid, align_corners=False), table[ids], bags
+
+    starts = torch.tensor([0, 0, 3, 3, 10, 11])
+    inputs = R(2, 15, 6, 7), R(2, 5, 9, 2), torch.randint(40000, (11,)), starts
+    check(look_up, inputs, target=cpu, guarded=True)
+
+
+def written_out(q, k, v, mask):
+    return (q @ k.mT / 4).masked_fill(mask, -math.inf).softmax(-1) @ v
+
+
+def with_least_float(q, k, v, mask):
+    return (q @ k.mT + mask * torch.finfo(torch.float32).min).softmax(-1) @ v
+
+
+def fused(q, k, v, mask):
+    return F.scaled_dot_product_attention(q, k[:, :1], v[:, :1], ~mask, enable_gqa=True)
+
+
+def attention_inputs(queries, keys):
+    """A causal mask, a window, padding, rows that see nothing, and NaN behind the mask."""
+    distance = torch.arange(queries)[:, None] - torch.arange(keys)
+    blind = distance < 0
+    blind[queries // 2] = True
+    masks = [distance < 0, distance.abs() > 70, (distance * 0 + torch.arange(keys)) > 99, blind]
+    q, k, v = R(1, 2, queries, 8), R(1, 2, keys, 8), R(1, 2, keys, 16)
+    spoilt = v.clone()
+    spoilt[..., -1, 3] = math.nan
+    return [(q, k, v, mask) for mask in masks] + [(q, k, spoilt, masks[2])]
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("attend", "keys"), [(written_out, 576), (with_least_float, 515), (fused, 512)]
+)
+def test_attention_skips_hidden_keys(tmp_path, cpu, attend, keys):
+    inputs = attention_inputs(530, keys)
+    torch.export.save(export(attend, inputs[0]), path := tmp_path / "model.pt2")
+    assert_matches_eager(ingot.compile(path, target=cpu, guarded=True), attend, inputs)
+    dump = run_ingot("inspect", path, "--target", cpu, "--dump-after", "restructure").stdout
+    assert ("seen_keys" in dump) == (cpu != "cortex-m55")
+
+
+def test_causal_attention_of_any_length():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    inputs = [(R(1, 2, n, 16),) for n in (600, 2, 128, 129, 700)]
+    check(attend, *inputs, dynamic=[sizes([2], 700)], target="native", guarded=True)
+
+
+@pytest.mark.parametrize("heads", [3, 12])
+def test_a_packed_projection_keeps_attention_linear(heads):
+    layer = nn.TransformerEncoderLayer(192, heads, 768, batch_first=True).eval()
+    library = compile_model(layer, [(R(1, 4096, 192),)], target="x86-64")
+    assert library.report["memory"]["arena_bytes"] < 24e6
+
+
+def test_distances_follow_eagers_method(target):
+    x, y = R(2, 30, 5), R(7, 5)
+    check(torch.cdist, (x, y), target=target)
+    exact = compile_model(
+        lambda x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"), [(x,)]
+    )
+    assert_same(exact(x).diagonal(0, 1, 2), torch.zeros(2, 30))
