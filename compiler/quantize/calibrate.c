@@ -205,10 +205,12 @@ void calibrate(Quantizer *q)
             s->high = coarsened(s->high);
         }
     }
-    for (int i = q->nodes.count - 1; i >= 0; i--) { /* these say only that it ran, and was finite */
+    for (int i = q->nodes.count - 1; i >= 0; i--) {
         const Value *passing = passing_operand(q, q->nodes.items[i]);
-        if (passing)
-            note_of(q, passing)->statistics = note_of(q, q->nodes.items[i]->results[0])->statistics;
+        if (!passing)
+            continue;
+        note_of(q, passing)->is_passing = true;
+        note_of(q, passing)->statistics = note_of(q, q->nodes.items[i]->results[0])->statistics;
     }
     for (int i = 0; i < q->nodes.count; i++) {
         const Node *node = q->nodes.items[i];
@@ -286,13 +288,13 @@ Extent extent_of(const Statistics *s)
             squares += s->counts[side][bin] * bin_middle(bin) * bin_middle(bin);
         }
     }
-    return (Extent){s->low, s->high, fmax(s->high, -s->low), count ? sqrt(squares / count) : 0};
+    return (Extent){s->low, s->high, fmaxf(s->high, -s->low), count ? sqrt(squares / count) : 0};
 }
 
 bool statistics_fit_a_grid(const Statistics *s)
 {
     const double huge = 0x1p14, lost_below = 0x1p-19, most_lost = 0.02;
-    double peak = fmax(s->high, -s->low), count = 0, lost = 0;
+    double peak = fmaxf(s->high, -s->low), count = 0, lost = 0;
     for (int bin = 0; bin < BIN_COUNT; bin++) {
         double both = (double)s->counts[0][bin] + s->counts[1][bin];
         count += both;

@@ -26,7 +26,7 @@ static double largest_element(Builder *b, Value *constant)
     return array ? scalar_to_double(array->dtype, scalar_load(array->dtype, array->data, 0)) : NAN;
 }
 
-/* The constant times `gain` as i16. There is none if it is zero or not finite. */
+/* The value times `gain` as i16. There is none unless it is a constant, finite and not zero. */
 static Block factors_of(Builder *b, Value *constant, double gain)
 {
     double largest = largest_element(b, ir_unary(b, ELEMENT_ABS, constant)) * fabs(gain);
@@ -61,11 +61,27 @@ static Block normalize(Builder *b, Value *frames, uint32_t axes, int bits)
     return (Block){integer_in_block(b, frames, exponent), exponent};
 }
 
+/* The frames before a constant multiplied them, and that constant. Else NULL. */
+static Value *split_window(Builder *b, Value *frames, Value **window)
+{
+    if (value_is_element(frames, ELEMENT_MUL))
+        return split_constant(b, frames, window);
+    bool is_view = value_is(frames, OP_MAP) && frames->node->operand_count == 1;
+    Value *inner, *bare = is_view ? split_window(b, frames->node->operands[0], &inner) : NULL;
+    if (!bare)
+        return NULL;
+    const Map *map = frames->node->attributes.maps[0];
+    Map broadcast = ir_broadcast_map(b, &inner->shape, &bare->shape);
+    Map both = map_compose(&broadcast, map);
+    Value *spread = ir_map(b, ir_constant(b, plain_constant(b, inner)), frames->shape, &both);
+    return read_constant(b, spread, window) ? ir_map(b, bare, frames->shape, map) : NULL;
+}
+
 /* Samples of 16 bits need no exponent, since the FFT has bits to spare below their last. */
 static Block window_frames(Builder *b, Value *frames, uint32_t axes, int bits)
 {
     Value *window = ir_number(b, DTYPE_F32, 1);
-    Value *bare = value_is_element(frames, ELEMENT_MUL) ? split_constant(b, frames, &window) : NULL;
+    Value *bare = split_window(b, frames, &window);
     double scale = 1;
     Value *samples = split_samples(b, bare ? bare : frames, &scale);
     Block factors = samples || bare ? factors_of(b, window, samples ? scale : 1) : (Block){0};
@@ -170,13 +186,14 @@ static Value *float_spectrum(const Quantizer *q, Builder *b, const Value *value,
 /* A constant times the bins of one frame. */
 static Value *filter_bank(const Quantizer *q, Builder *b, const Node *node)
 {
-    int side = weight_side(node);
-    const Spectrum *spectrum = side < 0 ? NULL : note_of(q, node->operands[!side])->spectrum;
+    enum { GROWTH = 2 }; /* a bank may be padded */
+    int side = note_of(q, node->operands[0])->spectrum != NULL;
+    const Spectrum *spectrum = note_of(q, node->operands[!side])->spectrum;
     const Shape *shape = &node->results[0]->shape;
     PowerLaw law;
     WeightLayout layout;
-    if (!spectrum || !spectrum_has_law(spectrum, &law) ||
-        !has_integer_weights(b, node, side, &layout))
+    if (!spectrum || node->results[0]->dtype != DTYPE_F32 || !spectrum_has_law(spectrum, &law) ||
+        !weight_layout_of(b->context, node, side, GROWTH, &layout))
         return NULL;
     Map bins = map_compose(&spectrum->map, node->attributes.maps[!side]), frames = bins;
     frames.index[frames.rank - 2] = ir_size(b, 0);

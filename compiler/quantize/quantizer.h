@@ -44,6 +44,7 @@ typedef struct Note {
     bool is_delicate; /* a contraction that int8 would ruin */
     bool is_integral; /* it follows from integers by steps that integers can take */
     Statistics *statistics;
+    bool is_passing;   /* it gets no grid, and has the statistics of the one step that reads it */
     Constant *balance; /* factors that even out its channels before a dynamic layer */
 
     /* A curve is a value that is a nonlinear function of one other, element by element. */

@@ -126,9 +126,8 @@ static Value *float_source_of(const Quantizer *q, Value *end)
     Value *choices[] = {first_ancestor(q, end), note_of(q, end)->source};
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
         const Statistics *seen = note_of(q, choices[i])->statistics;
-        bool is_own = i || !value_is_element(choices[i], ELEMENT_ADD);
-        if (is_own && statistics_are_finite(seen) && extent_of(seen).low >= 0 &&
-            extent_of(seen).high > 0)
+        if (!note_of(q, choices[i])->is_passing && statistics_are_finite(seen) &&
+            extent_of(seen).low >= 0 && extent_of(seen).high > 0)
             return curve_from(q, choices[i], end).has_logarithm ? choices[i] : NULL;
     }
     return NULL;

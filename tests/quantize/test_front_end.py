@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torchaudio
@@ -92,6 +93,29 @@ def test_log_mel_is_as_precise_when_quiet(tmp_path, name):
         assert errors.mean() < 0.01
 
 
+def test_onnx_stft_with_its_own_mel_weights(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        features (float[1, 1600, 1] x) => (float[1, 9, 20] y)
+        <int64 hop = {160}, int64 length = {320}, int64 bands = {20}, int64 rate = {16000},
+         float low = {50}, float high = {7000}, float floor = {1e-6}> {
+            window = HannWindow(length)
+            spectrum = STFT(x, hop, window)
+            magnitude = ReduceL2<axes = [-1], keepdims = 0>(spectrum)
+            bank = MelWeightMatrix(bands, length, rate, low, high)
+            mel = MatMul(magnitude, bank)
+            raised = Add(mel, floor)
+            y = Log(raised)
+        }""")
+    case = Calibrated(tmp_path, nn.Identity(), lambda: sound()[..., None], samples=2)
+    case.path = tmp_path / "model.onnx"
+    onnx.save(model, case.path)
+    assert case.float_steps("--target=cortex-m3") == set()
+    x = case.make_input()
+    want = ingot.compile(case.path, "reference")(x)
+    assert (case.compile("reference", "--integer-only")(x) - want).abs().max() < 0.05
+
+
 def test_mfcc_from_16_bit_samples_on_a_cortex_m3(tmp_path):
     require(toolchain("cortex-m3")["c_compiler"], "qemu-system-arm")
     torch.manual_seed(0)
@@ -134,7 +158,11 @@ def test_the_example_loses_at_most_a_point_on_quiet_clips_too():
     sensor = ingot.compile(path, calibration=[(as_int16(x),) for (x,) in samples], **options)
 
     def percent(library, clips):
-        return 100 * float((torch.cat([library(x[None]) for x in clips]).argmax(1) == labels).sum()) / len(labels)
+        return (
+            100
+            * float((torch.cat([library(x[None]) for x in clips]).argmax(1) == labels).sum())
+            / len(labels)
+        )
 
     for volume in 1, 1e-2, 1e-4:
         assert percent(fixed, clips * volume) >= percent(floats, clips * volume) - 1
