@@ -28,7 +28,9 @@ static Algorithm choose(Choosing *c, const Node *node)
     if (choose_banded(c->schedule, node))
         return (Algorithm){ALGORITHM_BANDED, 0};
     Claim claim;
-    if (!c->is_stepped[node->results[0]->id] && claim_winograd(c->schedule, node, &claim))
+    bool may_round = node->results[0]->dtype != DTYPE_I32; /* integers stay exact */
+    if (!(may_round && c->is_stepped[node->results[0]->id]) &&
+        claim_winograd(c->schedule, node, &claim))
         PUSH(c->schedule->program->context, c->claims, claim);
     int parts = choose_split_parts(c->schedule, node);
     if (parts && !table_get_pointer(c->whole, value_array(node->operands[1])))

@@ -53,6 +53,14 @@ static bool match_input(Context *context, const Map *read, const Size *at, Convo
                            : size_is(map_in_bounds(context, read, shape), 1);
 }
 
+static bool has_usual_types(const Convolution *c, DType result)
+{
+    if (result == DTYPE_I32)
+        return c->weights->dtype == DTYPE_I8 &&
+               (c->x->dtype == DTYPE_I8 || c->x->dtype == DTYPE_U8);
+    return result == DTYPE_F32 && c->weights->dtype == DTYPE_F32 && c->x->dtype == DTYPE_F32;
+}
+
 bool convolution_match(Context *context, const Node *node, Convolution *c)
 {
     const Attributes *attributes = &node->attributes;
@@ -62,8 +70,7 @@ bool convolution_match(Context *context, const Node *node, Convolution *c)
                        .weights = value_array(node->operands[1]),
                        .result = result->shape};
     if (c->rank < 1 || c->rank > MAX_SPATIAL || attributes->size_count != 1 + c->rank ||
-        !c->weights || c->weights->dtype != DTYPE_F32 || c->x->dtype != DTYPE_F32 ||
-        result->dtype != DTYPE_F32)
+        !c->weights || !has_usual_types(c, result->dtype))
         return false;
 
     Shape space = c->result, filter_shape = shape_of(1, &c->result.dims[1]);

@@ -17,7 +17,8 @@ typedef struct {
     Size start[MAX_SPATIAL]; /* the input under the first tap of the first result */
 } Convolution;
 
-/* Only float32, not both strided and dilated, and padded with zeros if at all. */
+/* Only float32, or bytes by i8 into i32; not both strided and dilated, and padded with zeros if at
+ * all. */
 bool convolution_match(Context *context, const Node *node, Convolution *c);
 
 #endif

@@ -48,6 +48,7 @@ bool filtering_make(int tile, int taps, int stride, Filtering *filtering)
     int phases = (int)min_int(stride, taps);
     *filtering = (Filtering){.tile = tile,
                              .taps = taps,
+                             .gain = 1,
                              .stride = stride,
                              .span = (tile - 1) * stride + taps,
                              .points = tile + (int)divide_up(taps, stride) - 1};
@@ -55,5 +56,32 @@ bool filtering_make(int tile, int taps, int stride, Filtering *filtering)
         return false;
     for (int phase = 0; phase < phases; phase++)
         add_phase(filtering, phase, (int)divide_up(taps - phase, stride));
+    return true;
+}
+
+static bool is_whole(const double *row, int factor)
+{
+    for (int i = 0; i < MAX_PRODUCTS; i++)
+        if (fabs(row[i] * factor - rint(row[i] * factor)) > 1e-9)
+            return false;
+    return true;
+}
+
+/* A row of the filter that is whole already stays small, and the output takes its factor. */
+bool filtering_make_whole(Filtering *f)
+{
+    enum { MOST_WHOLE_POINTS = 6 }; /* 0, 1, -1, 2, -2 and infinity */
+    if (f->points > MOST_WHOLE_POINTS)
+        return false;
+    for (int product = 0; product < f->products; product++)
+        for (int step = f->gain; !is_whole(f->filter[product], f->gain);)
+            f->gain += step;
+    for (int product = 0; product < f->products; product++) {
+        bool stays = is_whole(f->filter[product], 1);
+        for (int i = 0; i < MAX_PRODUCTS; i++) {
+            double *entry = stays ? &f->output[i][product] : &f->filter[product][i];
+            *entry = rint(*entry * f->gain);
+        }
+    }
     return true;
 }

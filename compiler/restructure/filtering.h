@@ -13,6 +13,7 @@ typedef struct {
     int span;     /* of the input under a tile */
     int products; /* for a tile */
     int points;   /* the most that one phase interpolates at; rounding error grows with it */
+    int gain;     /* the factor by which the results come out too large */
     double input[MAX_PRODUCTS][MAX_PRODUCTS];  /* [product][span] */
     double filter[MAX_PRODUCTS][MAX_PRODUCTS]; /* [product][tap] */
     double output[MAX_PRODUCTS][MAX_PRODUCTS]; /* [tile][product] */
@@ -20,5 +21,9 @@ typedef struct {
 
 /* A strided filter is the sum of its phases. False if the matrices would be too large. */
 bool filtering_make(int tile, int taps, int stride, Filtering *filtering);
+
+/* Scales the matrices to hold only integers, which sets `gain`. False if the points are not whole.
+ */
+bool filtering_make_whole(Filtering *filtering);
 
 #endif

@@ -7,16 +7,19 @@
 
 #include <math.h>
 
-static double count_bytes(const Region *region, Table *seen)
+static double count_room(const Target *target, const Region *region, Table *seen)
 {
     double bytes = 0;
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
-            bytes += count_bytes(node->regions[i], seen);
+            bytes += count_room(target, node->regions[i], seen);
         const Array *array = node->op == OP_CONSTANT ? value_array(node->results[0]) : NULL;
         if (array && !table_get_pointer(seen, array)) {
             table_set_pointer(seen, array, array);
-            bytes += (double)array_bytes(array);
+            bool has_extra_steps = array->dtype == DTYPE_I8 && target->dot.has_byte_pairs;
+            bytes +=
+                (double)array_bytes(array) * (costs.weight_growth - 1 - costs.weight_growth_margin -
+                                              (has_extra_steps ? costs.usual_pair_growth : 0));
         }
     }
     return bytes;
@@ -28,10 +31,8 @@ static double room_to_grow(const Schedule *schedule)
     Table *seen = table_new(program->context);
     double bytes = 0;
     for (int i = 0; i < program->functions.count; i++)
-        bytes += count_bytes(program->functions.items[i]->body, seen);
-    return schedule->options.has_full_winograd
-               ? INFINITY
-               : bytes * (costs.weight_growth - 1 - costs.weight_growth_margin);
+        bytes += count_room(schedule->target, program->functions.items[i]->body, seen);
+    return schedule->options.has_full_winograd ? INFINITY : bytes;
 }
 
 static bool is_twin(const Claim *a, const Claim *b)

@@ -5,6 +5,9 @@
  * channels and the transform back are ordinary contractions, which fusion then runs in bands. The
  * transforms mix the elements of a tile, so an infinity or NaN in the input makes the tile NaN.
  *
+ * An integer convolution is exact this way too. Its matrices are scaled to integers, the input and
+ * the weights are transformed into 16 bits, the sums wrap, and the scale is divided out at the end.
+ *
  * With a dilation of d, each d tiles in a row are interleaved, and their elements lie d apart. */
 #include "cost/estimate.h"
 #include "cost/windows.h"
@@ -13,6 +16,7 @@
 #include "restructure/filtering.h"
 #include "restructure/operand_copy.h"
 #include "restructure/rewrites.h"
+#include "restructure/winograd_integers.h"
 
 #include <float.h>
 #include <math.h>
@@ -28,6 +32,17 @@ static int count_entries(const Matrix matrix)
     for (int i = 0; i < MAX_PRODUCTS * MAX_PRODUCTS; i++)
         count += matrix[i / MAX_PRODUCTS][i % MAX_PRODUCTS] != 0;
     return count;
+}
+
+static bool is_integer(const Convolution *c)
+{
+    return c->weights->dtype == DTYPE_I8;
+}
+
+/* Of the transformed input and weights. */
+static DType factor_dtype(const Convolution *c)
+{
+    return is_integer(c) ? DTYPE_I16 : DTYPE_F32;
 }
 
 static Size tile_count(const Convolution *c, int k, int64_t tile)
@@ -55,7 +70,12 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
     double in = (double)c->weights->dims[1], out = (double)c->weights->dims[0];
     double in_vectors = ceil(in / (double)lanes), out_vectors = ceil(out / (double)lanes);
     double summing = tiles * products * (in + costs.sum_start_operations) * out_vectors;
-    double streaming = products * in * out * sizeof(float) / costs.streamed_bytes_per_operation;
+    double bytes = products * in * out * dtype_bytes(f ? factor_dtype(c) : c->weights->dtype);
+    double streaming = bytes / costs.streamed_bytes_per_operation;
+    if (is_integer(c)) {
+        summing *= (f ? costs.wide_pair_multiplies : costs.byte_pair_multiplies) / 8;
+        in_ops /= 2;
+    }
     return tiles * (in_ops * in_vectors + out_ops * out_vectors) + fmax(summing, streaming) +
            costs.unhidden_streaming * fmin(summing, streaming);
 }
@@ -68,14 +88,14 @@ static bool make_filterings(const Convolution *c, int tile, Filtering *f)
     for (int k = 0; k < c->rank && exists; k++)
         exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
                  filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
-                 f[k].points <= most_points;
-    return exists;
+                 f[k].points <= most_points && (!is_integer(c) || filtering_make_whole(&f[k]));
+    return exists && (!is_integer(c) || winograd_stays_exact(c, f));
 }
 
 /* Whether they stay finite when transformed, which makes none a million times as large. */
 static bool are_moderate(const Array *weights)
 {
-    for (int64_t i = 0, count = array_count(weights); i < count; i++)
+    for (int64_t i = 0, count = array_count(weights); weights->dtype == DTYPE_F32 && i < count; i++)
         if (!(fabsf(((const float *)weights->data)[i]) < FLT_MAX / 1e6))
             return false;
     return true;
@@ -98,14 +118,15 @@ static double packed_bytes(const Convolution *c, const Target *target, const Fil
     for (int64_t width = 1; width <= min_int(vectors, target->vector_registers > 16 ? 4 : 3);
          width++)
         most = max_int(most, round_up(vectors, width));
-    return product_count(c, f) * (double)(most * lanes) * sizeof(float);
+    return product_count(c, f) * (double)(most * lanes) *
+           dtype_bytes(f ? factor_dtype(c) : c->weights->dtype);
 }
 
 /* What transforming the weights on each run adds: reading, arithmetic and writing. */
 static double late_operations(const Convolution *c, const Target *target, const Filtering *f)
 {
     double count = product_count(c, f) * (double)c->weights->dims[0], bytes = count * sizeof(float);
-    if (bytes > costs.late_weights_bytes)
+    if (bytes > costs.late_weights_bytes || is_integer(c))
         return INFINITY;
     return count * costs.late_transform_operations / target_lanes(target, DTYPE_F32) +
            (double)array_bytes(c->weights) / costs.streamed_bytes_per_operation;
@@ -117,7 +138,8 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
     Convolution c;
     if (options->direct_convolution || options->optimize_size || limits_ram(options) ||
         schedule->target->has_scarce_ram ||
-        !convolution_match(schedule->program->context, node, &c))
+        !convolution_match(schedule->program->context, node, &c) ||
+        (is_integer(&c) && schedule->target->dot.group != 2)) /* or bytes are faster still */
         return false;
     const Target *target = schedule->target;
     double direct = computed_share(schedule, node) * estimate(&c, target, NULL);
@@ -140,7 +162,8 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
                 (Option){{ALGORITHM_WINOGRAD, tile}, operations, packed_bytes(&c, target, f)};
         }
     }
-    return claim->count > 1 && are_moderate(c.weights) && !filters_are_exact(c.weights);
+    return claim->count > 1 &&
+           (is_integer(&c) || (are_moderate(c.weights) && !filters_are_exact(c.weights)));
 }
 
 /* [products..., in, out]. One axis counts as two. */
@@ -151,13 +174,14 @@ static Value *transform_weights(Builder *b, const Convolution *c, const Filterin
                     *across = filterings + c->rank - 1;
     int64_t out = c->weights->dims[0], in = c->weights->dims[1];
     int64_t dims[] = {down->products, across->products, in, out};
-    Array result = array_new(b->context, DTYPE_F32, 2 + c->rank, dims + 2 - c->rank);
-    size_t filter_bytes = (size_t)down->taps * (size_t)across->taps * sizeof(float);
+    Array result = array_new(b->context, factor_dtype(c), 2 + c->rank, dims + 2 - c->rank);
+    int64_t taps = (int64_t)down->taps * across->taps;
     for (int64_t pair = 0; pair < in * out; pair++) {
-        float w[MAX_FILTER_TAPS * MAX_FILTER_TAPS];
-        memcpy(w, (const char *)c->weights->data + (pair % out * in + pair / out) * filter_bytes,
-               filter_bytes);
-        float *next = (float *)result.data + pair;
+        float w[MAX_FILTER_TAPS * MAX_FILTER_TAPS] = {0};
+        for (int64_t i = 0, at = (pair % out * in + pair / out) * taps; i < taps; i++, at++)
+            w[i] = is_integer(c) ? (float)((const int8_t *)c->weights->data)[at]
+                                 : ((const float *)c->weights->data)[at];
+        int64_t next = pair;
         for (int i = 0; i < down->products; i++) {
             double row[MAX_FILTER_TAPS] = {0};
             for (int k = 0; k < down->taps; k++)
@@ -167,18 +191,22 @@ static Value *transform_weights(Builder *b, const Convolution *c, const Filterin
                 double sum = 0;
                 for (int t = 0; t < across->taps; t++)
                     sum += across->filter[j][t] * row[t];
-                *next = (float)sum;
+                if (result.dtype == DTYPE_I16)
+                    ((int16_t *)result.data)[next] = (int16_t)sum;
+                else
+                    ((float *)result.data)[next] = (float)sum;
             }
         }
     }
     return ir_array(b, result);
 }
 
-static Value *sparse_matrix(Builder *b, const Matrix matrix, int rows, int columns)
+static Value *sparse_matrix(Builder *b, DType dtype, const Matrix matrix, int rows, int columns)
 {
-    Array array = array_new(b->context, DTYPE_F32, 2, (int64_t[]){rows, columns});
+    Array array = array_new(b->context, dtype, 2, (int64_t[]){rows, columns});
     for (int i = 0; i < rows * columns; i++)
-        ((float *)array.data)[i] = (float)matrix[i / columns][i % columns];
+        scalar_store(dtype, array.data, i,
+                     scalar_from_double(dtype, matrix[i / columns][i % columns]));
     Value *value = ir_array(b, array);
     value->node->attributes.constant->is_sparse = true;
     return value;
@@ -202,7 +230,7 @@ static Value *transform_weights_late(Builder *b, const Convolution *c, const Fil
     }
     Value *weights = ir_array(b, plain);
     for (int k = 0; k < c->rank; k++) {
-        Value *matrix = sparse_matrix(b, f[k].filter, f[k].products, f[k].taps);
+        Value *matrix = sparse_matrix(b, DTYPE_F32, f[k].filter, f[k].products, f[k].taps);
         Shape shape = weights->shape;
         shape.dims[k] = matrix->shape.dims[0];
         Map read = map_identity(&shape);
@@ -270,12 +298,12 @@ static Tiled transform(Builder *b, const Tiled *t, const Convolution *c, int k, 
             size_add(size_mul_int(undilated, dilation), size_mod_int(at[TILE + k], dilation));
     }
     Map read = map_by_roles(t, at);
-    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &matrix->shape.dims[1]), t->value,
+    next.value = ir_contract(b, matrix->dtype, shape, shape_of(1, &matrix->shape.dims[1]), t->value,
                              &read, matrix, &entry);
     return next;
 }
 
-static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights)
+static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights, DType dtype)
 {
     Tiled next = *t;
     Size at[ROLE_COUNT] = {0};
@@ -291,8 +319,8 @@ static Tiled sum_channels(Builder *b, const Tiled *t, int rank, Value *weights)
     weight.index[last] = size_mod(at[CHANNEL], width);
     weight.index[last - 1] = at[CHANNEL] = size_index(shape.rank, t->extents[CHANNEL]);
     Map read = map_by_roles(t, at);
-    next.value = ir_contract(b, DTYPE_F32, shape, shape_of(1, &t->extents[CHANNEL]), t->value,
-                             &read, weights, &weight);
+    next.value = ir_contract(b, dtype, shape, shape_of(1, &t->extents[CHANNEL]), t->value, &read,
+                             weights, &weight);
     return next;
 }
 
@@ -319,7 +347,7 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
         shift.index[2 + k] = size_add(shift.index[2 + k], c->start[k]);
     map_require(&shift, map_in_bounds(b->context, &shift, &c->input));
     t.value = ir_map_or(b, ir_map(b, c->x, c->input, &c->view), shape, &shift,
-                        ir_number(b, DTYPE_F32, 0));
+                        ir_number(b, c->x->dtype, 0));
     return t;
 }
 
@@ -330,7 +358,9 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
     Filtering f[MAX_SPATIAL];
     if (!convolution_match(b->context, node, &c) || !are_moderate(c.weights))
         fail(b->context, "the algorithm winograd needs a dense float32 convolution with constant, "
-                         "finite weights");
+                         "finite weights, or one of bytes");
+    if (is_integer(&c) && algorithm.kind != ALGORITHM_WINOGRAD)
+        fail(b->context, "integer weights cannot be transformed on each run");
     if (!make_filterings(&c, tile, f))
         fail(b->context,
              "the algorithm winograd %d does not suit this filter: the number is 2, 4 or 6, and a "
@@ -339,16 +369,19 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
     Value *weights = algorithm.kind == ALGORITHM_WINOGRAD
                          ? transform_weights(b, &c, f)
                          : transform_weights_late(b, &c, f, panel_width(target, c.result.dims[1]));
+    DType dtype = node->results[0]->dtype;
 
     Tiled t = padded_input(b, &c, f);
     for (int k = 0; k < c.rank; k++)
-        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].input, f[k].products, f[k].span),
-                      (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile),
-                      k == c.rank - 1);
-    t = sum_channels(b, &t, c.rank, weights);
+        t = transform(
+            b, &t, &c, k, sparse_matrix(b, weights->dtype, f[k].input, f[k].products, f[k].span),
+            (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile), k == c.rank - 1);
+    t = sum_channels(b, &t, c.rank, weights, dtype);
     for (int k = 0; k < c.rank; k++)
-        t = transform(b, &t, &c, k, sparse_matrix(b, f[k].output, f[k].tile, f[k].products), 0,
-                      t.extents[TILE + k], false);
+        t = transform(b, &t, &c, k, sparse_matrix(b, dtype, f[k].output, f[k].tile, f[k].products),
+                      0, t.extents[TILE + k], false);
+    if (is_integer(&c))
+        t.value = winograd_without_gain(b, t.value, &c, f);
 
     Map point = map_identity(&c.result);
     Size at[ROLE_COUNT] = {point.index[0], point.index[1]};

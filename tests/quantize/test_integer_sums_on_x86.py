@@ -82,3 +82,31 @@ def test_weights_that_are_all_large_are_widened(tmp_path):
     path, exact = convolution(tmp_path, shape, trained(16, 32, 1, 1, spread=200))
     assert "u16 = load" not in run_ingot("inspect", path, "--dump-after", "lower", *AVX2).stdout
     assert_exact(path, shape, exact, AVX2)
+
+
+def with_winograd(path, tile):
+    dump = path.parent / "dump"
+    run_ingot("inspect", path, "--dump-after", "choose-algorithms", "--dump-to", dump, *AVX2)
+    text = (dump / "graph.txt").read_text()
+    (dump / "graph.txt").write_text(text.replace("algorithm direct", f"algorithm winograd {tile}"))
+    return dump
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "attributes", "tile"),
+    [
+        ((1, 16, 9, 11), (20, 16, 3, 3), {"pads": [1] * 4}, 4),
+        ((2, 6, 10, 9), (8, 6, 3, 3), {"strides": [2, 2]}, 2),
+        ((1, 8, 40), (8, 8, 5), {"dilations": [2]}, 2),
+    ],
+)
+def test_winograd(tmp_path, shape, filters, attributes, tile):
+    path, exact = convolution(tmp_path, shape, trained(*filters, spread=200), **attributes)
+    assert_exact(with_winograd(path, tile), shape, exact, AVX2)
+
+
+def test_winograd_is_refused_where_a_sum_could_wrap(tmp_path):
+    weights = random.integers(-128, -125, (2, 256, 3, 3), np.int8)
+    path, _ = convolution(tmp_path, (1, 256, 6, 6), weights)
+    refused = run_ingot("inspect", with_winograd(path, 4), *AVX2, status=1)
+    assert "winograd 4 does not suit" in refused.stderr
