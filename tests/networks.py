@@ -285,7 +285,9 @@ def trial(seed, target, mode, folder, notes):
     torch.manual_seed(seed)
     target = [r.choice(TARGETS), target][bool(target)]
     mode = [r.choice(MODES + HOST_MODES * (target == "native")), mode][bool(mode)]
-    model, shape, axes = network(r, 1 if "cortex" in target or mode == "rings" else r.choice([1, 4]))
+    model, shape, axes = network(
+        r, 1 if "cortex" in target or mode == "rings" else r.choice([1, 4])
+    )
     least = [
         min(max(n // 3, 3) if axis else 1, n) if axis in axes else n for axis, n in enumerate(shape)
     ]

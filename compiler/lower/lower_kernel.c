@@ -78,10 +78,11 @@ static LoopBuilder begin_run(KernelBuilder *k, LoopBuilder *b, Nest *nest)
     int64_t table_bytes = runs->count * (int64_t)sizeof *runs->rows;
     const char *name = formula->banded->source->node->attributes.constant->name;
     k->step.weight_bytes += bytes + table_bytes;
-    nest->accesses[formula->banded->id].pointer = kernel_pointer(
-        k, (Address){.weight_offset = weights_add(k->lowering, name, runs->elements, max_int(bytes, 1))});
-    Instruction *table =
-        kernel_pointer(k, (Address){.weight_offset = weights_add(k->lowering, NULL, runs->rows, table_bytes)});
+    nest->accesses[formula->banded->id].pointer =
+        kernel_pointer(k, (Address){.weight_offset = weights_add(k->lowering, name, runs->elements,
+                                                                 max_int(bytes, 1))});
+    Instruction *table = kernel_pointer(
+        k, (Address){.weight_offset = weights_add(k->lowering, NULL, runs->rows, table_bytes)});
 
     Size counter;
     LoopBuilder body = repeat(b, nest->run.count, &counter);

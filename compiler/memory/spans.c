@@ -261,7 +261,7 @@ static bool tally_stage(const Search *s, const Kernel *kernel, Tally *t)
     for (int i = kernel_last_reader(kernel, value); !stage->is_ring && i <= number; i++)
         t->band_bytes[i] += bytes;
     if (!kernel->counters.count)
-        return cycles < costs.small_stage_cycles;
+        return cycles < costs.small_stage_cycles && number < MAX_CANDIDATES;
     return points <= costs.most_repeats_to_fit * shape_typical_count(&value->shape) ||
            cycles < costs.small_stage_cycles;
 }
@@ -330,6 +330,11 @@ static void try_bands(Search *s, Chain *chain)
     Tiling outer[3] = {0};
     int outer_count = 0;
     try_tiling(s, chain, &outer[0]);
+    double largest = 0;
+    for (int i = 0; i < chain->count; i++)
+        largest = fmax(largest, s->bytes[chain->formulas[i]->root->id]);
+    if (largest <= costs.unbanded_bytes)
+        return;
     for (int depth = 0; depth < domain->shape.rank && !chain->formulas[0]->is_ordered; depth++) {
         int axis = value_axis_at(domain, depth);
         if (size_is(domain->shape.dims[axis], 1))

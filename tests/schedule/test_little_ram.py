@@ -1,4 +1,4 @@
-"""Rings, carried sums, FFT stages, banded constants and overwriting, and the limits that ask for them."""
+"""Rings, carried sums, FFT stages, banded constants, overwriting, and the limits on RAM."""
 
 import re
 
@@ -91,7 +91,9 @@ def test_only_a_stored_sum_can_be_carried(tmp_path):
     path, dump = saved(chain(1), torch.randn(1, 8, 50), tmp_path), tmp_path / "dump"
     run_ingot("inspect", path, "--dump-after=fuse", "--dump-to", dump)
     text = (dump / "graph.txt").read_text()
-    (dump / "graph.txt").write_text(re.sub(r"buffer[^=]* = (?!const)", "buffer carries [1] = ", text))
+    (dump / "graph.txt").write_text(
+        re.sub(r"buffer[^=]* = (?!const)", "buffer carries [1] = ", text)
+    )
     assert "only a sum" in run_ingot("inspect", dump, status=1).stderr
 
 
