@@ -87,6 +87,14 @@ def test_a_sum_along_the_axis_is_carried(tmp_path, target, name):
     assert_same(library(x), model(x))
 
 
+def test_a_long_carried_sum_stays_accurate(tmp_path):
+    """Equal terms are the worst case for a running total."""
+    model, x = Apply(lambda x, a: a(x).sum(2), chain(2)), torch.full((1, 8, 200000), 0.1)
+    library, text = in_least_ram(saved(model, x, tmp_path), "native")
+    assert " carries " in text
+    assert_same(library(x), model.double()(x.double()).float())
+
+
 def test_only_a_stored_sum_can_be_carried(tmp_path):
     path, dump = saved(chain(1), torch.randn(1, 8, 50), tmp_path), tmp_path / "dump"
     run_ingot("inspect", path, "--dump-after=fuse", "--dump-to", dump)
