@@ -173,9 +173,10 @@ def network(r, scale):
 def through_c(graph, folder, flags):
     graph.save(folder / "m.ingot")
     run_ingot("compile", "m.ingot", "-o", ".", "--emit", "c", *flags, cwd=folder)
-    run(*"cc -std=c99 -O1 -fPIC -shared m.c -o m.so".split(), cwd=folder)
     report = json.loads((folder / "m.json").read_text())
-    return ingot.library.Library(report, Loaded({"model": str(folder / "m.so")}, report, 1))
+    stable_name = f"-Wl,--defsym=m_init=m_init_{report['tag']}"  # as in a shared object
+    run(*"cc -std=c99 -O1 -fPIC -shared m.c -o libm.so".split(), stable_name, cwd=folder)
+    return ingot.library.Library(report, Loaded(folder, report, 1))
 
 
 def ram_of(library):
