@@ -4,7 +4,7 @@
 #include "ir/value_facts.h"
 #include "lower/lowering.h"
 
-enum { MOST_ROWS = 4, COLUMN_VECTORS = 2 };
+enum { MOST_ROWS = 4, COLUMN_VECTORS = 4 };
 
 typedef struct {
     ElementOp op;

@@ -158,7 +158,11 @@ static Value *cut_product(Cut *c, Node *node, const Map *at)
 static Value *cut(Cut *c, Value *x, const Map *at)
 {
     Node *node = x->node;
-    bool is_large = node && shape_typical_count(&x->shape) >= c->large_count;
+    if (!node) {
+        c->slots |= map_slots(at);
+        return ir_map(c->b, x, c->shape, at);
+    }
+    bool is_large = shape_typical_count(&x->shape) >= c->large_count;
     if (is_large && c->budget-- > 0) {
         if (node->op == OP_CONTRACT)
             return cut_product(c, node, at);

@@ -232,7 +232,7 @@ static double short_run_cycles(const Trial *trial, const Value *value, const Spa
 {
     int inner = value_inner_axis(value);
     int64_t run = inner < 0 ? 0 : span_extent(span, &value->shape, inner);
-    if (inner < 0 || run == size_typical(value->shape.dims[inner]) ||
+    if (trial->count == 1 || inner < 0 || run == size_typical(value->shape.dims[inner]) ||
         run * dtype_bytes(value->dtype) >= CACHE_LINE_BYTES ||
         trial->search->schedule->target->has_scarce_ram)
         return 0;
@@ -286,7 +286,7 @@ static Inputs measure_inputs(const Trial *trial)
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
             if (value_array(source))
                 continue;
-            inputs.run_cycles += trial->search ? short_run_cycles(trial, source, &span) : 0;
+            inputs.run_cycles += short_run_cycles(trial, source, &span);
             if (readers > 1)
                 inputs.shared_cycles += costs.shared_read_saving * (readers - 1) *
                                         buffer_cycles(trial->search->schedule, source);

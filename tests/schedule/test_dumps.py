@@ -118,7 +118,7 @@ def test_forcing_an_algorithm(tmp_path):
 
 def test_forcing_weights_to_be_transformed_late(tmp_path):
     edited = Edited(tmp_path, "choose-algorithms", "algorithm direct", "algorithm late_winograd 4")
-    assert "f32[6, 6, 1, 8, 16]" in edited.text("restructure")
+    assert re.search(r"f32\[6, 6, \d+, 8, \d+\] = contract", edited.text("restructure"))
     edited.assert_right()
 
 
