@@ -4,7 +4,6 @@
 #include "restructure/rewrites.h"
 
 #include "cost/byte_pairs.h"
-#include "cost/estimate.h"
 #include "ir/evaluate.h"
 #include "ir/padding.h"
 
