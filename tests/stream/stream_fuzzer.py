@@ -29,15 +29,6 @@ TARGETS = ["reference"] * 19 + ["native"]
 SCALE = 0.1  # signals and weights are about 1, and a result far below that has only their rounding
 
 
-class Wary(Eager):
-    """Some of PyTorch's operators crash on an empty tensor, where they should raise."""
-
-    def __call__(self, name, *args, **kwargs):
-        if torch.is_tensor(args[0]) and 0 in args[0].shape[2:3]:
-            raise RuntimeError("the signal is too short")
-        return super().__call__(name, *args, **kwargs)
-
-
 class Network:
     """Each layer is a function of `p` (see call_programs.py) and a [batch, channels, time] tensor.
 
@@ -355,11 +346,13 @@ class Network:
         return flags + [f"--stream={second}:-1={hops.get(self.second)}"] * (self.second in hops)
 
     def eager(self, *inputs):
-        return self(Eager(), *inputs)
+        # oneDNN's convolution crashes on some signals that are shorter than their padding.
+        with torch.backends.mkldnn.flags(enabled=False):
+            return self(Eager(), *inputs)
 
     def accepts(self, time):
         try:
-            return all(y.numel() for y in self(Wary(), *self.signals(time)))
+            return all(y.numel() for y in self.eager(*self.signals(time)))
         except (RuntimeError, IndexError):
             return False
 

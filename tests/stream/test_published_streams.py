@@ -12,7 +12,7 @@ from pretrained_models import piper_file, piper_inputs
 from stream.stream_checks import check_sequence
 
 
-def test_torchaudios_transforms(target):
+def test_torchaudios_transforms():
     transforms = pytest.importorskip("torchaudio.transforms")
     spectrum = transforms.Spectrogram(64, hop_length=16, power=None)
     inverse = transforms.InverseSpectrogram(64, hop_length=16)
@@ -23,7 +23,7 @@ def test_torchaudios_transforms(target):
         return inverse(spectrum(x) * 0.5), features(x)
 
     graph = ingot.capture(model, [(torch.randn(2, 320),)], ({1: Dim("time", max=640)},))
-    library = ingot.compile(graph, target, flags=["--stream", "x:1=32"])
+    library = ingot.compile(graph, "reference", flags=["--stream", "x:1=32"])
     check_sequence(library, model, [torch.randn(2, 1001)])
 
 

@@ -60,7 +60,9 @@ def test_verify_compares_with_the_whole(files, name):
     assert "and its stored outputs" in run_ingot("verify", model, *HOP).stdout
     flags = ["--quantize", "int8", "--calibrate", clips, "--input", clips / "clip.wav"]
     assert "All results match the whole" in run_ingot("verify", model, *HOP, *flags).stdout
-    assert "results differ from the whole" in refusal("verify", model, *HOP, "--tolerance", "0")
+    assert "results differ from the whole" in refusal(
+        "verify", model, *HOP, "--tolerance", "0", "--reference"
+    )
 
 
 def test_a_dump_keeps_the_stream(files, tmp_path):

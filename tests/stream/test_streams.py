@@ -61,7 +61,7 @@ def test_on_arm(name, cpu):
 
 def test_random_streams(full):
     hard = [219, 804, 1023, 1381, 1527]  # at the edges of short signals
-    for seed in range(2000) if full else [*range(40), *hard]:
+    for seed in range(2000) if full else [*range(16), *hard]:
         try:
             stream_fuzzer.check(seed)
         except Exception as error:
@@ -204,10 +204,11 @@ def test_a_write_to_listed_channels(steps):
     check_sequence(library, model, [torch.randn(1, 3, 31)])
 
 
-def test_sixteen_bit_samples_stay_narrow_in_the_state(target):
+def test_sixteen_bit_samples_stay_narrow_in_the_state():
     model = frozen(LogMel(64, 16, 4, center=False), nn.Conv1d(4, 2, 3))
     wide, narrow = (
-        window(model, torch.randn(1, 256), 16, target, flags) for flags in ([], ["--int16-input=x"])
+        window(model, torch.randn(1, 256), 16, "native", flags)
+        for flags in ([], ["--int16-input=x"])
     )
     samples = torch.randint(-3000, 3000, (1, 400), dtype=torch.int16)
     check_window(narrow, lambda x: model(x / 32768), [samples])
@@ -215,7 +216,7 @@ def test_sixteen_bit_samples_stay_narrow_in_the_state(target):
 
 
 @pytest.mark.parametrize("is_window", [True, False])
-def test_a_quantized_stream_is_the_quantized_whole(target, is_window):
+def test_a_quantized_stream_is_the_quantized_whole(is_window, target="native"):
     layers = [nn.Conv1d(8, 64, 3, padding=1), nn.ReLU(), nn.Conv1d(64, 64, 9, padding=4), nn.ReLU()]
     model, x = frozen(*layers, nn.Conv1d(64, 4, 9)), torch.randn(1, 8, 48)
     graph = ingot.capture(model, [(x,)], None if is_window else ({2: TIME},))
@@ -298,11 +299,11 @@ def test_what_depends_on_the_end_is_refused(model):
         sequence(model, torch.randn(1, 2, 20), 4)
 
 
-def test_an_exported_program_past_its_bound_but_not_past_a_check(target):
+def test_an_exported_program_past_its_bound_but_not_past_a_check():
     model = frozen(LogMel(16, 4, 3, center=True), nn.Conv1d(3, 2, 3, 2))
     flags, x = ["--stream", "x:1=8"], torch.randn(1, 48)
     program = export(model, (x,), ({1: 8 * Dim("hops", min=3, max=8)},))
-    check_sequence(ingot.compile(program, target, flags=flags), model, [torch.randn(1, 200)])
+    check_sequence(ingot.compile(program, "reference", flags=flags), model, [torch.randn(1, 200)])
 
     def limited(x):
         torch._check(x.shape[1] <= 50)

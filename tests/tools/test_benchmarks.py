@@ -63,3 +63,13 @@ def test_inner_loops_are_found_and_modelled(tmp_path):
     (loop,) = inner_loops(tmp_path / "k.o")
     assert (len(loop), multiply_adds(loop)) == (17, 64)
     assert modelled_cycles(loop, "neoverse-n1") == pytest.approx(8, abs=0.6)  # two pipelines
+
+
+@pytest.mark.full
+def test_a_streamed_wake_word_fits_a_small_core(tmp_path):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    lines = benchmark(tmp_path, "streaming").stdout.replace(",", "").splitlines()
+    rows = {tuple(row[:3]): row[3:] for row in (x.strip("| ").split(" | ") for x in lines)}
+    for core, most in ("cortex-m4", 160_000), ("cortex-m3", 300_000):
+        instructions, arena, state, _ = map(int, rows[core, "int8", "streamed"])
+        assert instructions <= most and arena + state <= 12_000
