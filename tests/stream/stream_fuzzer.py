@@ -346,9 +346,7 @@ class Network:
         return flags + [f"--stream={second}:-1={hops.get(self.second)}"] * (self.second in hops)
 
     def eager(self, *inputs):
-        # oneDNN's convolution crashes on some signals that are shorter than their padding.
-        with torch.backends.mkldnn.flags(enabled=False):
-            return self(Eager(), *inputs)
+        return self(Eager(), *inputs)
 
     def accepts(self, time):
         try:
@@ -384,6 +382,8 @@ def captured(network, length):
     )
 
 
+# oneDNN's convolution crashes on some signals that are shorter than their padding.
+@torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
 def check(seed, target=None, route=None, keep=None):
     """Gives what kind of model it was."""
     network = Network(seed)
