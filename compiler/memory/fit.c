@@ -17,6 +17,7 @@ typedef struct {
     LIST(const Span *) spans;
     bool is_tried;
     double excess;
+    int scratch_arena;
 } Point;
 
 typedef LIST(Point) Frontier;
@@ -110,6 +111,7 @@ static double room_in_all(const Schedule *schedule)
 typedef struct {
     const Schedule *schedule;
     double excess;
+    int scratch_arena;
 } Trial;
 
 static void plan_on_trial(void *data)
@@ -122,6 +124,7 @@ static void plan_on_trial(void *data)
     for (int i = 0; i < plan->arena_count; i++)
         bytes += plan_arena_bytes(plan, i);
     trial->excess = (double)bytes - room_in_limit(trial->schedule);
+    trial->scratch_arena = plan->scratch_arena;
     int last = options->ram_count - 1;
     if (last >= 0)
         trial->excess =
@@ -129,30 +132,47 @@ static void plan_on_trial(void *data)
 }
 
 /* By how many bytes the fused program misses the limits. One too large to plan misses by all. */
-static double excess_of(const Schedule *schedule, const Checkpoint *to_restore)
+static Trial try_plan(const Schedule *schedule, const Checkpoint *to_restore)
 {
     Context *context = schedule->program->context;
-    Trial trial = {schedule, INFINITY};
+    Trial trial = {schedule, INFINITY, 0};
     int symbol_count = size_symbol_count(context);
     context_try(context, plan_on_trial, &trial);
     size_forget_symbols(context, symbol_count);
     checkpoint_restore(to_restore);
-    return trial.excess;
+    return trial;
 }
 
 bool fits_limits(const Schedule *schedule)
 {
-    return excess_of(schedule, checkpoint_take(schedule->program)) <= 0;
+    return try_plan(schedule, checkpoint_take(schedule->program)).excess <= 0;
 }
 
 static double excess_at(const Schedule *schedule, const Checkpoint *unfused, Point *point)
 {
     if (!point->is_tried) {
         apply(point);
-        point->excess = excess_of(schedule, unfused);
+        Trial trial = try_plan(schedule, unfused);
+        point->excess = trial.excess;
+        point->scratch_arena = trial.scratch_arena;
         point->is_tried = true;
     }
     return point->excess;
+}
+
+/* Point `first` fits. One that is hardly slower is better if its scratch lies in a faster RAM. */
+static const Point *with_fast_scratch(const Schedule *schedule, const Checkpoint *unfused,
+                                      const Frontier *frontier, int first)
+{
+    const Point *best = &frontier->items[first];
+    double most_cycles = costs.fast_scratch_worth * best->cycles;
+    for (int i = first + 1; i < frontier->count && best->scratch_arena; i++) {
+        Point *point = &frontier->items[i];
+        if (point->cycles <= most_cycles && excess_at(schedule, unfused, point) <= 0 &&
+            point->scratch_arena < best->scratch_arena)
+            best = point;
+    }
+    return best;
 }
 
 static const Point *fastest_to_fit(const Schedule *schedule, const Frontier *frontier)
@@ -162,7 +182,7 @@ static const Point *fastest_to_fit(const Schedule *schedule, const Frontier *fro
     for (int i = 0; i < frontier->count; i++)
         if (frontier->items[i].bytes <= costs.estimate_slack * room &&
             excess_at(schedule, unfused, &frontier->items[i]) <= 0)
-            return &frontier->items[i];
+            return with_fast_scratch(schedule, unfused, frontier, i);
 
     Point *least = &frontier->items[frontier->count - 1];
     excess_at(schedule, unfused, least);
@@ -188,7 +208,7 @@ void fuse_to_fit(const Schedule *schedule)
     if (!is_scarce) {
         fuse(schedule);
         for_caches = checkpoint_take(schedule->program);
-        excess_for_caches = excess_of(schedule, for_caches);
+        excess_for_caches = try_plan(schedule, for_caches).excess;
         if (excess_for_caches <= 0)
             return;
         checkpoint_restore(pure);

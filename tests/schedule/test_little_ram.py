@@ -187,6 +187,11 @@ def test_the_example_needs_16_kb_unasked():
     assert ram_of(ingot.compile(words, target="cortex-m4")) <= 16000
 
 
+def test_bands_shrink_to_keep_the_scratch_in_the_first_arena():
+    words, flags = ROOT / "examples" / "spoken_word" / "words.pt2", ["--arena", "a=8K", "b=64K"]
+    assert ingot.compile(words, target="cortex-m7", flags=flags).report["arenas"][0]["has_scratch"]
+
+
 def test_a_limit_that_the_usual_schedule_meets_changes_nothing(tmp_path):
     layers = [nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1)]
     path = saved(nn.Sequential(*layers), torch.randn(1, 32, 32, 32), tmp_path)
