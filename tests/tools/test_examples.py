@@ -146,7 +146,8 @@ def test_the_zephyr_module_takes_the_flags_of_zephyrs_interface(prefix, tmp_path
         "cmake_minimum_required(VERSION 3.20)\nproject(P C)\n"
         "add_library(zephyr_interface INTERFACE)\nadd_library(app STATIC main.c)\n"
         "target_compile_options(zephyr_interface INTERFACE -mcpu=cortex-m33 -mthumb\n"
-        '  "SHELL:-imacros stddef.h" $<$<COMPILE_LANGUAGE:CXX>:-mcpu=cortex-m0> -mfloat-abi=softfp)\n'
+        '  "SHELL:-imacros stddef.h" $<$<COMPILE_LANGUAGE:CXX>:-mcpu=cortex-m0>\n'
+        "  -mfloat-abi=softfp)\n"
         f'add_subdirectory("{prefix}/share/ingot/zephyr" ingot)\n'
         f'zephyr_ingot_add_model(words MODEL "{EXAMPLE}/words.pt2" OPTIONS --optimize size)\n'
     )

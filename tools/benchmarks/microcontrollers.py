@@ -34,7 +34,9 @@ def microcontrollers(folder: Path, target: str) -> str:
     for core, mode in BUILDS:
         options = ["--quantize", mode, "--calibrate", samples] if mode == "int8" else []
         memory = compile_model(model, "--target", core, *options)["memory"]
-        count = json.loads(ingot("bench", model, "--target", core, "--json", *options))["instructions"]
+        count = json.loads(ingot("bench", model, "--target", core, "--json", *options))[
+            "instructions"
+        ]
         sizes = [f"{memory[f'{part}_bytes']:,}" for part in ("arena", "flash", "stack")]
         rows.append([core, mode, *sizes, f"{count / multiply_adds:.2f}"])
     header = ["Core", "Type", "Arena, bytes", "Flash", "Stack", "Instructions a multiply-add"]

@@ -22,7 +22,7 @@ from .ir import Location
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_MODULE_CALL = getattr(private.module_call, "__code__", None)
 _CONTAINERS = torch.nn.modules.container.__file__
 
 
