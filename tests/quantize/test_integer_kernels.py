@@ -1,4 +1,4 @@
-"""Integer layers on each kind of CPU, around the sizes of its tiles, against TensorFlow Lite Micro."""
+"""Integer layers on each kind of CPU, around its tile sizes, against TensorFlow Lite Micro."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def windows(g):
 
 
 def scales(g):
-    """Sums that are scaled up or only a little down, so that ties are common, and a dead channel."""
+    """Sums scaled up or only a little down, so that ties are common, and a dead channel."""
     x = g.input(g.tensor((1, 1, 37, 4), "int8", 1.0, 3))
     for factors in [0.25, 0.5, 0.125, 0.375, 1e-12], [2, 0.75, 0.5, 0.25, 1]:
         data = g.rng.integers(-1, 2, (5, 1, 1, 4))
