@@ -13,7 +13,10 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
-add_compile_options(-Wall -Wextra -Werror)
+add_compile_options(-Wall -Wextra)
+if(NOT SKBUILD) # A new warning in a user's compiler must not stop `pip install`.
+  add_compile_options(-Werror)
+endif()
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64") # Constants must fold alike on every host.
   add_compile_options(-ffp-contract=off -fsigned-char)
 endif()

@@ -2,6 +2,8 @@
  * never from an LLVM intrinsic that would turn into a call to libm. */
 #include "codegen/llvm/emitter.h"
 
+#include <llvm/Config/llvm-config.h>
+
 static bool has_float_unit(const Target *target, DType dtype)
 {
     if (target->architecture == ARCH_ARM)
@@ -38,7 +40,25 @@ static bool is_never_nan(Emitter *e, LLVMValueRef x)
     return LLVMIsConstant(x) && LLVMIsNull(LLVMBuildFCmp(e->builder, LLVMRealUNO, x, x, ""));
 }
 
-/* x86's min and max give their second operand if either is NaN, as the first select here does. */
+/* Gives y if either is NaN, as x86's min and max do. LLVM 22 no longer finds those in a select that
+ * has a zero in it. */
+static LLVMValueRef select_extreme(Emitter *e, ElementOp op, LLVMValueRef x, LLVMValueRef y)
+{
+    const char *name = op == ELEMENT_MIN ? "min" : "max";
+    int bytes = element_bits_of(x) == 32 ? 4 * lanes_of(x) : 0;
+    if (LLVM_VERSION_MAJOR >= 22 && e->target->architecture == ARCH_X86_64 &&
+        bytes <= e->target->vector_bytes && (bytes == 16 || bytes == 32 || bytes == 64)) {
+        const char *form = bytes == 16   ? "llvm.x86.sse.%s.ps"
+                           : bytes == 32 ? "llvm.x86.avx.%s.ps.256"
+                                         : "llvm.x86.avx512.%s.ps.512";
+        LLVMValueRef arguments[] = {x, y, lane_number(e, 4)}; /* the current rounding */
+        return build_intrinsic(e, format_string(e->context, form, name), NULL, bytes == 64 ? 3 : 2,
+                               arguments);
+    }
+    LLVMValueRef wins = build_compare(e, op == ELEMENT_MIN ? LLVMRealOLT : LLVMRealOGT, x, y);
+    return LLVMBuildSelect(e->builder, wins, x, y, "");
+}
+
 static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x, LLVMValueRef y)
 {
     LLVMBuilderRef b = e->builder;
@@ -49,8 +69,7 @@ static LLVMValueRef emit_float_extreme(Emitter *e, ElementOp op, LLVMValueRef x,
                                       (LLVMValueRef[]){x, y});
     if (is_never_nan(e, y) && !is_never_nan(e, x))
         return emit_float_extreme(e, op, y, x);
-    LLVMValueRef wins = build_compare(e, op == ELEMENT_MIN ? LLVMRealOLT : LLVMRealOGT, x, y);
-    LLVMValueRef extreme = LLVMBuildSelect(b, wins, x, y, "");
+    LLVMValueRef extreme = select_extreme(e, op, x, y);
     if (is_never_nan(e, x))
         return extreme;
     /* On x86 a NaN with every bit set makes this select a plain "or" with the mask. */

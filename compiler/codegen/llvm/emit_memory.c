@@ -144,7 +144,6 @@ static LLVMValueRef masked_access(Emitter *e, const char *name, const Access *ac
     if (stored)
         arguments[count++] = stored;
     arguments[count++] = access->address;
-    unsigned address_index = (unsigned)count; /* attributes count arguments from 1 */
     if (LLVM_VERSION_MAJOR < 22)
         arguments[count++] = lane_number(e, access->element_bytes);
     arguments[count++] = lane_mask(e, access);
@@ -152,11 +151,13 @@ static LLVMValueRef masked_access(Emitter *e, const char *name, const Access *ac
         arguments[count++] = LLVMConstNull(type);
     LLVMTypeRef overloads[] = {type, LLVMTypeOf(access->address), NULL};
     LLVMValueRef call = build_intrinsic(e, name, overloads, count, arguments);
-    unsigned align = LLVMGetEnumAttributeKindForName("align", strlen("align"));
-    if (LLVM_VERSION_MAJOR >= 22)
-        LLVMAddCallSiteAttribute(
-            call, address_index,
-            LLVMCreateEnumAttribute(e->llvm, align, (uint64_t)access->element_bytes));
+    if (LLVM_VERSION_MAJOR >= 22) {
+        unsigned align = LLVMGetEnumAttributeKindForName("align", strlen("align"));
+        LLVMAddCallSiteAttribute(/* which counts arguments from 1 */
+                                 call, stored ? 2 : 1,
+                                 LLVMCreateEnumAttribute(e->llvm, align,
+                                                         (uint64_t)access->element_bytes));
+    }
     return call;
 }
 

@@ -187,7 +187,7 @@ static Value *gather_points(Builder *b, Layer *l)
 {
     Tensor x = layer_input(l, 0), points = layer_input_of_rank(l, 1, 1, MAX_RANK);
     int64_t count = layer_known(l, dim(points, -1), "the length of an index");
-    if (count > rank_of(x))
+    if (count < 0 || count > rank_of(x))
         fail(b->context, "it has more indices than its input has axes");
     int last = rank_of(points) - 1;
     Shape shape = shape_of(last, points.value->shape.dims);
