@@ -59,14 +59,16 @@ static void measure_side(Spacing *s, int side, int octaves)
     for (int knot = 0; knot < count && fabs(knot_at(s, side, knot)) < far; knot++) {
         double from = knot_at(s, side, knot), to = knot_at(s, side, knot + 1);
         double ends[] = {entry_at(s, from), entry_at(s, to)};
-        if (fabs(to) < near || fmin(fabs(ends[0]), fabs(ends[1])) > 2 * s->result.peak)
+        if (fabs(to) < near)
             continue;
+        double least = ends[0] * ends[1] > 0 ? fmin(fabs(ends[0]), fabs(ends[1])) : 0;
         double checked = fmin((far - fabs(from)) / fabs(to - from), 1);
         for (int quarter = 1; quarter < 4; quarter++) {
             double share = checked * quarter / 4, y = entry_at(s, from + (to - from) * share);
             double allowed = RELATIVE_ERROR * fabs(y) + ABSOLUTE_ERROR * s->result.root_mean_square;
             double error = fabs(ends[0] + (ends[1] - ends[0]) * share - y);
-            s->error = fmax(s->error, error / (allowed * s->leeway));
+            if (fmin(least, fabs(y)) <= 2 * s->result.peak)
+                s->error = fmax(s->error, error / (allowed * s->leeway));
         }
     }
 }

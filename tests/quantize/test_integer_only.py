@@ -81,6 +81,15 @@ def test_no_float_is_left(tmp_path, name):
     assert relative_error(got, case.model(x)) < 0.035
 
 
+def test_a_table_is_checked_between_knots_that_are_both_far_from_the_samples(tmp_path):
+    """Scores that are nearly alike keep the logarithm of their sum small, and of one size."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 5), nn.LogSoftmax(-1))
+    case = Calibrated(tmp_path, model, lambda: torch.randn(2, 8) / 4)
+    x = case.make_input()
+    assert relative_error(case.compile("reference", "--integer-only")(x), model(x)) < 0.01
+
+
 class Everything(nn.Module):
     def __init__(self):
         super().__init__()
