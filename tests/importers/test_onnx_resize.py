@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from onnx.reference import ReferenceEvaluator
 
-from onnx_files import assert_matches_runtime, check_node, exported, parse, refusal, save
+import ingot
+from onnx_files import assert_matches_runtime, check_node, exported, one_node, parse, refusal, save
 from support import run_ingot
 
 COORDINATES = [
@@ -36,6 +38,18 @@ def test_random_resizes(target, tmp_path, full):
         inputs = chance.choice([[x, None, scales], [x, None, None, sizes]])
         print(seed, x.shape, inputs[-1], options)
         check_node(tmp_path, target, "Resize", inputs, constants=(2, 3), **options)
+
+
+@pytest.mark.parametrize(("mode", "dtype"), [("linear", np.uint8), ("cubic", np.int8)])
+def test_bytes_are_rounded_once_and_saturate(mode, dtype, target, tmp_path):
+    """ONNX Runtime's QOperator files resize their activations as they are."""
+    x = np.random.default_rng(0).integers(256, size=(1, 2, 5, 4)).astype(dtype)
+    inputs = [x, None, np.float32([1, 1, 2, 2])]
+    model = one_node("Resize", inputs, constants=[2], mode=mode)
+    reference = ReferenceEvaluator(model)
+    (want,) = reference.run(None, {reference.input_names[0]: x})
+    got = ingot.compile(save(model, tmp_path), target)(x)
+    np.testing.assert_array_equal(got, want, strict=True)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])

@@ -5,6 +5,7 @@
  * Sizes and positions are rounded to float32 at each step, as in ONNX Runtime and PyTorch, because
  * that decides which pixel is nearest, and that 10 by 0.7 is 7. ONNX's reference evaluator differs.
  */
+#include "ir/integer.h"
 #include "operators/onnx/size_trace.h"
 #include "operators/resampling.h"
 
@@ -187,8 +188,11 @@ static Value *stretch(Builder *b, Call *call, Value *x, const Stretch *s, Size k
     bool crops = s->from != 0 || s->to != 1;
     if (!crops && (size_is(keeps_shape, 1) || known_scale(s) == 1))
         return x;
+    if (mode != NEAREST && dtype_is_integer(x->dtype) && dtype_bytes(x->dtype) == 1)
+        x = ir_cast(b, x, DTYPE_F32); /* until the last axis is done */
     if (mode != NEAREST && !dtype_is_float(x->dtype))
-        fail(b->context, "only floats can be interpolated, not %s", dtype_user_name(x->dtype));
+        fail(b->context, "only floats and bytes can be interpolated, not %s",
+             dtype_user_name(x->dtype));
     ir_check(b, size_less(ir_size(b, 0), s->inputs), CHECK_ASSERTION,
              "an empty axis cannot be resized");
     Value *exact = stretch_exactly(b, call, mode, x, s);
@@ -305,9 +309,13 @@ static Value *resize(Builder *b, Call *call)
     Size keeps_shape = ir_size(b, 1); /* then it is a copy, whatever the scales */
     for (int i = 0; i < count; i++)
         keeps_shape = size_and(keeps_shape, size_equal(stretches[i].outputs, stretches[i].inputs));
+    DType dtype = x->dtype;
     for (int i = 0; i < count; i++)
         x = stretch(b, call, x, &stretches[i], keeps_shape);
-    return x;
+    if (x->dtype == dtype)
+        return x;
+    x = ir_cast(b, ir_unary(b, ELEMENT_ROUND, x), DTYPE_I32);
+    return ir_saturate(b, x, integer_range(dtype, 0));
 }
 
 static Value *grid_sample(Builder *b, Call *call)
