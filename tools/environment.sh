@@ -13,6 +13,7 @@ use_conda_tools() {
     [ -f "$cache/tools/packages" ] || return 0
     [[ $PATH == "$cache/tools/bin:"* ]] || PATH=$cache/tools/bin:$PATH
     export CMAKE_PREFIX_PATH=$cache/tools PKG_CONFIG_PATH=$cache/tools/lib/pkgconfig
+    export LLVM_CONFIG=$cache/tools/bin/llvm-config
 }
 use_conda_tools
 

@@ -127,7 +127,8 @@ def test_the_c_api(tmp_path):
             return {"scores": self.seen.add_(audio) * 2}
 
     ingot.capture(Spotter(), [(torch.ones(4),)]).save(tmp_path / "kws.ingot")
-    run_ingot("compile", tmp_path / "kws.ingot", "-o", tmp_path, "--with-pool")
+    flags = "--with-pool", "--arena", "fast=16K", "slow=128K"
+    run_ingot("compile", tmp_path / "kws.ingot", "-o", tmp_path, *flags)
     blocks = [re.sub(r"#include.*", "", block) for block in code_blocks("c-api.md", "c")]
     (tmp_path / "app.c").write_text(
         '#include "kws.h"\n#include "ingot_pool.h"\n#include <stdio.h>\n'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from .. import private
@@ -10,15 +11,17 @@ from .operators import is_composite, pin_sizes
 from .recorder import Recorder
 from .schemas import GRID_NAMESPACES, call
 
-_BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision", *GRID_NAMESPACES)
+_BUILT_IN = ("aten", "prim", "prims", "profiler", "torch_nn", "torchvision")
 _DECOMPOSED = ("transformers::grouped_mm_fallback",)
 
 
-def custom_operator(function: Any) -> Any:
+def custom_operator(function: Any, compiler_has: Callable[[Any], bool]) -> Any:
     """The overload that a call reaches if that is a custom one, else None."""
     if isinstance(function, private.OpOverloadPacket) and len(function.overloads()) == 1:
         function = getattr(function, function.overloads()[0])
     if not isinstance(function, private.OpOverload) or function.namespace in _BUILT_IN:
+        return None
+    if function.namespace in GRID_NAMESPACES and compiler_has(function):
         return None
     if (
         function.name() in _DECOMPOSED

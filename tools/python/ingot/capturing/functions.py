@@ -102,7 +102,7 @@ class FunctionMode(TorchFunctionMode):
             return self._call_on_list(growing, name, func, args, kwargs)
         if isinstance(func, private.HigherOrderOperator):
             return control.record(self, name, args, kwargs)
-        if operator := custom.custom_operator(func):
+        if operator := custom.custom_operator(func, self.recorder.knowledge.compiler_has):
             return self._call_custom(operator, args, kwargs)
         if isinstance(func, private.OpOverloadPacket):
             name = ""
