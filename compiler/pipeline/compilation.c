@@ -49,7 +49,11 @@ SampleList calibration_samples(const Compilation *c)
     const StreamOptions *streams = &c->options->streams;
     SampleList signals = calibration_read(c->context, signal_signature(program, first, streams),
                                           c->options->calibration_folder);
-    SampleList samples = samples_in_windows(program, first, streams, signals);
+    return with_some_checked(samples_in_windows(program, first, streams, signals));
+}
+
+SampleList with_some_checked(SampleList samples)
+{
     for (int64_t i = 0; samples.count && i < CHECKED_SAMPLES; i++)
         samples.items[i * samples.count / CHECKED_SAMPLES].is_checked = true;
     return samples;

@@ -67,6 +67,9 @@ SampleList calibration_samples(const Compilation *c);
 /* choose_algorithms(), with an eye on the limits on RAM. */
 void choose_algorithms_to_fit(Compilation *c);
 
+/* Marks the few on which the cost of quantizing is measured. */
+SampleList with_some_checked(SampleList samples);
+
 /* Adds the region's to c->operators. */
 void list_operators(Compilation *c, const Region *region);
 

@@ -227,13 +227,16 @@ static bool is_stage(const Trial *trial, const Value *value)
     return false;
 }
 
-/* Bands that cut a buffer's rows into pieces shorter than a cache line each fetch whole lines. */
+/* Bands that cut a buffer's rows into pieces shorter than a cache line each fetch whole lines.
+ * Rows as short as a pixel share their lines anyway. */
 static double short_run_cycles(const Trial *trial, const Value *value, const Span *span)
 {
     int inner = value_inner_axis(value);
     int64_t run = inner < 0 ? 0 : span_extent(span, &value->shape, inner);
     if (trial->count == 1 || inner < 0 || run == size_typical(value->shape.dims[inner]) ||
         run * dtype_bytes(value->dtype) >= CACHE_LINE_BYTES ||
+        size_typical(value->shape.dims[inner]) * dtype_bytes(value->dtype) <=
+            CACHE_LINE_BYTES / 4 ||
         trial->search->schedule->target->has_scarce_ram)
         return 0;
     return costs.short_run_cycles * trial->band_count * span_count(span, &value->shape) /

@@ -154,8 +154,8 @@ void check_quantization(const Request *request, const Library *library, const Co
                    .samples = c->samples,
                    .floats = compilation_new(context_beside(context), options, NULL)};
     if (options->calibration_folder && !c->samples.count && !c->model.stream)
-        check.samples = calibration_read(context, c->model.program->functions.items[0],
-                                         options->calibration_folder);
+        check.samples = with_some_checked(calibration_read(
+            context, c->model.program->functions.items[0], options->calibration_folder));
     show_progress(&request->options, "measure quantization");
     double start = seconds_now();
     context_try(context, try_comparing, &check);
