@@ -44,10 +44,10 @@ static bool is_never_nan(Emitter *e, LLVMValueRef x)
  * has a zero in it. */
 static LLVMValueRef select_extreme(Emitter *e, ElementOp op, LLVMValueRef x, LLVMValueRef y)
 {
-    const char *name = op == ELEMENT_MIN ? "min" : "max";
     int bytes = element_bits_of(x) == 32 ? 4 * lanes_of(x) : 0;
-    if (LLVM_VERSION_MAJOR >= 22 && e->target->architecture == ARCH_X86_64 &&
-        bytes <= e->target->vector_bytes && (bytes == 16 || bytes == 32 || bytes == 64)) {
+    if (e->target->architecture == ARCH_X86_64 && bytes <= e->target->vector_bytes &&
+        (bytes == 16 || bytes == 32 || bytes == 64) && LLVM_VERSION_MAJOR >= 22) {
+        const char *name = op == ELEMENT_MIN ? "min" : "max";
         const char *form = bytes == 16   ? "llvm.x86.sse.%s.ps"
                            : bytes == 32 ? "llvm.x86.avx.%s.ps.256"
                                          : "llvm.x86.avx512.%s.ps.512";
