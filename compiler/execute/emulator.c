@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +18,19 @@ static void add_words(Context *context, StringList *command, const char *words)
             PUSH(context, *command, word);
 }
 
+/* In a forked child. posix_spawn can change folder only from glibc 2.29 on. */
+static NORETURN void become_program(const char *folder, const char *log, const char **arguments,
+                                    int complaints)
+{
+    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int output = open(log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (input >= 0 && output >= 0 && dup2(input, STDIN_FILENO) >= 0 &&
+        dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 && chdir(folder) == 0)
+        execvp(arguments[0], (char *const *)arguments);
+    int error = errno;
+    _exit(write(complaints, &error, sizeof error) < 0 ? 126 : 127);
+}
+
 /* Fails with `too_big`, unless that is NULL, if the program says that memory was short. */
 static void run_program(Context *context, const char *folder, StringList command, const char *job,
                         const char *too_big)
@@ -26,16 +38,18 @@ static void run_program(Context *context, const char *folder, StringList command
     const char *program = command.items[0], *log = path_join(context, folder, "log");
     const char **arguments = NEW_ARRAY(context, const char *, command.count + 1);
     memcpy(arguments, command.items, (size_t)command.count * sizeof *arguments);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC,
-                                     0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    posix_spawn_file_actions_addchdir_np(&actions, folder);
-    pid_t child;
-    int error = posix_spawnp(&child, program, &actions, NULL, (char *const *)arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
+    /* The child reports a failure to start through a pipe that a successful exec closes. */
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        fail(context, "cannot %s: %s", job, strerror(errno));
+    pid_t child = fork();
+    if (child == 0)
+        become_program(folder, log, arguments, ends[1]);
+    int error = child < 0 ? errno : 0;
+    close(ends[1]);
+    if (child > 0 && read(ends[0], &error, sizeof error) == sizeof error)
+        waitpid(child, NULL, 0);
+    close(ends[0]);
     if (error)
         fail(context, "cannot %s: %s: %s. tools/setup installs the cross compilers and QEMU.", job,
              program, strerror(error));
