@@ -12,6 +12,10 @@
 
 #include <string.h>
 
+#ifndef PT_GNU_PROPERTY /* before glibc 2.32 */
+#define PT_GNU_PROPERTY 0x6474e553
+#endif
+
 enum { PAGE_BYTES = 1 << 16, STUB_BYTES = 16, SEGMENT_COUNT = 6, DYNAMIC_COUNT = 10 };
 enum { SECTION_SYMBOLS = 1, SECTION_NAMES, SECTION_TEXT, SECTION_DYNAMIC, SECTION_COUNT };
 
