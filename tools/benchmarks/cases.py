@@ -19,10 +19,10 @@ def from_torchvision(name: str) -> Case:
     return Case(torchvision.models.get_model(name), images(224))
 
 
-def from_timm(name: str, **options: Any) -> Case:
+def from_timm(name: str, size: int = 224, **options: Any) -> Case:
     import timm
 
-    return Case(timm.create_model(name, **options), images(224))
+    return Case(timm.create_model(name, **options), images(size))
 
 
 def gpt2() -> Case:
@@ -74,6 +74,7 @@ OTHERS: dict[str, Callable[[], Case]] = {
     # The default layer scale of 1e-6 would hide every block from the output check.
     "convnext_atto": partial(from_timm, "convnext_atto", ls_init_value=0.5),
     "vit_tiny": partial(from_timm, "vit_tiny_patch16_224"),
+    "mobilevit_xs": partial(from_timm, "mobilevit_xs", size=256),
     "gpt2": gpt2,
     "whisper_encoder": whisper_encoder,
 }

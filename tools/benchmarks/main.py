@@ -8,7 +8,7 @@
   tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
-`tools/setup --peers` installs ExecuTorch.
+`tools/setup --peers` installs the peers that the tests do not need.
 """
 
 import argparse
@@ -42,7 +42,7 @@ ALONE = {
     "speech": speech_models,
     "streaming": streaming,
 }
-MODEL_PEERS = ["ingot", "onnxruntime", "aotinductor", "executorch", "eager"]
+MODEL_PEERS = ["ingot", "onnxruntime", "openvino", "mnn", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
 
 

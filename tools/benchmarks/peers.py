@@ -9,35 +9,20 @@ import hashlib
 import importlib.metadata
 import os
 import subprocess
-import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
+import onnx_peers
 import xnnpack_operators
-from reference_models import Case, Inputs
+from job import Job, Runner, takes_tokens
 from support import Function
 
 HERE = Path(__file__).resolve().parent
-
-
-@dataclass
-class Job:
-    """What a peer gets. Building the case can take seconds, so that is left to those in need."""
-
-    build: Callable[[], Case]
-    inputs: Inputs
-    path: Path
-    target: str
-
-
-Runner = Callable[[], Any]
 
 
 @dataclass
@@ -53,11 +38,6 @@ class Peer:
 
 def package(name: str) -> Callable[[], str]:
     return partial(importlib.metadata.version, name)
-
-
-def takes_tokens(job: Job) -> bool:
-    """Transformers are quantized dynamically, and other models from calibration samples."""
-    return not job.inputs[0].is_floating_point()
 
 
 def ingot_version() -> str:
@@ -92,60 +72,6 @@ def load_ingot_int8(job: Job) -> Runner:
 
 def load_eager(job: Job) -> Runner:
     return partial(job.build().module, *job.inputs)
-
-
-def without_vmap() -> AbstractContextManager[Any]:
-    """Has transformers build masks by broadcasting: no ONNX exporter gets through its vmap."""
-    if not (masks := sys.modules.get("transformers.masking_utils")):
-        return nullcontext()
-
-    def expand(rule: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-        return lambda *axes: rule(*masks._non_vmap_expansion_sdpa(*axes)).expand(*map(len, axes))
-
-    return mock.patch.multiple(
-        masks, _vmap_expansion_sdpa=expand, TransformGetItemToIndex=nullcontext
-    )
-
-
-def convert_onnx(job: Job) -> None:
-    """Tries both exporters: the tracing one refuses complex numbers, the newer one guards."""
-    export = partial(torch.onnx.export, job.build().module, job.inputs, job.path, opset_version=20)
-    with without_vmap():
-        try:
-            export(dynamo=False)
-        except Exception:
-            export(dynamo=True, external_data=False)
-
-
-def open_onnx(job: Job) -> tuple[Any, dict[str, Any]]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(job.path, options, providers=["CPUExecutionProvider"])
-    return session, {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), job.inputs)}
-
-
-def load_onnx(job: Job) -> Runner:
-    session, feed = open_onnx(job)
-    return partial(session.run, None, feed)
-
-
-def convert_onnx_int8(job: Job) -> None:
-    from types import SimpleNamespace
-
-    from onnxruntime import quantization
-
-    convert_onnx(job)
-    quantization.quant_pre_process(job.path, job.path, skip_symbolic_shape=True)
-    if takes_tokens(job):
-        quantization.quantize_dynamic(job.path, job.path, per_channel=True)
-    else:
-        samples = SimpleNamespace(get_next=partial(next, iter([open_onnx(job)[1]]), None))
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            job.path, job.path, samples, per_channel=True, activation_type=unsigned
-        )
 
 
 def convert_inductor(job: Job) -> None:
@@ -217,6 +143,15 @@ def ingot_peer(title: str, load: Callable[[Job], Runner], **fields: Any) -> Peer
     return Peer(title, ingot_version, load, **{"convert": convert_ingot, **fields}, suffix=".ingot")
 
 
+def onnx_peer(
+    title: str,
+    name: str,
+    load: Callable[[Job], Runner],
+    quantize: Callable[[Job], None] | None = None,
+) -> Peer:
+    return Peer(title, package(name), load, quantize or onnx_peers.convert, ".onnx", bool(quantize))
+
+
 def executorch_peer(title: str, int8: bool) -> Peer:
     convert = partial(convert_executorch, int8=int8)
     return Peer(title, package("executorch"), load_executorch, convert, ".pte", int8, "executorch")
@@ -231,10 +166,15 @@ PEERS = {
         "Ingot with XNNPACK", partial(load_ingot, flags=["--kernels=xnnpack"])
     ),
     "ingot-int8": ingot_peer("Ingot int8", load_ingot_int8, quantized=True),
-    "onnxruntime": Peer("ONNX Runtime", package("onnxruntime"), load_onnx, convert_onnx, ".onnx"),
-    "onnxruntime-int8": Peer(
-        "ONNX Runtime int8", package("onnxruntime"), load_onnx, convert_onnx_int8, ".onnx", True
+    "onnxruntime": onnx_peer("ONNX Runtime", "onnxruntime", onnx_peers.load_onnxruntime),
+    "onnxruntime-int8": onnx_peer(
+        "ONNX Runtime int8", "onnxruntime", onnx_peers.load_onnxruntime, onnx_peers.quantize
     ),
+    "openvino": onnx_peer("OpenVINO", "openvino", onnx_peers.load_openvino),
+    "openvino-int8": onnx_peer(
+        "OpenVINO int8", "openvino", onnx_peers.load_openvino, onnx_peers.quantize_statically
+    ),
+    "mnn": Peer("MNN", package("MNN"), onnx_peers.load_mnn, onnx_peers.convert_mnn, ".mnn"),
     "aotinductor": Peer("AOTInductor", package("torch"), load_inductor, convert_inductor, ".pt2"),
     "executorch": executorch_peer("ExecuTorch", int8=False),
     "executorch-int8": executorch_peer("ExecuTorch int8", int8=True),

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from cases import CASES
 from command import compile_model, export, ingot
-from peers import Job, convert_inductor
+from job import Job
+from peers import convert_inductor
 from reference_models import Case
 from report import cpu_name, markdown_table
 from support import Function

@@ -13,7 +13,7 @@ import numpy
 import torch
 
 import ingot
-from peers import Job, convert_onnx, open_onnx
+from onnx_peers import export, in_runtime
 from pretrained_models import (
     PIPER_BOUNDS,
     RATE,
@@ -24,18 +24,11 @@ from pretrained_models import (
     silero_file,
     speech,
 )
-from reference_models import Case
 from report import cpu_name, markdown_table
 from support import assert_same
 from worker import LARGEST_ERROR
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]  # Ingot's call and ONNX Runtime's
-
-
-def in_runtime(path: Path, inputs: tuple[Any, ...]) -> Callable[[], Any]:
-    job = Job(lambda: Case(torch.nn.Identity(), []), tuple(map(torch.as_tensor, inputs)), path, "")
-    session, feed = open_onnx(job)
-    return partial(session.run, None, feed)
 
 
 def silero(target: str) -> Pair:
@@ -77,8 +70,7 @@ def whisper(folder: Path, target: str) -> dict[str, Pair]:
 
     def exported(method: str, x: torch.Tensor, read: list[str], written: list[str]) -> Any:
         inputs = (x, *map(model.get_buffer, read))
-        case = Case(Stateless(model, method, read, written).eval(), [inputs])
-        convert_onnx(Job(lambda: case, inputs, folder / f"{method}.onnx", target))
+        export(Stateless(model, method, read, written).eval(), inputs, folder / f"{method}.onnx")
         return in_runtime(folder / f"{method}.onnx", inputs)
 
     encode = exported("encode", clip, [], audio)

@@ -16,7 +16,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from cases import CASES
-from peers import PEERS, Job, Runner
+from job import Job, Runner
+from peers import PEERS
 from support import TOLERANCE
 
 SAMPLE_SECONDS = 0.005
