@@ -21,6 +21,7 @@ typedef struct ScheduleOptions {
     int64_t ram_limit_bytes; /* 0 for none; the schedule tries to meet it, and does not fail */
     int ram_count;           /* 0 for one arena of any size */
     Ram rams[MAX_ARENAS];    /* fastest first; these too are only tried for */
+    struct Tuning *tuning;   /* measured choices, or NULL: see cost/tuning.h */
 } ScheduleOptions;
 
 static inline bool limits_ram(const ScheduleOptions *options)

@@ -17,7 +17,7 @@ enum { FEWEST_RUNS = 5, MOST_RUNS = 100000, MOST_PROFILED_RUNS = 200, PEAK_TURNS
 
 typedef LIST(double) Samples;
 
-typedef struct {
+typedef struct Bench {
     Context *context;
     const Library *library;
     const Function *function;
@@ -154,6 +154,26 @@ static int32_t after_step(void *user, int32_t step)
     return 0;
 }
 
+static size_t step_count(const Bench *bench)
+{
+    return (size_t)bench->library->figures.steps;
+}
+
+static void watch_steps(Bench *bench)
+{
+    bench->step_seconds = NEW_ARRAY(bench->context, double, step_count(bench));
+    bench->step_calls = NEW_ARRAY(bench->context, int64_t, step_count(bench));
+    bench->run.after_step = after_step;
+    bench->run.user = bench;
+}
+
+static void time_steps_once(Bench *bench)
+{
+    memset(bench->step_seconds, 0, step_count(bench) * sizeof *bench->step_seconds);
+    memset(bench->step_calls, 0, step_count(bench) * sizeof *bench->step_calls);
+    time_one_run(bench);
+}
+
 /* A step's operations and bytes are known at the bounds only. */
 static bool is_at_bounds(const Bench *bench, const Lowered *lowered)
 {
@@ -201,14 +221,9 @@ static json_t *time_steps(Bench *bench)
     Peak peak = peak_load(context, &c->target);
     float *sink = NEW_ARRAY(context, float, 1024);
     Samples peaks = {0}, *samples = NEW_ARRAY(context, Samples, count);
-    bench->step_seconds = NEW_ARRAY(context, double, count);
-    bench->step_calls = NEW_ARRAY(context, int64_t, count);
-    bench->run.after_step = after_step;
-    bench->run.user = bench;
+    watch_steps(bench);
     for (double start = seconds_now(); wants_more(bench, peaks.count, MOST_PROFILED_RUNS, start);) {
-        memset(bench->step_seconds, 0, count * sizeof *bench->step_seconds);
-        memset(bench->step_calls, 0, count * sizeof *bench->step_calls);
-        time_one_run(bench);
+        time_steps_once(bench);
         for (size_t i = 0; i < count; i++)
             PUSH(context, samples[i], bench->step_seconds[i]);
         double before = seconds_now();
@@ -218,26 +233,53 @@ static json_t *time_steps(Bench *bench)
     return describe_steps(bench, &c->lowered, samples, percentile(peaks, 50) * bench->what.threads);
 }
 
+static void release_run(void *bench)
+{
+    ingot_release(&((Bench *)bench)->run);
+}
+
+static Bench *bench_new(const Library *library, IngotModel loaded, Measurement what)
+{
+    Bench *bench = NEW(library->context, Bench);
+    *bench = (Bench){.context = library->context,
+                     .library = library,
+                     .function =
+                         library_compilation(library)->model.program->functions.items[what.entry],
+                     .what = what,
+                     .model = loaded};
+    set_up(bench);
+    context_defer(library->context, release_run, bench);
+    return bench;
+}
+
+Stopwatch *stopwatch_new(const Library *library, IngotModel loaded, Measurement what)
+{
+    Bench *bench = bench_new(library, loaded, what);
+    watch_steps(bench);
+    return bench;
+}
+
+void stopwatch_run(Stopwatch *watch, double *least)
+{
+    time_steps_once(watch);
+    for (size_t i = 0; i < step_count(watch); i++)
+        if (watch->step_calls[i] && (least[i] == 0 || watch->step_seconds[i] < least[i]))
+            least[i] = watch->step_seconds[i];
+}
+
 static json_t *time_runs(const Library *library, Measurement what)
 {
     Context *context = library->context;
-    const Compilation *c = library_compilation(library);
-    Bench bench = {.context = context,
-                   .library = library,
-                   .function = c->model.program->functions.items[what.entry],
-                   .what = what,
-                   .model = load_model(library)};
-    set_up(&bench);
+    Bench *bench = bench_new(library, load_model(library), what);
     json_t *result = json_owned(
         context,
         json_pack("{ss so si sI}", "name", library->name, "target",
-                  json_text(library->variants.items[bench.run.variant].compilation->target.name),
-                  "threads", what.threads, "arena_bytes", (json_int_t)bench.run.arenas[0].bytes));
+                  json_text(library->variants.items[bench->run.variant].compilation->target.name),
+                  "threads", what.threads, "arena_bytes", (json_int_t)bench->run.arenas[0].bytes));
     show_progress(library->options, "measure");
-    json_object_update_new(result, time_latency(&bench));
+    json_object_update_new(result, time_latency(bench));
     if (what.wants_profile)
-        json_object_update_new(result, time_steps(&bench));
-    ingot_release(&bench.run);
+        json_object_update_new(result, time_steps(bench));
     show_progress(library->options, NULL);
     return result;
 }

@@ -18,6 +18,13 @@ typedef struct Measurement {
 json_t *measure(const Library *library, Measurement what);
 json_t *count_instructions(const Library *library, Measurement what); /* its part under emulation */
 
+/* Times the steps of one entry point, on `what.inputs` and `what.threads`. */
+typedef struct Bench Stopwatch;
+
+Stopwatch *stopwatch_new(const Library *library, IngotModel loaded, Measurement what);
+/* Runs it once. Each step that ran replaces its item of `least` if that is 0 or longer. */
+void stopwatch_run(Stopwatch *watch, double *least);
+
 /* A function that does the most floating-point work that one core of the target can. */
 typedef struct Peak {
     void (*spin)(float *sink, intptr_t turns);

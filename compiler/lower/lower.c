@@ -86,6 +86,7 @@ static void launch(EntryBuilder *e, LoopBuilder *b, const KernelBuilder *k, cons
     Instruction *cancelled =
         loop_call_named(b, status, "ingot_launch", COUNT_OF(arguments), arguments);
     PUSH(e->context, lowered->steps, k->step);
+    lowered->steps.items[lowered->steps.count - 1].root = result->id;
     PUSH(e->context, e->step_times, e->lowering->plan->values[result->id].time);
     note_write(e, result);
     int *site = &e->cancelled_site[e->has_written];

@@ -17,6 +17,7 @@ typedef struct Site {
 typedef struct Step {
     const char *name;               /* of the kernel, which several steps may share */
     LIST(const Location *) sources; /* what was fused into it, the main operation first */
+    int root;                       /* the id of the value that it computes */
     int64_t flops, bytes_moved;
     int64_t weight_bytes, scratch_bytes;
 } Step;

@@ -8,6 +8,7 @@
 static Schedule without_limits(Schedule schedule)
 {
     schedule.options.ram_limit_bytes = schedule.options.ram_count = 0;
+    schedule.options.tuning = NULL; /* whose algorithms might not fit */
     return schedule;
 }
 

@@ -11,6 +11,8 @@
 #include "stream/stream.h"
 #include "support/text.h"
 
+typedef struct Compilation Compilation;
+
 typedef struct Options {
     const char *model_path;
     const Model *model; /* if not NULL, in place of the file, and in the compilation's context */
@@ -24,7 +26,9 @@ typedef struct Options {
     QuantizeOptions quantize; /* without its samples */
     const char *calibration_folder;
     ScheduleOptions schedule;
-    const char *weights_section; /* NULL for one in .rodata */
+    void (*tune)(Compilation *c); /* gives its schedule a tuning; may be NULL */
+    const struct Tuner *tuner;    /* for that */
+    const char *weights_section;  /* NULL for one in .rodata */
     bool has_weights_file;
     bool emits_c, emits_shared; /* instead of an archive */
     int64_t flash_limit_bytes;  /* 0 for none */
@@ -33,7 +37,7 @@ typedef struct Options {
     bool shows_progress, shows_timing;
 } Options;
 
-typedef struct Compilation {
+struct Compilation {
     Context *context;
     const Options *options;
     Target target;
@@ -47,7 +51,7 @@ typedef struct Compilation {
     Lowered lowered;
     StringList operators; /* the name of each that the outputs need */
     int next_pass;
-} Compilation;
+};
 
 /* A context for compiling the model once more. It is destroyed with `owner`. */
 Context *context_beside(Context *owner);
@@ -76,6 +80,7 @@ void list_operators(Compilation *c, const Region *region);
 #define LAST_FLOAT_PASS "bound"
 #define LAST_WHOLE_PASS "quantize" /* before it is streamed */
 #define LAST_PURE_PASS "stream"
+#define LAST_SCHEDULE_PASS "choose-tiles"
 #define LAST_PASS "lower"
 
 /* Runs the passes that have not yet run, up to and including `last`. */

@@ -64,6 +64,13 @@ static void stream(Compilation *c)
     cut_streams(&c->model, &c->options->streams);
 }
 
+static void tune_and_choose_algorithms(Compilation *c)
+{
+    if (c->options->tune)
+        c->options->tune(c);
+    choose_algorithms_to_fit(c);
+}
+
 static void plan(Compilation *c)
 {
     c->plan = plan_memory(&c->schedule);
@@ -133,7 +140,7 @@ static const struct {
     {{"adopt", .on_compilation = adopt_quantized}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"stream", .on_compilation = stream}, STAGE_PURE},
-    {{"choose-algorithms", .on_compilation = choose_algorithms_to_fit}, STAGE_PURE},
+    {{"choose-algorithms", .on_compilation = tune_and_choose_algorithms}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},
     {{"fuse", .on_schedule = fuse_to_fit}, STAGE_PURE},
@@ -219,7 +226,11 @@ void run_pipeline(Compilation *c, const char *last)
 {
     for (int end = find_pass(c->context, last); c->next_pass <= end; c->next_pass++) {
         const Pass *pass = &pipeline[c->next_pass].pass;
-        if (is_done(c, c->next_pass))
+        bool is_skipped = is_done(c, c->next_pass);
+        if (is_skipped && c->options->tune && pass->on_compilation == tune_and_choose_algorithms)
+            fail(c->context, "%s is past %s, so it is too late for --tune. Give the model itself",
+                 c->options->model_path, pass->name);
+        if (is_skipped)
             continue;
         show_progress(c->options, pass->name);
         double start = seconds_now();

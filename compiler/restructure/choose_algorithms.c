@@ -7,6 +7,7 @@ typedef struct {
     const bool *is_stepped;
     ClaimList claims;
     Table *whole; /* the constants that something reads without splitting them */
+    Table *split; /* the first contraction that splits each of the others */
 } Choosing;
 
 static void note_whole_reads(Choosing *c, const Region *region)
@@ -22,6 +23,24 @@ static void note_whole_reads(Choosing *c, const Region *region)
     }
 }
 
+/* Into fewer or more parts, if that was measured to be better. The first user of the weights asks.
+ */
+static Algorithm choose_parts(Choosing *c, const Node *node, int parts)
+{
+    Option usual = {.algorithm = {ALGORITHM_SPLIT, parts}};
+    if (!c->schedule->options.tuning)
+        return usual.algorithm;
+    const Array *weights = value_array(node->operands[1]);
+    const Node *first = table_get_pointer(c->split, weights);
+    if (first)
+        return first->results[0]->placement.algorithm;
+    table_set_pointer(c->split, weights, node);
+    Option options[] = {{.algorithm = {ALGORITHM_DIRECT, 0}},
+                        {.algorithm = {ALGORITHM_SPLIT, (int)max_int(parts - 1, 2)}},
+                        {.algorithm = {ALGORITHM_SPLIT, (int)min_int(parts + 1, MOST_PARTS)}}};
+    return tune_algorithm(c->schedule, node, usual, 0, options, COUNT_OF(options)).algorithm;
+}
+
 /* Weights are split only for all their users, or they would ship twice. */
 static Algorithm choose(Choosing *c, const Node *node)
 {
@@ -34,7 +53,7 @@ static Algorithm choose(Choosing *c, const Node *node)
         PUSH(c->schedule->program->context, c->claims, claim);
     int parts = choose_split_parts(c->schedule, node);
     if (parts && !table_get_pointer(c->whole, value_array(node->operands[1])))
-        return (Algorithm){ALGORITHM_SPLIT, parts};
+        return choose_parts(c, node, parts);
     return (Algorithm){ALGORITHM_DIRECT, 0};
 }
 
@@ -52,7 +71,11 @@ static void choose_in_region(Choosing *c, const Region *region)
 void choose_algorithms(const Schedule *schedule)
 {
     const Program *program = schedule->program;
-    Choosing c = {schedule, find_stepped_values(program), {0}, table_new(program->context)};
+    Choosing c = {schedule,
+                  find_stepped_values(program),
+                  {0},
+                  table_new(program->context),
+                  table_new(program->context)};
     for (int i = 0; i < program->functions.count; i++)
         note_whole_reads(&c, program->functions.items[i]->body);
     for (int i = 0; i < program->functions.count; i++)

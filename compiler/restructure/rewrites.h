@@ -16,6 +16,8 @@ bool filters_are_exact(const Array *weights);
  * between. */
 const bool *find_stepped_values(const Program *program);
 
+enum { MOST_PARTS = 8 };
+
 /* A deep matrix product as the sum of a few whose weights fit the cache; likewise. */
 int choose_split_parts(const Schedule *schedule, const Node *node);
 Value *rewrite_split(Builder *b, const Node *node, int parts);

@@ -3,7 +3,7 @@
 #include "cost/estimate.h"
 #include "restructure/rewrites.h"
 
-enum { MOST_PARTS = 8, PART_MULTIPLE = 16 }; /* a part is whole vectors on any target */
+enum { PART_MULTIPLE = 16 }; /* a part is whole vectors on any target */
 
 static Value *part_of_sum(Builder *b, const Node *node, int64_t start, int64_t depth)
 {

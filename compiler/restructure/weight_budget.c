@@ -92,7 +92,15 @@ void grant_claims(const Schedule *schedule, ClaimList claims)
         granted[winner] = option;
         room -= best_bytes;
     }
-    for (int i = 0; i < claims.count; i++)
-        claims.items[i].node->results[0]->placement.algorithm =
-            claims.items[i].options[granted[leaders[i]]].algorithm;
+    for (int i = 0; i < claims.count; i++) {
+        const Claim *claim = &claims.items[i];
+        Option usual = claim->options[granted[i]], chosen = usual;
+        if (schedule->options.tuning && leaders[i] == i)
+            chosen = tune_algorithm(schedule, claim->node, usual, fmax(room, 0), claim->possible,
+                                    claim->possible_count);
+        room -= chosen.bytes - usual.bytes;
+        claim->node->results[0]->placement.algorithm =
+            leaders[i] == i ? chosen.algorithm
+                            : claims.items[leaders[i]].node->results[0]->placement.algorithm;
+    }
 }

@@ -144,25 +144,29 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
     const Target *target = schedule->target;
     double direct = computed_share(schedule, node) * estimate(&c, target, NULL);
     double limit = costs.winograd_gain * direct, late_limit = limit;
-    *claim = (Claim){node, 1, {{{ALGORITHM_DIRECT, 0}, direct, packed_bytes(&c, target, NULL)}}};
+    Option plain = {{ALGORITHM_DIRECT, 0}, direct, packed_bytes(&c, target, NULL)};
+    *claim = (Claim){node, 1, {plain}, 1, {plain}};
     for (int tile = 2; tile <= LARGEST_TILE; tile += 2) {
         Filtering f[MAX_SPATIAL];
         if (!make_filterings(&c, tile, f))
             continue;
         double operations = estimate(&c, target, f),
                late = operations + late_operations(&c, target, f);
+        Option early = {{ALGORITHM_WINOGRAD, tile}, operations, packed_bytes(&c, target, f)};
+        Option on_each_run = {{ALGORITHM_LATE_WINOGRAD, tile}, late, plain.bytes};
+        claim->possible[claim->possible_count++] = early;
+        if (isfinite(late))
+            claim->possible[claim->possible_count++] = on_each_run;
         if (late < late_limit) {
             late_limit = costs.larger_winograd_gain * late;
-            claim->options[0].algorithm = (Algorithm){ALGORITHM_LATE_WINOGRAD, tile};
-            claim->options[0].operations = late;
+            claim->options[0] = on_each_run;
         }
         if (operations < limit) {
             limit = costs.larger_winograd_gain * operations;
-            claim->options[claim->count++] =
-                (Option){{ALGORITHM_WINOGRAD, tile}, operations, packed_bytes(&c, target, f)};
+            claim->options[claim->count++] = early;
         }
     }
-    return claim->count > 1 &&
+    return (options->tuning ? claim->possible_count : claim->count) > 1 &&
            (is_integer(&c) || (are_moderate(c.weights) && !filters_are_exact(c.weights)));
 }
 

@@ -5,6 +5,7 @@
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
 #include "schedule/fft_stage.h"
+#include "schedule/tune_kernels.h"
 
 #include <math.h>
 #include <string.h>
@@ -455,6 +456,20 @@ double formula_footprint(const Formula *formula)
     return largest_bytes(formula->root) + measure_inputs(&alone).whole_bytes;
 }
 
+static PricedTilings price_tilings(const BandSearch *search, Formula **formulas, int count)
+{
+    Tiling tilings[MAX_CHOICES];
+    PricedTilings all = {0};
+    for (int i = 0, end = list_tilings(search->schedule->target, formulas[0], tilings); i < end;
+         i++) {
+        Choice choice = grow(trial_begin(search, formulas[0], &tilings[i]), formulas, count, NULL);
+        if (isfinite(choice.cycles))
+            PUSH(search->schedule->program->context, all,
+                 (PricedTiling){tilings[i], choice.cycles, choice.trial.band_count});
+    }
+    return all;
+}
+
 void choose_band(const BandSearch *search, Value *root)
 {
     Formula *formulas[MAX_STAGES];
@@ -463,4 +478,6 @@ void choose_band(const BandSearch *search, Value *root)
     among_all.facts = NULL;
     Kernel *kernel = kernel_choose(&among_all, formulas, count);
     memcpy(root->placement.band, kernel->tiling.tile, sizeof root->placement.band);
+    if (search->schedule->options.tuning && count > 1 && spends_memory(search->schedule))
+        tune_bands(search->schedule, formulas, count, price_tilings(&among_all, formulas, count));
 }

@@ -4,6 +4,7 @@
 #include "ir/value_facts.h"
 #include "schedule/schedule.h"
 #include "schedule/tile_cost.h"
+#include "schedule/tune_kernels.h"
 #include "support/table.h"
 #include "support/text.h"
 
@@ -71,20 +72,31 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
     return target->sum_unroll;
 }
 
-/* With `vectors` along the vector axis, or as many as are best if that is 0. */
-static void choose_sum_tile(Nest *nest, bool optimize_size, int vectors)
+/* How a nest's tile is to be chosen. */
+typedef struct {
+    bool optimize_size;
+    int vectors; /* along the vector axis of a sum, or 0 for as many as are best */
+    bool lists;  /* all the tiles of a sum that it could have */
+    LIST(struct {
+        Tile tile;
+        double cycles;
+    })
+    listed;
+} Wishes;
+
+static void choose_sum_tile(Nest *nest, Wishes *wishes)
 {
     Tile base = nest->tile;
     double best = INFINITY;
     int64_t most_vectors = divide_up(size_largest(nest_extent(nest, base.vector_axis)), base.lanes);
-    double most_accumulators = optimize_size ? costs.small_tile_sums : INFINITY;
+    double most_accumulators = wishes->optimize_size ? costs.small_tile_sums : INFINITY;
     for (int axis = nest->parallel_count - 1; axis >= NO_AXIS; axis--) {
         if (axis == base.vector_axis)
             continue;
         Tile tile = base;
         tile.row_axis = axis;
         tile_derive(nest, &tile);
-        tile.unroll = choose_unroll(nest, &tile, optimize_size);
+        tile.unroll = choose_unroll(nest, &tile, wishes->optimize_size);
         Summand s = describe_summand(nest, &tile);
         int64_t most_rows = axis == NO_AXIS ? 1 : max_int(size_largest(nest_extent(nest, axis)), 1);
         for (tile.rows = 1; tile.rows <= min_int(most_rows, MAX_TILE_ROWS); tile.rows++) {
@@ -96,7 +108,11 @@ static void choose_sum_tile(Nest *nest, bool optimize_size, int vectors)
                     break;
                 double cycles =
                     nest_cycles(nest, &tile, &s) * (1 + costs.tile_size_penalty * count);
-                if (cycles < best && (!vectors || tile.vectors == vectors)) {
+                if (wishes->vectors && tile.vectors != wishes->vectors)
+                    continue;
+                if (wishes->lists)
+                    PUSH(nest->context, wishes->listed, {tile, cycles});
+                if (cycles < best) {
                     best = cycles;
                     nest->tile = tile;
                 }
@@ -163,12 +179,12 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
     }
 }
 
-static void choose_shape(Nest *nest, bool optimize_size, int vectors)
+static void choose_shape(Nest *nest, Wishes *wishes)
 {
     Tile *tile = &nest->tile;
     choose_vector_axis(nest);
     if (!nest->formula->sum) {
-        choose_elementwise_tile(nest, optimize_size);
+        choose_elementwise_tile(nest, wishes->optimize_size);
     } else if (tile->vector_axis == NO_AXIS) {
         return;
     } else if (sums_across_lanes(nest)) {
@@ -187,7 +203,7 @@ static void choose_shape(Nest *nest, bool optimize_size, int vectors)
         if (is_summed_axis(nest, inner))
             tile->unroll = (int)min_int(typical_extent(nest, inner), MAX_TILE_ROWS);
     } else {
-        choose_sum_tile(nest, optimize_size, vectors);
+        choose_sum_tile(nest, wishes);
         tile->panels_outside = wants_panels_outside(nest);
     }
 }
@@ -244,13 +260,44 @@ static const char *axes_note(const Nest *nest)
     return note.length ? note.data : NULL;
 }
 
-static TileChoice choose_tile(Nest *nest, bool optimize_size, int vectors)
+static TileChoice with_tasks(Nest *nest)
 {
-    choose_shape(nest, optimize_size, vectors);
     choose_tasks(nest);
 #define X(name, otherwise) .name = nest->tile.name,
     return (TileChoice){.border = nest->border, .note = axes_note(nest), TILE_FIELDS(X)};
 #undef X
+}
+
+static TileChoice choose_tile(Nest *nest, bool optimize_size, int vectors)
+{
+    choose_shape(nest, &(Wishes){.optimize_size = optimize_size, .vectors = vectors});
+    return with_tasks(nest);
+}
+
+/* Each tile of a sum, with its loops in either order and, if the sum is a plain one, unrolled by 1,
+ * 2 or 4. It overwrites the nest's own. */
+static PricedTiles list_tiles(Nest *nest, bool optimize_size, int vectors)
+{
+    Wishes wishes = {.optimize_size = optimize_size, .vectors = vectors, .lists = true};
+    choose_shape(nest, &wishes);
+    PricedTiles all = {0};
+    int inner = nest->axis_count - 1;
+    for (int i = 0; i < wishes.listed.count; i++) {
+        Tile usual = nest->tile = wishes.listed.items[i].tile;
+        usual.panels_outside = wants_panels_outside(nest);
+        bool is_plain = !optimize_size && is_summed_axis(nest, inner) && !usual.group &&
+                        !usual.slide && !usual.multiplies_lanes && !usual.unrolls_sum &&
+                        typical_extent(nest, inner) > LONGEST_UNROLLED;
+        for (int k = 0; k < (is_plain ? 6 : 2); k++) {
+            nest->tile = usual;
+            nest->tile.panels_outside = k % 2;
+            nest->tile.unroll = is_plain ? 1 << k / 2 : usual.unroll;
+            bool varies = k % 2 != usual.panels_outside || nest->tile.unroll != usual.unroll;
+            PUSH(nest->context, all,
+                 (PricedTile){with_tasks(nest), wishes.listed.items[i].cycles, varies});
+        }
+    }
+    return all;
 }
 
 /* The largest constant that a contraction's tile reads in panels, or NULL. */
@@ -288,6 +335,27 @@ static void agree_on_panels(const Schedule *schedule, NestList nests)
     }
 }
 
+/* Weights that several nests read keep the width that those agreed on. */
+static void tune_tiles(const Schedule *schedule, NestList nests, const Table *roots)
+{
+    Table *readers = table_new(schedule->program->context),
+          *shared = table_new(schedule->program->context);
+    for (int i = 0; i < nests.count; i++) {
+        const Array *weights = packed_weights(nests.items[i]);
+        if (weights)
+            table_set_pointer(table_get_pointer(readers, weights) ? shared : readers, weights,
+                              weights);
+    }
+    for (int i = 0; i < nests.count; i++) {
+        Nest *nest = nests.items[i];
+        if (!nest->formula->sum || nest->formula->runs || nest->formula->is_ordered)
+            continue;
+        int vectors = table_get_pointer(shared, packed_weights(nest)) ? nest->tile.vectors : 0;
+        tune_tile(schedule, table_get_pointer(roots, nest), nest,
+                  list_tiles(nest, schedule->options.optimize_size, vectors));
+    }
+}
+
 /* What was written where it can have no effect is a mistake in an edited dump. */
 static void check_place(Context *context, const Node *node)
 {
@@ -304,12 +372,13 @@ static void check_place(Context *context, const Node *node)
                  dtype_name(value->dtype), shape_text(context, &value->shape));
 }
 
-static void choose_in_region(const Schedule *schedule, const Region *region, NestList *chosen)
+static void choose_in_region(const Schedule *schedule, const Region *region, NestList *chosen,
+                             Table *roots)
 {
     Context *context = schedule->program->context;
     FOR_EACH_NODE (node, region) {
         for (int i = 0; i < node->region_count; i++)
-            choose_in_region(schedule, node->regions[i], chosen);
+            choose_in_region(schedule, node->regions[i], chosen, roots);
         context->location = node->location;
         if (node->result_count)
             check_place(context, node);
@@ -323,6 +392,7 @@ static void choose_in_region(const Schedule *schedule, const Region *region, Nes
                 TileChoice choice = choose_tile(nest, schedule->options.optimize_size, 0);
                 PUSH(context, nest->formula->root->placement.tiles, choice);
                 PUSH(context, *chosen, nest);
+                table_set_pointer(roots, nest, node->results[0]);
             }
             tile_choice_of(nest)->note = axes_note(nest);
             tile_obey(nest);
@@ -333,7 +403,10 @@ static void choose_in_region(const Schedule *schedule, const Region *region, Nes
 void choose_tiles(const Schedule *schedule)
 {
     NestList chosen = {0};
+    Table *roots = table_new(schedule->program->context); /* of their kernels */
     for (int i = 0; i < schedule->program->functions.count; i++)
-        choose_in_region(schedule, schedule->program->functions.items[i]->body, &chosen);
+        choose_in_region(schedule, schedule->program->functions.items[i]->body, &chosen, roots);
     agree_on_panels(schedule, chosen);
+    if (schedule->options.tuning)
+        tune_tiles(schedule, chosen, roots);
 }

@@ -4,6 +4,7 @@
 #                   [TARGET <target>]       instead of the CPU that the C compiler builds for
 #                   [C_FLAGS <flag>...]     flags of the C compiler that are set only on targets
 #                   [ARENAS <name>=<bytes>...]  several RAMs, fastest first, as for --arena
+#                   [TUNE <file>]           measured choices, as for --tune
 #                   [OPTIONS <flag>...]     more flags for `ingot compile`
 #                   [DEPENDS <file>...])    other files that those flags read
 #
@@ -29,10 +30,10 @@ endif()
 include("${CMAKE_CURRENT_LIST_DIR}/IngotTarget.cmake")
 
 function(ingot_add_model name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET" "C_FLAGS;ARENAS;OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET;TUNE" "C_FLAGS;ARENAS;OPTIONS;DEPENDS")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_MODEL)
     message(FATAL_ERROR "usage: ingot_add_model(<name> MODEL <file> [TARGET <target>] "
-                        "[C_FLAGS <flag>...] [ARENAS <name>=<bytes>...] "
+                        "[C_FLAGS <flag>...] [ARENAS <name>=<bytes>...] [TUNE <file>] "
                         "[OPTIONS <flag>...] [DEPENDS <file>...])")
   endif()
   if(NOT name MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
@@ -55,6 +56,20 @@ function(ingot_add_model name)
     endif()
   endif()
 
+  set(tuning "")
+  if(arg_TUNE)
+    list(APPEND arg_OPTIONS "--tune=${arg_TUNE}")
+  endif()
+  if(";${arg_OPTIONS}" MATCHES ".*;--tune[;=]([^;]+)")
+    set(tuning "${CMAKE_MATCH_1}")
+    cmake_path(ABSOLUTE_PATH tuning NORMALIZE)
+    if(NOT EXISTS "${tuning}") # The first build fills it, but a dependency must exist before that.
+      file(WRITE "${tuning}" "")
+    endif()
+    list(APPEND arg_DEPENDS "${tuning}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${tuning}")
+  endif()
+
   list(TRANSFORM arg_ARENAS PREPEND --arena=)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/ingot/${name}")
   set(code "${folder}/lib${name}.a")
@@ -69,9 +84,15 @@ function(ingot_add_model name)
   if("${arg_OPTIONS}" MATCHES "--kernels[;=]xnnpack")
     set(glue "${folder}/ingot_xnnpack.c")
   endif()
+  set(after_tuning "")
+  if(tuning) # That file is replaced last, and must not look newer than what was built with it.
+    set(after_tuning COMMAND "${CMAKE_COMMAND}" -E touch_nocreate "${code}" "${folder}/${name}.h"
+                             "${folder}/${name}.json" ${glue})
+  endif()
   add_custom_command(
     OUTPUT "${code}" "${folder}/${name}.h" "${folder}/${name}.json" ${glue}
     COMMAND ${command}
+    ${after_tuning}
     DEPENDS "${arg_MODEL}" "${INGOT_EXECUTABLE}" ${arg_DEPENDS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Compiling model ${name}"

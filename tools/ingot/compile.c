@@ -8,8 +8,9 @@ void command_compile(const Request *request)
     const char *folder = request->output_folder;
     if (!folder)
         usage_error(request, "compile needs -o DIR");
-    if (!request->with_bench && (request->inputs.count || request->sizes.count || request->entry))
-        usage_error(request, "--input, --size and --entry are for --with-bench");
+    if (!request->with_bench && !request->tuning_path &&
+        (request->inputs.count || request->sizes.count || request->entry))
+        usage_error(request, "--input, --size and --entry are for --with-bench or --tune");
     const Library *library = library_build(context, &request->options);
     check_quantization(request, library, library_compilation(library));
     const char *bench = request->with_bench ? device_bench_text(request, library) : NULL;

@@ -110,6 +110,8 @@ static const Flag flags[] = {
      "keep convolutions direct: smaller weights and less rounding"},
     {"--full-winograd", NULL, FLAGS_MODEL, SWITCH, AT(options.schedule.has_full_winograd),
      "let Winograd grow the weights past 1.5 times, for more speed"},
+    {"--tune", "FILE", FLAGS_MODEL, TEXT, AT(tuning_path),
+     "use FILE's measured choices, and measure what it lacks"},
     {"--ram-limit", "BYTES", FLAGS_MODEL, BYTES, AT(options.schedule.ram_limit_bytes),
      "fit arena and state in this much (as 65536, 64KiB or 2MB) or fail"},
     {"--arena", "NAME=BYTES...", FLAGS_MODEL, RAMS, AT(options.schedule),
@@ -394,6 +396,8 @@ static void finish_options(Request *request)
         (options->weights_section || options->flash_limit_bytes || strchr(options->targets, ',')))
         usage_error(request,
                     "--emit c takes one target, and no --weights-section or --flash-limit");
+    if (options->emits_c && request->tuning_path)
+        usage_error(request, "--emit c takes no --tune, since its speed depends on the C compiler");
     if (options->dump_folder && (!options->dump_after.count || strchr(options->targets, ',')))
         usage_error(request, "--dump-to needs --dump-after, and takes one target");
     if (request->pic && request->no_pic)

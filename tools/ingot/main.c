@@ -42,8 +42,10 @@ static void print_overview(FILE *stream)
 
 static void run_command(void *data)
 {
-    const Request *request = data;
+    Request *request = data;
+    begin_tuning(request);
     request->command->run(request);
+    finish_tuning(request);
     if (fflush(stdout) != 0)
         fail(request->context, "cannot write to standard output: %s", strerror(errno));
 }

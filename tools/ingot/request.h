@@ -26,7 +26,7 @@ typedef struct Request {
     Context *context;
     const struct Command *command;
     Options options;
-    const char *output_folder, *entry, *html_path, *shared_folder;
+    const char *output_folder, *entry, *html_path, *shared_folder, *tuning_path;
     const char *optimize, *kernels, *emit, *input_layout;
     const char *quantize, *weights;
     StringList keep_float, features;
@@ -52,6 +52,10 @@ typedef struct Command {
 /* Exits after --help, and with EXIT_USAGE on a mistake. */
 void request_parse(Request *request, int count, char **arguments);
 NORETURN void usage_error(const Request *request, const char *format, ...) PRINTF_LIKE(2);
+
+/* For --tune. The first reads the file, and the second replaces it once all has gone well. */
+void begin_tuning(Request *request);
+void finish_tuning(const Request *request);
 
 void command_compile(const Request *request);
 void command_run(const Request *request);

@@ -121,6 +121,7 @@ void command_serve(const Request *request)
             session = session_of_library(request, library);
         }
     }
+    finish_tuning(request);
     puts(json_line(context, report));
     if (session.executor)
         answer_all(&session);

@@ -91,6 +91,7 @@ def compile(
     *,
     weights: str | None = None,
     keep_float: Sequence[str] = (),
+    tune: str | os.PathLike[str] | None = None,
     threads: int = 1,
     name: str | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -105,6 +106,7 @@ def compile(
     constants: values for inputs, by name. The library is then called without them.
     quantize, calibration: a mode of `--quantize`, and argument tuples to calibrate it on.
     weights, keep_float: a type for `--weights`, and patterns for `--keep-float`.
+    tune: a file of measured choices for `--tune`, which gets those that it lacks.
     threads: how many threads a call on the host uses.
     name, output: where `output` is a folder, libNAME.a, NAME.h and NAME.json are written there.
     flags: further flags of `ingot compile`.
@@ -122,6 +124,8 @@ def compile(
         command += [f"--weights={weights}"] if weights else []
         patterns = [keep_float] if isinstance(keep_float, str) else keep_float
         command += [f"--keep-float={pattern}" for pattern in patterns]
+        if tune is not None:
+            command.append(f"--tune={os.fspath(tune)}")
         if output is not None:
             command.append(f"--output={os.fspath(output)}")
         if not guarded:
