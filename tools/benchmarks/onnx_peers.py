@@ -118,11 +118,30 @@ def load_openvino(job: Job) -> Runner:
     return lambda: infer().to_tuple()
 
 
+def without_nan_guards(source: Path, path: Path) -> None:
+    """The exporter clears NaNs after attention's softmax. MNN has no IsNaN, and is spared that."""
+    import onnx
+
+    model = onnx.load(source)
+    tests = {node.output[0]: node for node in model.graph.node if node.op_type == "IsNaN"}
+    for node in model.graph.node:
+        if node.op_type == "Where" and node.input[0] in tests:
+            node.op_type = "Identity"
+            del node.input[:2]
+    for node in tests.values():
+        model.graph.node.remove(node)
+    onnx.save(model, path)
+
+
 def convert_mnn(job: Job) -> None:
     import _tools  # the converter itself: MNN's command around it reports each use to a server
 
-    files = ["--modelFile", str(exported(job)), "--MNNModel", str(job.path)]
+    source = job.path.with_suffix(".onnx")
+    without_nan_guards(exported(job), source)
+    files = ["--modelFile", str(source), "--MNNModel", str(job.path)]
+    os.chdir(job.path.parent)  # it keeps a scratch file there
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files])
+    source.unlink()
     if not job.path.exists():
         raise RuntimeError("the converter wrote no file")
 
