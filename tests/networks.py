@@ -219,6 +219,7 @@ def random_tile(r, line):
         "vectors": r.randint(1, 3),
         "row_axis": r.randrange(max(parallel, 1)),
         "rows": r.randint(1, 5),
+        "lone_vectors": r.choice([0, 0, 2, 5]) if "lone_vectors" in fields else 0,
         "unroll": r.randint(1, 4) if count > parallel else 1,
         "panels_outside": r.randrange(2) if count > parallel else 0,
         "task_depth": r.choice([0, 0, 1, 2]),

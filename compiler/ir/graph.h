@@ -226,6 +226,7 @@ enum { NO_AXIS = -1 };
     X(vectors, 1)                                                                   \
     X(row_axis, NO_AXIS)                                                            \
     X(rows, 1)                                                                      \
+    X(lone_vectors, 0)   /* in place of `vectors`, if there is just one row */      \
     X(unroll, 1)         /* of the last summed axis */                              \
     X(panels_outside, 0) /* the loop over vectors is outside the loops over rows */ \
     X(task_depth, 0)     /* how many of the outer loops threads share */            \

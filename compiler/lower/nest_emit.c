@@ -124,7 +124,7 @@ static void emit_loops(Emitter *e, LoopBuilder *b, int depth)
     }
 }
 
-void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
+static void emit_nest(KernelBuilder *k, Nest *nest, LoopBuilder *b)
 {
     Emitter *e = NEW(nest->context, Emitter);
     e->nest = e->point.nest = nest;
@@ -146,4 +146,52 @@ void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     else if (nest->tile.task_depth)
         body = kernel_tasks(k, nest->tile.task_depth, counts, e->task_counters);
     emit_loops(e, &body, 0);
+}
+
+/* The same loops for a single row, whose tile spans several panels. It is faster without prefetch:
+ * the core follows each panel as a stream of its own. */
+static Nest *lone_nest(const Nest *nest)
+{
+    Nest *lone = duplicate(nest->context, nest, 1, sizeof *nest);
+    Tile *tile = &lone->tile;
+    int count = nest->formula->terms.count;
+    lone->accesses = duplicate(nest->context, nest->accesses, count + 1, sizeof *nest->accesses);
+    lone->store = &lone->accesses[count];
+    lone->streamed = NULL;
+    tile->vectors = tile->lone_vectors;
+    tile->rows = 1;
+    tile->halves_rows = 0;
+    tile->is_lone = true;
+    return lone;
+}
+
+/* Gives the number of its tasks. */
+static Size emit_branch(KernelBuilder *k, Nest *nest, LoopBuilder branch)
+{
+    LoopBuilder body = k->body;
+    Size outer_tasks = k->task_count;
+    k->body = branch;
+    emit_nest(k, nest, &branch);
+    Size tasks = k->task_count;
+    k->body = body;
+    k->task_count = outer_tasks;
+    return tasks;
+}
+
+void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
+{
+    const Tile *tile = &nest->tile;
+    Size one = size_constant(nest->context, 1);
+    Size rows = tile->row_axis == NO_AXIS ? one : nest_extent(nest, tile->row_axis);
+    Size is_lone = size_equal(rows, one);
+    Truth truth = tile->lone_vectors ? size_truth(is_lone) : REFUTED;
+    if (truth != UNKNOWN) {
+        emit_nest(k, truth == PROVED ? lone_nest(nest) : nest, b);
+        return;
+    }
+    LoopBuilder many, single = loop_if(b, is_lone, &many);
+    Size single_tasks = emit_branch(k, lone_nest(nest), single);
+    Size tasks = emit_branch(k, nest, many);
+    if (tile->task_depth)
+        k->task_count = size_select(is_lone, single_tasks, tasks);
 }

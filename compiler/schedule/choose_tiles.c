@@ -147,6 +147,40 @@ static bool wants_panels_outside(const Nest *nest)
                                  bytes[1] < costs.l2_usable * target->l2_bytes));
 }
 
+/* Whether the nest is a matrix product in which, at some size, one row is all that uses the
+ * vectors' operand, as in a classifier or a decoder's step. */
+static bool may_have_lone_row(const Nest *nest)
+{
+    const Tile *tile = &nest->tile;
+    if (!tile_can_widen(nest, tile) || nest->target->has_scarce_ram || nest->sum_guard ||
+        (double)typical_extent(nest, nest->axis_count - 1) < costs.lone_depth)
+        return false;
+    for (int i = 0; i < nest->formula->terms.count; i++) {
+        const Access *access = &nest->accesses[i];
+        if (!term_at(nest, i)->is_summed || !term_at(nest, i)->source ||
+            !varies_along(access, tile->vector_axis))
+            continue;
+        for (int axis = 0; axis < nest->parallel_count; axis++)
+            if ((axis == tile->row_axis || !varies_along(access, axis)) &&
+                size_range(nest_extent(nest, axis)).low > 1)
+                return false;
+    }
+    return true;
+}
+
+/* One row has too few sums to hide their latency, so it takes as many panels as fit. Memory also
+ * delivers several streams faster than one, so if there is never a second row they are narrow. */
+static void choose_lone_vectors(Nest *nest, bool is_width_given)
+{
+    Tile *tile = &nest->tile;
+    int most = (int)min_int(min_int(MAX_TILE_VECTORS, nest->target->vector_registers / 2),
+                            typical_extent(nest, tile->vector_axis) / tile->lanes);
+    if (tile->row_axis == NO_AXIS && !is_width_given && most == MAX_TILE_VECTORS)
+        tile->vectors = most / (int)costs.lone_streams;
+    if (most >= 2 * tile->vectors)
+        tile->lone_vectors = most / tile->vectors * tile->vectors;
+}
+
 static void choose_elementwise_tile(Nest *nest, bool optimize_size)
 {
     Tile *tile = &nest->tile;
@@ -205,6 +239,8 @@ static void choose_shape(Nest *nest, Wishes *wishes)
     } else {
         choose_sum_tile(nest, wishes);
         tile->panels_outside = wants_panels_outside(nest);
+        if (!wishes->optimize_size && may_have_lone_row(nest))
+            choose_lone_vectors(nest, wishes->vectors > 0);
     }
 }
 
@@ -283,7 +319,10 @@ static PricedTiles list_tiles(Nest *nest, bool optimize_size, int vectors)
     PricedTiles all = {0};
     int inner = nest->axis_count - 1;
     for (int i = 0; i < wishes.listed.count; i++) {
-        Tile usual = nest->tile = wishes.listed.items[i].tile;
+        nest->tile = wishes.listed.items[i].tile;
+        if (!optimize_size && may_have_lone_row(nest))
+            choose_lone_vectors(nest, true);
+        Tile usual = nest->tile;
         usual.panels_outside = wants_panels_outside(nest);
         bool is_plain = !optimize_size && is_summed_axis(nest, inner) && !usual.group &&
                         !usual.slide && !usual.multiplies_lanes && !usual.unrolls_sum &&

@@ -38,6 +38,7 @@ typedef struct {
     bool unrolls_sum;      /* it is short, and gets no loop at all */
     bool adds_pairs;       /* of products in 16 bits: see cost/byte_pairs.h */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
+    bool is_lone;          /* the code for just one row, with `lone_vectors` */
 } Tile;
 
 /* A symbol that stands for a clipped edge of a box. */

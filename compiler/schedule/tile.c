@@ -59,6 +59,13 @@ bool tile_has_scalar_dots(const Nest *nest, const Tile *tile)
     return tile->group && (target->dot.is_scalar || (target->is_single_issue && tile->lanes == 1));
 }
 
+bool tile_can_widen(const Nest *nest, const Tile *tile)
+{
+    return nest->formula->is_contraction && !nest->formula->is_ordered && tile->lanes > 1 &&
+           !is_summed_axis(nest, tile->vector_axis) && !tile->adds_pairs && !tile->pairs_rows &&
+           !tile->lanes_in_pass;
+}
+
 int tile_panel_width(const Nest *nest)
 {
     const Tile *tile = &nest->tile;
@@ -238,6 +245,8 @@ static void check_shape(const Nest *nest)
             "lanes must be a power of two up to", lanes);
     require(nest, t->vectors > 0 && t->vectors <= MAX_TILE_VECTORS, "vectors must be from 1 to",
             MAX_TILE_VECTORS);
+    require(nest, t->lone_vectors >= 0 && t->lone_vectors <= MAX_TILE_VECTORS,
+            "lone_vectors can be at most", MAX_TILE_VECTORS);
     require(nest, t->rows > 0 && t->rows <= MAX_TILE_ROWS, "rows must be from 1 to", MAX_TILE_ROWS);
     require(nest, t->unroll > 0 && t->unroll <= MAX_TILE_ROWS, "unroll must be from 1 to",
             MAX_TILE_ROWS);
@@ -283,5 +292,7 @@ void tile_obey(Nest *nest)
     check_shape(nest);
     check_loops(nest);
     tile_derive(nest, &nest->tile);
+    require(nest, !nest->tile.lone_vectors || tile_can_widen(nest, &nest->tile),
+            "lone_vectors needs a contraction with vectors of results, in a plain tile", -1);
     nest->tile.multiplies_lanes &= nest->tile.unroll == nest->tile.lanes;
 }

@@ -35,6 +35,8 @@ bool nest_dot_operands(const Nest *nest, const Term **operands);
 
 /* Whether its dot products add into the integer registers of a small core, which they fill. */
 bool tile_has_scalar_dots(const Nest *nest, const Tile *tile);
+/* Whether a single row can take another number of vectors than the weights are packed for. */
+bool tile_can_widen(const Nest *nest, const Tile *tile);
 /* The results along the vector axis whose weights are packed together. */
 int tile_panel_width(const Nest *nest);
 /* Whether a tile can test this part of its sum's guard before the innermost loop, row by row. */

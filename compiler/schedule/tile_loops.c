@@ -57,7 +57,8 @@ int unit_of(const Nest *nest, int axis)
 
 Stretches stretches_of(const Nest *nest, int axis, int units)
 {
-    Size extent = nest_extent(nest, axis), one = size_constant(nest->context, 1);
+    Size one = size_constant(nest->context, 1);
+    Size extent = nest->tile.is_lone && axis == nest->tile.row_axis ? one : nest_extent(nest, axis);
     int64_t unit = unit_of(nest, axis), tile = unit * units;
     Size count = size_div_int(extent, tile), rest = size_mod_int(extent, tile);
     Size start = size_mul_int(count, tile);

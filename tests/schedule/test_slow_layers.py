@@ -166,3 +166,15 @@ def test_distances_follow_eagers_method(target):
         lambda x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"), [(x,)]
     )
     assert_same(exact(x).diagonal(0, 1, 2), torch.zeros(2, 30))
+
+
+@every_target
+def test_one_row_takes_several_panels(cpu, tmp_path):
+    model = All(nn.Linear(300, 403), nn.Sequential(nn.Linear(300, 72), nn.Linear(72, 130)))
+    inputs = [(R(rows, 300),) for rows in (3, 1, 2, 7)]
+    for example, dynamic in [(inputs[0], [{0: Dim("rows", max=64)}]), (inputs[1], None)]:
+        torch.export.save(export(model, example, dynamic), path := tmp_path / "model.pt2")
+        library = ingot.compile(path, cpu, guarded=True, threads=3 if cpu == "native" else 1)
+        assert_matches_eager(library, model, inputs if dynamic else [example])
+        dump = run_ingot("inspect", path, "--target", cpu, "--dump-after", "choose-tiles").stdout
+        assert ("lone_vectors" in dump) == (cpu != "cortex-m55")
