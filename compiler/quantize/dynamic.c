@@ -91,7 +91,8 @@ Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
         divisor.map = map_at(&in_sum, layout.point);
         x = ir_mul(b, x, factors);
     }
-    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, &divisor);
+    IntegerWeights weights =
+        quantize_weights(q, b, node->operands[side], &layout, &divisor, (RowForm){0});
 
     Value *high = ir_binary_number(b, ELEMENT_MAX, ir_reduce(b, ELEMENT_MAX, x, axes), 1e-30);
     Value *low = ir_binary_number(b, ELEMENT_MIN, ir_reduce(b, ELEMENT_MIN, x, axes), 0);

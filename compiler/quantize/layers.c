@@ -88,7 +88,8 @@ Value *quantize_static(Quantizer *q, Builder *b, const Node *node)
     check_statistics(b, note_of(q, x)->statistics);
 
     Form input = form_of(q, x, FORM_BYTES);
-    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, NULL);
+    RowForm form = row_form_of(node, side, &layout, !q->options->is_integer_only);
+    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, NULL, form);
     Value *scales =
         per_channel(b, ir_constant(b, weights.scales), &layout, node->results[0]->shape.rank);
     note->sum_bound = (double)weights.largest_magnitude * UINT8_MAX;

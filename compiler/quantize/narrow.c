@@ -97,7 +97,7 @@ static Value *narrow_table(Quantizer *q, Builder *b, const Node *node)
     if (q->options->weights == WEIGHTS_F16)
         made = as_halves(q, b, table, table->shape.rank < 2 ? NULL : &layout);
     else if (table->shape.rank >= 2)
-        made = quantize_weights(q, b, table, &layout, NULL);
+        made = quantize_weights(q, b, table, &layout, NULL, (RowForm){0});
     Value *found = made.integers ? gather_from(b, node, ir_constant(b, made.integers), &map) : NULL;
     if (!made.scales)
         return found;
@@ -147,7 +147,7 @@ static Value *narrow_contraction(Quantizer *q, Builder *b, const Node *node, int
     if (q->options->weights == WEIGHTS_F16)
         made = as_halves(q, b, weights, has_layout ? &layout : NULL);
     else if (has_layout)
-        made = quantize_weights(q, b, weights, &layout, NULL);
+        made = quantize_weights(q, b, weights, &layout, NULL, (RowForm){0});
     if (!made.integers)
         return NULL;
     if (!made.scales)

@@ -6,6 +6,7 @@
 #include "ir/integer.h"
 #include "passes/weight_layout.h"
 #include "quantize/quantize.h"
+#include "quantize/rounding.h"
 #include "support/table.h"
 
 /* The real number that an integer stands for is (integer - zero) * scale. A grid of bytes is i8. A
@@ -125,7 +126,7 @@ typedef struct Divisor {
 } Divisor;
 
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
-                                const WeightLayout *layout, const Divisor *divisor);
+                                const WeightLayout *layout, const Divisor *divisor, RowForm form);
 /* What has been made of these weights in this layout, zeroed if nothing has. */
 IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightLayout *layout,
                                WeightFormat format, const Constant *divisors);

@@ -100,6 +100,7 @@ static Constant *new_constant(Context *context, DType dtype, int rank, const int
 typedef struct {
     Context *context;
     int channel_rank;
+    RowForm form;
     IntegerWeights *made;
 } RowRounding;
 
@@ -117,17 +118,15 @@ static void round_rows(const Array *weights, void *data)
     made->integers->is_packed = true;
     made->scales = new_constant(r->context, DTYPE_F32, weights->rank, dims);
     made->totals = new_constant(r->context, DTYPE_I32, weights->rank, dims);
+    RowForm form = r->form;
+    limit_group(&form, weights->data, array_count(&made->scales->array));
     for (int64_t row = 0; row < array_count(&made->scales->array); row++) {
         const float *x = (const float *)weights->data + row * depth;
         int8_t *integers = (int8_t *)made->integers->array.data + row * depth;
-        float peak = 0;
-        for (int64_t i = 0; i < depth; i++)
-            peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
-        float scale = fmaxf(peak / INT8_MAX, (float)LEAST_STEP);
+        float scale = round_row(&form, x, depth, integers);
         int32_t total = 0;
         int64_t magnitude = 0;
         for (int64_t i = 0; i < depth; i++) {
-            integers[i] = (int8_t)lrintf(x[i] / scale);
             total += integers[i];
             magnitude += abs(integers[i]);
         }
@@ -138,7 +137,7 @@ static void round_rows(const Array *weights, void *data)
 }
 
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
-                                const WeightLayout *layout, const Divisor *divisor)
+                                const WeightLayout *layout, const Divisor *divisor, RowForm form)
 {
     Constant *divisors = divisor ? divisor->numbers : NULL;
     IntegerWeights *made = cached_weights(q, weights, layout, WEIGHTS_INT8, divisors);
@@ -147,7 +146,8 @@ IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
     Value *x = laid_out(b, weights, layout);
     if (divisors)
         x = ir_div(b, x, ir_map(b, ir_constant(b, divisors), layout->shape, &divisor->map));
-    if (!evaluate_briefly(x, round_rows, &(RowRounding){b->context, layout->channel_rank, made}))
+    if (!evaluate_briefly(x, round_rows,
+                          &(RowRounding){b->context, layout->channel_rank, form, made}))
         fail(b->context, "out of memory while quantizing weights");
     made->integers->name = weights->node->attributes.constant->name;
     return *made;

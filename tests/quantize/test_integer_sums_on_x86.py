@@ -110,3 +110,18 @@ def test_winograd_is_refused_where_a_sum_could_wrap(tmp_path):
     path, _ = convolution(tmp_path, (1, 256, 6, 6), weights)
     refused = run_ingot("inspect", with_winograd(path, 4), *AVX2, status=1)
     assert "winograd 4 does not suit" in refused.stderr
+
+
+@pytest.mark.parametrize(("channels", "size"), [(64, 3), (64, 1), (12, 3)])
+def test_our_own_weights_need_no_extra_steps(tmp_path, channels, size):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Conv2d(channels, 48, size, stride=3), torch.randn(1, channels, 64, 64)
+    torch.nn.init.normal_(layer.requires_grad_(False).weight)
+    torch.export.save(torch.export.export(layer, (x,)), path := tmp_path / "layer.pt2")
+    (tmp_path / "samples").mkdir()
+    np.save(tmp_path / "samples" / "x.npy", x)
+    flags = *AVX2, "--quantize", "int8", "--calibrate", tmp_path / "samples"
+    loops = run_ingot("inspect", path, "--dump-after", "lower", *flags).stdout
+    assert "u8x32" in loops and "u16 = load" not in loops
+    got, want = ingot.compile(path, target=AVX2[1], flags=list(map(str, flags[2:])))(x), layer(x)
+    assert (got - want).norm() < 0.025 * want.norm()

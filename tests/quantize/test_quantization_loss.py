@@ -119,3 +119,14 @@ def test_f16_says_what_it_cannot_hold():
     model[0].weight[:, 3] *= 1e-7
     with pytest.warns(ingot.CompileWarning, match=r"(?s)f16 rounds.*--keep-float.*in 0"):
         ingot.compile(export(model, (x,)), "reference", weights="f16")
+
+
+def test_rounding_errors_of_a_filter_cancel():
+    """On a flat picture whose level is on the grid, only their sums remain."""
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(2, 64, 7, bias=False).requires_grad_(False), torch.ones(1, 2, 7, 7)
+    samples = [(x,), (torch.zeros_like(x),)]
+    got = ingot.compile(export(layer, (x,)), quantize="int8", calibration=samples)(x)
+    step = layer.weight.abs().amax((1, 2, 3), keepdim=True) / 127
+    nearest = nn.functional.conv2d(x, (layer.weight / step).round() * step)
+    assert (got - layer(x)).norm() < 0.4 * (nearest - layer(x)).norm()
