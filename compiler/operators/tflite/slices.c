@@ -193,8 +193,9 @@ static Value *gather_points(Builder *b, Layer *l)
     Shape shape = shape_of(last, points.value->shape.dims);
     Map spread = map_identity(&shape), map = {.rank = rank_of(x)};
     for (int axis = (int)count; axis < map.rank; axis++) {
-        map.index[axis] = size_index(shape.rank, dim(x, axis));
-        shape_append(&shape, dim(x, axis));
+        Size length = x.value->shape.dims[axis];
+        map.index[axis] = size_index(shape.rank, length);
+        shape_append(&shape, length);
     }
     Value *indices[MAX_RANK];
     for (int axis = 0; axis < count; axis++) {
