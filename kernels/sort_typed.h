@@ -50,6 +50,39 @@ static inline intptr_t TYPED(rank_among)(const Ordinal *ordinals, intptr_t n, in
     return rank;
 }
 
+/* Sorts only the keys that differ from a common one, as the few that a mask has left do. */
+static void TYPED(sort_around)(int64_t *positions, const Key *keys, int64_t *work, intptr_t n,
+                               bool descending, Ordinal common)
+{
+    uint64_t *items = (uint64_t *)work;
+    intptr_t count = 0, taken = 0, filled = 0;
+    for (intptr_t i = 0; i < n; i++) {
+        Ordinal ordinal = TYPED(ordinal_at)(keys, i, descending);
+        if (ordinal != common)
+            items[count++] = (uint64_t)ordinal << 32 | (uint64_t)i;
+    }
+    const uint64_t *sorted =
+        count ? sort_items(items, (uint64_t *)positions, (uint32_t *)(work + n), count) : items;
+    for (intptr_t i = 0; i < count; i++)
+        items[i] = sorted[i];
+    while (taken < count && items[taken] >> 32 < common)
+        positions[filled++] = (uint32_t)items[taken++];
+    for (intptr_t i = 0; i < n; i++)
+        if (TYPED(ordinal_at)(keys, i, descending) == common)
+            positions[filled++] = i;
+    while (taken < count)
+        positions[filled++] = (uint32_t)items[taken++];
+}
+
+/* Whether nearly all of a few evenly spaced keys are the one at `at`. */
+static bool TYPED(is_common)(const Key *keys, intptr_t n, intptr_t at)
+{
+    int others = 0;
+    for (intptr_t i = 0; i < SORT_FEW; i++)
+        others += TYPED(ordinal_at)(keys, n / SORT_FEW * i, 0) != TYPED(ordinal_at)(keys, at, 0);
+    return others <= SORT_FEW / 8;
+}
+
 /* An item is 32 bits of a key's distance from the least, above its position. */
 void TYPED(ingot_sort_radix)(int64_t *positions, const Key *keys, int64_t *work, intptr_t n,
                              int32_t descending)
@@ -60,6 +93,11 @@ void TYPED(ingot_sort_radix)(int64_t *positions, const Key *keys, int64_t *work,
             few[i] = TYPED(ordinal_at)(keys, i, descending);
         for (intptr_t i = 0; i < n; i++)
             positions[TYPED(rank_among)(few, n, i)] = i;
+        return;
+    }
+    if (sizeof(Ordinal) == 4 && n >= SORT_BUCKETS && TYPED(is_common)(keys, n, n - 1)) {
+        TYPED(sort_around)(positions, keys, work, n, descending,
+                           TYPED(ordinal_at)(keys, n - 1, descending));
         return;
     }
     Ordinal least = sizeof(Ordinal) > 4 ? (Ordinal)-1 : 0, greatest = 0;

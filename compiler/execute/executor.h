@@ -9,6 +9,7 @@ typedef struct Executor {
      * Outputs last as long as `call`, on which a run that does not succeed is a fail(). */
     void (*run)(struct Executor *self, Context *call, int function, Array *inputs, Array *outputs);
     void (*reset)(struct Executor *self);
+    uint64_t *seed; /* of random operators */
 } Executor;
 
 /* The reference evaluator, on a program that is at least pure. */

@@ -31,12 +31,13 @@ static void reset(Executor *base)
 {
     Reference *self = (Reference *)base;
     self->evaluator = evaluator_new(self->program);
+    base->seed = evaluator_seed(self->evaluator);
 }
 
 Executor *reference_executor(Program *program)
 {
     Reference *self = NEW(program->context, Reference);
-    *self = (Reference){.base = {run, reset}, .program = program};
+    *self = (Reference){.base = {run, reset, NULL}, .program = program};
     reset(&self->base);
     return &self->base;
 }

@@ -122,6 +122,6 @@ Executor *unstreamed_executor(Executor *executor, const Model *model)
     if (!model->stream)
         return executor;
     Unstreamed *self = NEW(model->program->context, Unstreamed);
-    *self = (Unstreamed){{run, reset}, executor, model};
+    *self = (Unstreamed){{run, reset, executor->seed}, executor, model};
     return &self->base;
 }

@@ -9,6 +9,7 @@
 typedef struct Evaluator Evaluator;
 
 Evaluator *evaluator_new(Program *program);
+uint64_t *evaluator_seed(Evaluator *evaluator);
 
 /* Shows `observe` each value as it is computed. The array is valid only during that call. */
 void evaluator_observe(Evaluator *evaluator,

@@ -1,6 +1,6 @@
 /* Random numbers, all made from the uniform primitive. They follow eager's distributions, but not
  * its sequence. Dropout is here too, although in a model for inference it does nothing. */
-#include "operators/geometry.h"
+#include "operators/vocabulary.h"
 
 #include <math.h>
 #include <string.h>
@@ -105,31 +105,53 @@ static Value *random_permutation(Builder *b, Call *call)
     return ir_cast(b, ir_sort(b, keys, 0, false), arg_dtype_or(call, "dtype", DTYPE_I64));
 }
 
-/* A race: each class arrives after an exponential time, at the rate of its weight. */
+/* The class at which the running total passes a uniform share of the whole. One without weight adds
+ * nothing to the total, so it is never that one. */
+static Value *draw_by_totals(Builder *b, Value *totals, Value *whole, Size samples)
+{
+    int last = totals->shape.rank - 1;
+    Shape draws = totals->shape;
+    draws.dims[last] = samples;
+    Value *shares = ir_random(b, totals->dtype, draws);
+    Value *marks = ir_unsqueeze(b, ir_mul(b, shares, whole), last + 1);
+    totals = ir_unsqueeze(b, totals, last);
+    Value *is_passed = ir_and(b, ir_le(b, totals, marks), ir_lt(b, totals, ir_unsqueeze(b, whole, last)));
+    uint32_t classes = axis_bit(last + 1);
+    return ir_drop_axes(b, sum_over(b, ir_cast(b, is_passed, DTYPE_I64), classes), classes);
+}
+
+/* A race: each class arrives after an exponential time, at the rate of its weight. Among thousands
+ * of classes the winning time is tiny, and 24 random bits would too often make it 0. */
+static Value *draw_by_race(Builder *b, Value *weights, Size samples)
+{
+    int last = weights->shape.rank - 1;
+    Value *coarse = ir_random(b, weights->dtype, weights->shape);
+    Value *fine = times(b, ir_random(b, weights->dtype, weights->shape), 0x1p-24);
+    Value *share = at_most(b, ir_add(b, coarse, fine), 1 - 0x1p-24);
+    Value *delays = ir_div(b, ir_neg(b, ir_log1p(b, ir_neg(b, share))), weights);
+    return ir_slice(b, ir_sort(b, delays, last, false), last, ir_size(b, 0), samples, 1);
+}
+
 static Value *multinomial(Builder *b, Call *call)
 {
     Value *weights = arg_tensor(call, "self");
     require_rank(b, weights, 1, 2);
+    if (!dtype_is_float(weights->dtype))
+        fail(b->context, "it needs a float type, but found %s", dtype_user_name(weights->dtype));
+    weights = ir_cast(b, weights, promote_types(weights->dtype, DTYPE_F32));
     int last = weights->shape.rank - 1;
-    Size samples = checked_extent(b, arg_size(call, "num_samples"));
-    bool replaces = arg_bool_or(call, "replacement", false);
-    Size winners = replaces ? ir_size(b, 1) : samples;
-    ir_check(b, size_less_equal(winners, weights->shape.dims[last]), CHECK_ASSERTION,
+    Size samples = checked_extent(b, arg_size(call, "num_samples")), classes = last_size(weights);
+    bool replaces = arg_bool_or(call, "replacement", false) || size_is(samples, 1);
+    ir_check(b, size_less_equal(replaces ? ir_size(b, 1) : samples, classes), CHECK_ASSERTION,
              "there are fewer classes than samples");
-    Value *total = ir_reduce(b, ELEMENT_ADD, weights, 1U << last);
-    Value *least = ir_reduce(b, ELEMENT_MIN, weights, 1U << last);
-    Value *zero = ir_number(b, weights->dtype, 0);
-    Value *is_finite = ir_binary_number(b, ELEMENT_LT, total, INFINITY);
-    Value *has_weight = ir_binary(b, ELEMENT_AND, ir_binary(b, ELEMENT_LT, zero, total), is_finite);
-    ir_check_all(b, ir_binary(b, ELEMENT_AND, ir_binary(b, ELEMENT_LE, zero, least), has_weight),
+    Value *totals = replaces ? ir_scan(b, ELEMENT_ADD, weights, last) : NULL;
+    Value *whole = replaces ? ir_slice(b, totals, last, size_add_int(classes, -1), ir_size(b, 1), 1)
+                            : sum_over(b, weights, axis_bit(last));
+    Value *least = ir_reduce(b, ELEMENT_MIN, weights, axis_bit(last));
+    Value *has_weight = ir_and(b, above(b, whole, 0), below(b, whole, INFINITY));
+    ir_check_all(b, ir_and(b, ir_le(b, number_like(b, least, 0), least), has_weight),
                  CHECK_ASSERTION, "the weights must be finite, not negative, and not all 0");
-    if (replaces) {
-        Shape races = shape_with_axis(weights->shape, last, samples);
-        weights = ir_broadcast(b, ir_unsqueeze(b, weights, last++), races);
-    }
-    Value *times = ir_div(b, draw_exponential(b, weights->dtype, weights->shape), weights);
-    Value *first = ir_slice(b, ir_sort(b, times, last, false), last, ir_size(b, 0), winners, 1);
-    return replaces ? ir_drop_axes(b, first, 1U << last) : first;
+    return replaces ? draw_by_totals(b, totals, whole, samples) : draw_by_race(b, weights, samples);
 }
 
 static bool arg_drops(Call *call, double *chance)

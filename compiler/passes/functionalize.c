@@ -113,6 +113,23 @@ static Value *scatter_changes(Builder *b, const Alias *view, Value *whole, Value
     return ir_scatter(b, whole, x, &map, SCATTER_REPLACE, 1, &changed, &extent);
 }
 
+/* If `x` is a scatter into the view as it is now, the same scatter into its root; or else NULL.
+ * That costs what it writes, where writing `x` back would cost the whole view. */
+static Value *scatter_through(Builder *b, const Alias *view, Value *whole, const Value *x)
+{
+    if (!value_is(x, OP_SCATTER))
+        return NULL;
+    const Node *node = x->node;
+    const Attributes *a = &node->attributes;
+    const Value *base = node->operands[0];
+    if (!value_is(base, OP_MAP) || base->node->operands[0] != whole ||
+        !map_same(base->node->attributes.maps[0], &view->to_root))
+        return NULL;
+    Map map = map_compose(&view->to_root, a->maps[0]);
+    return ir_scatter(b, whole, node->operands[1], &map, a->combines ? a->element : SCATTER_REPLACE,
+                      a->size_count, node->operands + 2, a->sizes);
+}
+
 static void write_alias(Builder *b, Alias *target, Value *x)
 {
     Alias *root = target->root;
@@ -128,6 +145,8 @@ static void write_alias(Builder *b, Alias *target, Value *x)
         root->current = scatter_changes(b, target, whole, x);
         return;
     }
+    if (!root->current && (root->current = scatter_through(b, target, whole, x)))
+        return;
     if (!root->current)
         root->current = ir_scatter(b, whole, x, &target->to_root, SCATTER_REPLACE, 0, NULL, NULL);
     target->last_written = x;

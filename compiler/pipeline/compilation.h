@@ -25,6 +25,8 @@ typedef struct Options {
     StreamOptions streams;
     QuantizeOptions quantize; /* without its samples */
     const char *calibration_folder;
+    bool narrows_caches;
+    DType cache_dtype;
     ScheduleOptions schedule;
     void (*tune)(Compilation *c); /* gives its schedule a tuning; may be NULL */
     const struct Tuner *tuner;    /* for that */

@@ -6,7 +6,9 @@
 #include "passes/passes.h"
 #include "pipeline/compilation.h"
 #include "quantize/adopt.h"
+#include "restructure/narrow_caches.h"
 #include "restructure/restructure.h"
+#include "restructure/trim.h"
 #include "schedule/schedule.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -57,6 +59,12 @@ static void bind_sizes(Compilation *c)
 static void adapt_sensors(Compilation *c)
 {
     adapt_sensor_inputs(&c->model, &c->options->sensors);
+}
+
+static void narrow_caches_if_asked(Compilation *c)
+{
+    if (c->options->narrows_caches)
+        narrow_caches(c->model.program, c->options->cache_dtype);
 }
 
 static void stream(Compilation *c)
@@ -135,11 +143,13 @@ static const struct {
     {{"sensor-inputs", .on_compilation = adapt_sensors}, STAGE_PURE},
     {{"simplify", .on_program = simplify}, STAGE_PURE},
     {{"hoist", .on_program = hoist}, STAGE_PURE},
+    {{"narrow-caches", .on_compilation = narrow_caches_if_asked}, STAGE_PURE},
     {{"lay-out-state", .on_program = lay_out_state}, STAGE_PURE},
     {{"bound", .on_program = bound_data_sizes}, STAGE_PURE},
     {{"adopt", .on_compilation = adopt_quantized}, STAGE_PURE},
     {{"quantize", .on_compilation = quantize_and_simplify}, STAGE_PURE},
     {{"stream", .on_compilation = stream}, STAGE_PURE},
+    {{"trim", .on_schedule = trim}, STAGE_PURE},
     {{"choose-algorithms", .on_compilation = tune_and_choose_algorithms}, STAGE_PURE},
     {{"restructure", .on_schedule = restructure}, STAGE_PURE},
     {{"choose-layouts", .on_schedule = choose_layouts}, STAGE_PURE},

@@ -87,6 +87,7 @@ bool match_attention(Attention *a, Node *node, const int *uses)
     if (result->dtype != DTYPE_F32 || weights->dtype != DTYPE_F32 || attributes->size_count != 1 ||
         map->condition)
         return false;
+    a->typical_keys = size_typical(attributes->sizes[0]) / 2;
     a->key_axis = axis_of_slot(map, result->shape.rank);
     if (a->key_axis < 0 || weights->shape.dims[a->key_axis] != attributes->sizes[0])
         return false;
@@ -254,7 +255,7 @@ void find_visible_keys(Builder *b, const Attention *a, uint32_t mask_slots, Valu
     length->symbol->limit = size_is_constant(groups) ? NULL : groups;
     start->symbol->has_example = length->symbol->has_example = true; /* so that a dump keeps them */
     size_tune_for(start, 0);
-    size_tune_for(length, size_typical(groups) / 2);
+    size_tune_for(length, max_int(a->typical_keys / a->key_multiple, 1));
     block->first_key = size_mul_int(start, a->key_multiple);
     block->keys = size_mul_int(length, a->key_multiple);
     if (!size_is(size_mod_int(all, a->key_multiple), 0))

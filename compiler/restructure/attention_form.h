@@ -15,6 +15,7 @@ typedef struct {
     ElementOp scales;
     int key_axis, row_axis; /* of the scores */
     int row_slot;           /* of the result; -1 unless there are many queries */
+    int64_t typical_keys;   /* of those that a mask leaves, to tune for */
     double hiding_mask;     /* a mask at or below this hides its key */
     int64_t key_multiple;   /* of the keys that are skipped; 64 holds whole panels on any target */
 } Attention;

@@ -60,7 +60,7 @@ static const Flag flags[] = {
      "a dynamic size for generated inputs (default: the example's)"},
     {"--threads", "N", FLAGS_EXECUTE, COUNT, AT(threads), "how many threads to run on (default: 1)"},
     {"--tolerance", "T", FLAGS_VERIFY, REAL, AT(tolerance),
-     "of each value plus its tensor's largest (1e-4; with --quantize, 2e-2)"},
+     "of each value plus its tensor's largest (1e-4; with --quantize or --cache, 2e-2)"},
     {"--runs", "N", FLAGS_BENCH, COUNT, AT(runs), "time exactly N runs"},
     {"--seconds", "S", FLAGS_BENCH, REAL, AT(seconds), "or time runs for this long (default: 1)"},
     {"--profile", NULL, FLAGS_BENCH | FLAGS_INSPECT, SWITCH, AT(wants_profile),
@@ -98,6 +98,8 @@ static const Flag flags[] = {
      "a folder of typical inputs: .npy, .npz or WAV files"},
     {"--weights", "TYPE", FLAGS_MODEL, TEXT, AT(weights),
      "store the weights of float layers as f16, int8 or int4"},
+    {"--cache", "TYPE", FLAGS_MODEL, TEXT, AT(cache),
+     "keep attention's cache of keys and values as f16 or bf16"},
     {"--keep-float", "PATTERN", FLAGS_MODEL, TEXTS, AT(keep_float),
      "leave these modules unquantized, such as 'head' or 'blocks.*.fc2'"},
     {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
@@ -380,6 +382,10 @@ static void finish_options(Request *request)
     options->schedule.uses_xnnpack =
         parse_choice(request, request->kernels, (const char *[]){"generated", "xnnpack", NULL},
                      "--kernels needs generated or xnnpack") == 2;
+    int cache = parse_choice(request, request->cache, (const char *[]){"f16", "bf16", NULL},
+                             "--cache needs f16 or bf16");
+    options->narrows_caches = cache != 0;
+    options->cache_dtype = cache == 1 ? DTYPE_F16 : DTYPE_BF16;
     int form =
         parse_choice(request, request->emit, (const char *[]){"c", "shared", "archive", NULL},
                      "--emit needs archive, shared or c");

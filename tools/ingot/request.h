@@ -28,7 +28,7 @@ typedef struct Request {
     Options options;
     const char *output_folder, *entry, *html_path, *shared_folder, *tuning_path;
     const char *optimize, *kernels, *emit, *input_layout;
-    const char *quantize, *weights;
+    const char *quantize, *weights, *cache;
     StringList keep_float, features;
     StringList inputs;
     SettingList sizes;

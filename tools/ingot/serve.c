@@ -1,7 +1,7 @@
 /* `ingot serve`: how the Python package calls what it cannot load into its own process.
  *
  * The server writes the model's report as one line of JSON, and then answers lines until its input
- * ends. {"reset": true} resets the state. {"entry": k, "shapes": [...]}, followed by the bytes of
+ * ends. {"reset": true} resets the state, and {"seed": "digits"} sets the random seed. {"entry": k, "shapes": [...]}, followed by the bytes of
  * each input, calls the model. The answer is {"error": text}, or {"shapes": [...]} followed by the
  * bytes of each output and of each mutated input.
  *
@@ -71,7 +71,11 @@ static void answer(void *data)
     json_t *request = json_owned(exchange->call, json_loads(exchange->line, 0, NULL));
     if (!json_is_object(request))
         fail(exchange->call, "the request is not a JSON object");
-    if (json_is_true(json_object_get(request, "reset"))) {
+    const char *seed = json_string_value(json_object_get(request, "seed"));
+    if (seed) {
+        *exchange->session->executor->seed = strtoull(seed, NULL, 10);
+        reply(exchange->call, json_object());
+    } else if (json_is_true(json_object_get(request, "reset"))) {
         exchange->session->executor->reset(exchange->session->executor);
         reply(exchange->call, json_object());
     } else {

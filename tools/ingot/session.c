@@ -67,7 +67,8 @@ double chosen_tolerance(const Request *request, const Compilation *c)
 {
     if (request->tolerance >= 0)
         return request->tolerance;
-    return request->options.quantize.mode || c->rounds_activations ? 2e-2 : 1e-4;
+    bool rounds = request->options.quantize.mode || request->options.narrows_caches;
+    return rounds || c->rounds_activations ? 2e-2 : 1e-4;
 }
 
 int chosen_entry(const Request *request, const Program *program)

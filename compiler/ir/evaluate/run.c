@@ -69,6 +69,11 @@ Evaluator *evaluator_new(Program *program)
     return e;
 }
 
+uint64_t *evaluator_seed(Evaluator *evaluator)
+{
+    return &evaluator->memory->seed;
+}
+
 void evaluator_observe(Evaluator *evaluator,
                        void (*observe)(const Value *value, const Array *array, void *data),
                        void *data)

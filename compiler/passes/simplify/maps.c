@@ -66,7 +66,15 @@ static bool reads_within(const Map *read, const Map *write, const Shape *updates
     return true;
 }
 
-/* A read of only what a scatter wrote, or of only what it left alone, skips the scatter. */
+static bool updates_state(const Value *x)
+{
+    while (value_is(x, OP_SCATTER))
+        x = x->node->operands[0];
+    return value_is(x, OP_CONSTANT) && x->node->attributes.constant->is_state;
+}
+
+/* A read of only what a scatter wrote, or of only what it left alone, skips the scatter. State is
+ * updated in place, so reading an earlier version of it would take a copy of it all. */
 static Value *read_through_scatter(Builder *b, Value *x, const Shape *shape, const Map *map)
 {
     Value *base = x;
@@ -78,7 +86,7 @@ static Value *read_through_scatter(Builder *b, Value *x, const Shape *shape, con
             return updates;
         if (reads_within(map, write, &updates->shape, &inner))
             return ir_map(b, updates, *shape, &inner);
-        if (!are_disjoint(map, write))
+        if (!are_disjoint(map, write) || updates_state(base))
             break;
         base = base->node->operands[0];
     }

@@ -91,6 +91,7 @@ def compile(
     *,
     weights: str | None = None,
     keep_float: Sequence[str] = (),
+    cache: str | None = None,
     tune: str | os.PathLike[str] | None = None,
     threads: int = 1,
     name: str | None = None,
@@ -106,6 +107,7 @@ def compile(
     constants: values for inputs, by name. The library is then called without them.
     quantize, calibration: a mode of `--quantize`, and argument tuples to calibrate it on.
     weights, keep_float: a type for `--weights`, and patterns for `--keep-float`.
+    cache: a type for `--cache`.
     tune: a file of measured choices for `--tune`, which gets those that it lacks.
     threads: how many threads a call on the host uses.
     name, output: where `output` is a folder, libNAME.a, NAME.h and NAME.json are written there.
@@ -122,6 +124,7 @@ def compile(
         settings = {"target": target, "threads": threads, "quantize": quantize, "name": name}
         command += [f"--{key}={value}" for key, value in settings.items() if value is not None]
         command += [f"--weights={weights}"] if weights else []
+        command += [f"--cache={cache}"] if cache else []
         patterns = [keep_float] if isinstance(keep_float, str) else keep_float
         command += [f"--keep-float={pattern}" for pattern in patterns]
         if tune is not None:

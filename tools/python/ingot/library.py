@@ -1,6 +1,7 @@
 """A compiled model that is called like the module that it came from."""
 
 import math
+import operator
 import re
 import threading
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ class Backend(Protocol):
         """Takes dense inputs of the right types and ranks, and writes through to them."""
 
     def reset(self) -> None: ...
+    def seed(self, number: int) -> None: ...
     def close(self) -> None: ...
 
 
@@ -115,6 +117,11 @@ class Library:
         """Gives the state and the random seed their first values again."""
         with self._lock:
             self._backend.reset()
+
+    def seed(self, number: int) -> None:
+        """Sets the seed of random operators, as `context.seed` does in C. The state stays."""
+        with self._lock:
+            self._backend.seed(operator.index(number) % 2**64)
 
     def close(self) -> None:
         """Frees the library now rather than when it is collected. Later calls raise RunError."""

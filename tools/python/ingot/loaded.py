@@ -242,6 +242,11 @@ class Loaded:
         self.context.seed = 0
         self.check(self.reset_state(self.address))
 
+    def seed(self, number: int) -> None:
+        if not self.memory:
+            raise RunError("the library is closed")
+        self.context.seed = number
+
     def close(self) -> None:
         self.finalizer()
         self.memory = []

@@ -116,5 +116,9 @@ class Served:
         with self.exchange():
             self.ask({"reset": True})
 
+    def seed(self, number: int) -> None:
+        with self.exchange():
+            self.ask({"seed": str(number)})
+
     def close(self) -> None:
         self.stop()
