@@ -129,11 +129,13 @@ def test_firmware_names_the_word_without_a_heap(prefix, tmp_path, core):
 def test_an_explicit_target_and_options(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.20)\nproject(P NONE)\nfind_package(Ingot 0.1 REQUIRED)\n"
-        f'ingot_add_model(kws MODEL "{EXAMPLE}/words.pt2" TARGET cortex-m4 OPTIONS --optimize size)'
+        f'ingot_add_model(kws MODEL "{EXAMPLE}/words.pt2" TARGET cortex-m4\n'
+        "    ARENAS dtcm=8K sram=64K OPTIONS --optimize size)"
     )
     configure(tmp_path, tmp_path / "build", prefix)
     build(tmp_path / "build", "--target", "kws_compile")
     options = ["--name", "kws", "--target", "cortex-m4", "--optimize", "size"]
+    options += ["--arena", "dtcm=8K", "sram=64K"]
     run_ingot("compile", EXAMPLE / "words.pt2", "-o", tmp_path, *options)
     made = tmp_path / "build" / "ingot" / "kws" / "libkws.a"
     assert made.read_bytes() == (tmp_path / "libkws.a").read_bytes()
