@@ -14,3 +14,7 @@ add_custom_command(OUTPUT schema.pb-c.c schema.pb-c.h
 target_sources(ingot_compiler PRIVATE schema.pb-c.c)
 target_include_directories(ingot_compiler SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ingot_compiler PRIVATE PkgConfig::PROTOBUF)
+
+# Its loops see every weight, and are ten times as fast in vectors.
+set_source_files_properties(quantize/round_blocks.c PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -37,7 +37,8 @@ typedef struct {
     X(REDUCE, "reduce")   /* (vector): `element` over its lanes, in any fixed order */             \
     /* (sums, x, y): lane k of the i32 `sums` plus the products of lanes k * g to k * g + g - 1 */ \
     /* of x and y, which hold integers of 8 or 16 bits. Only the sum wraps. `number` is a */       \
-    /* DotPromise. */                                                                              \
+    /* DotPromise. `sums` may instead be i16, with two lanes for every four bytes. Each takes */   \
+    /* two of their products, and the back end chooses which. */                                   \
     X(DOT, "dot")                                                                                  \
     /* (sums, x, y): lane 2i + j of four plus the products of half i of x and half j of y, which   \
      */                                                                                            \

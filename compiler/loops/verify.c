@@ -130,10 +130,11 @@ static bool lanes_are_typed(const Instruction *x, const LoopType *in)
         return same_type(out, loop_type(DTYPE_I32, 4)) && same_type(in[0], out) &&
                same_type(in[1], loop_type(DTYPE_I8, 16)) && same_type(in[1], in[2]);
     default:
-        return out.dtype == DTYPE_I32 && same_type(in[0], out) && is_integer(in[1]) &&
-               is_integer(in[2]) && dtype_bytes(in[1].dtype) <= 2 &&
-               dtype_bytes(in[2].dtype) <= 2 && in[1].lanes == in[2].lanes &&
-               in[1].lanes % out.lanes == 0;
+        return (out.dtype == DTYPE_I32 ||
+                (out.dtype == DTYPE_I16 && out.lanes > 1 && in[1].lanes == 2 * out.lanes)) &&
+               same_type(in[0], out) && is_integer(in[1]) && is_integer(in[2]) &&
+               dtype_bytes(in[1].dtype) <= 2 && dtype_bytes(in[2].dtype) <= 2 &&
+               in[1].lanes == in[2].lanes && in[1].lanes % out.lanes == 0;
     }
 }
 

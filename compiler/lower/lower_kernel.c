@@ -33,8 +33,10 @@ static void describe(KernelBuilder *k, const Kernel *kernel)
             step->flops += fft_flops(formula->root->node);
         for (int t = 0; t < formula->terms.count; t++) {
             const Term *term = formula->terms.items[t];
-            if ((term->kind == TERM_ELEMENT && term->element != ELEMENT_CAST) ||
-                term->kind == TERM_SUM)
+            bool only_unpacks =
+                formula->block_sum && term->is_summed && term != formula->block_sum->operands[0];
+            if (!only_unpacks && ((term->kind == TERM_ELEMENT && term->element != ELEMENT_CAST) ||
+                                  term->kind == TERM_SUM))
                 step->flops +=
                     (int64_t)(points * (term->is_summed || term == formula->sum ? summed : 1));
             if (term->source && term->source->placement.storage == STORAGE_BUFFER &&

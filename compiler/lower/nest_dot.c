@@ -20,6 +20,7 @@ static Instruction *load_weight_word(Emitter *e, const Term *weights, Size offse
         y->number = WORD_BYTES;
         point_remember(p, weights->id, offset, NULL, y);
     }
+    y = unpack_weights(e, y);
     return loop_shuffle(p->b, y, y, group, picks + first);
 }
 
@@ -42,10 +43,12 @@ static Instruction *load_dot_weights(Emitter *e, const Term *weights)
     y = loop_load(p->b, loop_type(weights->dtype, piece), access->pointer, offset);
     if (e->nest->target->dot.is_scalar && size_is(size_mod_int(offset, WORD_BYTES), 0))
         y->number = WORD_BYTES;
-    if (tile->order == DOT_IN_HALVES)
-        y = loop_shuffle(p->b, y,
-                         loop_load(p->b, y->type, access->pointer, size_add_int(offset, piece)),
-                         count, from_halves);
+    Instruction *rest = tile->order == DOT_IN_HALVES
+                            ? loop_load(p->b, y->type, access->pointer, size_add_int(offset, piece))
+                            : NULL;
+    y = unpack_weights(e, y);
+    if (rest)
+        y = loop_shuffle(p->b, y, unpack_weights(e, rest), count, from_halves);
     return point_remember(p, weights->id, offset, NULL, y);
 }
 
@@ -71,8 +74,12 @@ Instruction *add_dot(Emitter *e, Instruction *sum)
     nest_dot_operands(e->nest, operands);
     Instruction *x = e->group_active ? load_short_group(e, operands[0])
                                      : point_load_group(&e->point, operands[0], tile->group);
-    Instruction *dot = loop_dot(e->point.b, sum, x, load_dot_weights(e, operands[1]));
-    dot->number = tile->order == DOT_IN_HALVES ? DOT_LACKS_LOWEST : DOT_PROMISES_NOTHING;
+    Instruction *y = load_dot_weights(e, operands[1]);
+    bool swaps = tile->unpacking && y->type.dtype == DTYPE_U8;
+    Instruction *dot = loop_dot(e->point.b, sum, swaps ? y : x, swaps ? x : y);
+    dot->number = tile->order == DOT_IN_HALVES ? DOT_LACKS_LOWEST
+                  : tile->has_short_sums       ? DOT_HAS_SAFE_PAIRS
+                                               : DOT_PROMISES_NOTHING;
     return dot;
 }
 

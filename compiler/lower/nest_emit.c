@@ -132,6 +132,8 @@ static void emit_nest(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     e->rows.units = e->vectors.units = 1;
     if (sums_across_lanes(nest) || nest->tile.lanes_in_pass)
         nest->biased = NULL;
+    if (nest->block_axes)
+        split_at_blocks(e);
     order_loops(nest, e->order);
     hoist_guard(e);
     plan_runs(e);

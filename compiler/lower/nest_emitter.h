@@ -26,6 +26,7 @@ typedef struct {
 
 typedef struct {
     Nest *nest;
+    Nest *block; /* of the sums within a block, if the formula has those */
     Point point;
     int order[MAX_AXES]; /* the parallel axes, outermost first */
     Size task_counters[MAX_AXES];
@@ -73,6 +74,11 @@ void end_runs(Emitter *e, OpenRuns *open);
 void set_aside_weights(KernelBuilder *k, Nest *nest, int8_t *panels, int64_t count);
 Instruction *add_pairs(Emitter *e, Instruction *sum);
 void add_extra_steps(Emitter *e, LoopBuilder *b); /* to the values in `sums` */
+
+/* nest_blocks.c */
+void split_at_blocks(Emitter *e); /* leaves DOT to `block` */
+void compute_block_sums(const Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS]);
+Instruction *unpack_weights(Emitter *e, Instruction *bytes);
 
 /* nest_dot.c */
 Instruction *add_dot(Emitter *e, Instruction *sum);

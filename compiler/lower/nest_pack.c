@@ -164,7 +164,7 @@ static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
         Size value = size_mod_int(size_div_int(p.leaves[digit->leaf], digit->step), digit->count);
         offset = size_add(offset, size_mul_int(value, count));
         if (p.leaves[digit->leaf] == nest->axes[nest->tile.vector_axis] && digit->step > 1 &&
-            digit->step == nest->tile.lanes * nest->tile.vectors && term->is_summed &&
+            digit->step == nest->tile.lanes * nest->tile.vectors && is_in_inner_sum(nest, term) &&
             nest->tile.panels_outside) {
             nest->streamed = term;
             nest->panel_bytes = size_constant(nest->context, count * bytes);

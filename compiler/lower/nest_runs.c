@@ -21,7 +21,7 @@ void plan_runs(Emitter *e)
         return;
     int64_t run = nest->formula->is_contraction ? CONTRACTION_RUN : REDUCTION_RUN;
     int64_t additions = 1; /* to the current total, in one round of the loop */
-    for (int axis = nest->axis_count - 1; axis >= nest->parallel_count; axis--) {
+    for (int axis = first_block_axis(nest) - 1; axis >= nest->parallel_count; axis--) {
         int64_t rounds = most(nest_extent(nest, axis));
         if (axis == nest->axis_count - 1 && sums_across_lanes(nest)) {
             rounds = divide_up(rounds, (int64_t)nest->tile.lanes * nest->tile.vectors);

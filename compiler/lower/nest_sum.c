@@ -55,7 +55,7 @@ static Size prefetch_step(const Emitter *e)
     const Nest *nest = e->nest;
     Size steps = size_constant(nest->context, 1);
     bool is_inside = false;
-    for (int depth = 0; depth < nest->axis_count; depth++) {
+    for (int depth = 0; depth < first_block_axis(nest); depth++) {
         int axis = depth < nest->parallel_count ? e->order[depth] : depth;
         int64_t tile = axis == nest->tile.row_axis ? nest->tile.rows : unit_of(nest, axis);
         if (axis == nest->axis_count - 1)
@@ -100,8 +100,8 @@ void start_prefetch(Emitter *e, LoopBuilder *b)
 /* Straight-line code for `steps` along the innermost summed axis. `sums` holds values. Where the
  * window slides, all the products of one element come together, so that its register is soon free.
  */
-static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS],
-                       Extent steps)
+static void emit_products(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS],
+                          Extent steps)
 {
     const Nest *nest = e->nest;
     Point *p = &e->point;
@@ -127,6 +127,18 @@ static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_
         }
     }
     p->steps = 0;
+}
+
+/* Nibbles take the steps twice, once for each half of their bytes. */
+static void emit_steps(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TILE_VECTORS],
+                       Extent steps)
+{
+    bool has_halves = e->nest->tile.unpacking == UNPACK_NIBBLES;
+    for (int half = 0; half <= has_halves; half++) {
+        if (has_halves)
+            e->point.at[e->nest->axis_count - 2] = size_constant(b->context, half);
+        emit_products(e, b, sums, steps);
+    }
 }
 
 static void emit_steps_on_variables(Emitter *e, LoopBuilder *b, Extent steps)
@@ -164,9 +176,29 @@ static void emit_inner_sum(Emitter *e, LoopBuilder *b)
     }
 }
 
+static void add_block(Emitter *e, LoopBuilder *b)
+{
+    Instruction *block_sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+    if (e->nest->streamed)
+        prefetch(e, b);
+    compute_block_sums(e, b, block_sums);
+    point_enter(&e->point, b);
+    for (int row = 0; row < e->rows.units; row++) {
+        for (int vector = 0; vector < e->vectors.units; vector++) {
+            move_to(e, row, vector);
+            e->point.sum = block_sums[row][vector];
+            loop_set(b, e->sums[row][vector], accumulate(e, loop_get(b, e->sums[row][vector])));
+        }
+    }
+}
+
 static void emit_sum(Emitter *e, LoopBuilder *b, int axis)
 {
     const Nest *nest = e->nest;
+    if (e->block && axis == first_block_axis(nest)) {
+        add_block(e, b);
+        return;
+    }
     if (axis < nest->axis_count - 1) {
         OpenRuns runs;
         LoopBuilder body =
@@ -191,6 +223,8 @@ static Instruction *first_sum(Emitter *e, int row, int vector)
 {
     const Nest *nest = e->nest;
     const Term *sum = nest->formula->sum, *biased = nest->biased;
+    if (nest->tile.has_short_sums)
+        return loop_integer(e->point.b, loop_type(DTYPE_I16, 2 * nest->tile.lanes), 0);
     if (!biased)
         return loop_constant(e->point.b, loop_type(sum->dtype, nest->tile.lanes),
                              element_identity(sum->element, sum->dtype));
@@ -242,7 +276,7 @@ void compute_sums(Emitter *e, LoopBuilder *b)
     int vectors = vectors_of_sums(e);
     bool is_straight =
         inner == nest->parallel_count && !sums_across_lanes(nest) && !e->hoisted_guard &&
-        !e->row_guard && !nest->streamed &&
+        !e->row_guard && !nest->streamed && !e->block &&
         size_is(nest_extent(nest, inner), (int64_t)nest->tile.unroll * unit_of(nest, inner));
     point_enter(&e->point, b);
     for (int row = 0; row < rows_of_sums(e); row++)

@@ -109,7 +109,8 @@ static Chain *gather_chain(Search *s, int end, Formula *root)
  * kernel of its own, reads nothing that it does. */
 static Formula *sum_to_carry(const Search *s, const Formula *formula)
 {
-    if (!formula->sum || formula->runs || formula->is_ordered || !formula->summed.count)
+    if (!formula->sum || formula->runs || formula->is_ordered || !formula->summed.count ||
+        formula->block_sum)
         return NULL;
     bool shrinks = false;
     for (int i = 0; i < formula->terms.count; i++) {

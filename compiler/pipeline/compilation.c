@@ -63,10 +63,12 @@ QuantizeOptions quantize_options(const Compilation *c)
 {
     const Options *given = c->options;
     QuantizeOptions options = given->quantize;
+    options.runner_options = given;
+    options.has_slow_floats = rescales_in_integers(c);
+    if (options.mode && given->calibration_folder)
+        options.samples = calibration_samples(c);
     if (options.mode != QUANTIZE_INT8)
         return options;
-    options.runner_options = given;
-    options.samples = calibration_samples(c);
     options.is_integer_only = rescales_in_integers(c);
     options.avoids_floats = avoids_floats(c);
     return options;

@@ -109,8 +109,8 @@ static void prune_and_count(Compilation *c)
 
 static void adopt_quantized(Compilation *c)
 {
-    c->rounds_activations = adopt(c->model.program, rescales_in_integers(c));
     const QuantizeOptions *given = &c->options->quantize;
+    c->rounds_activations = adopt(c->model.program, rescales_in_integers(c), given);
     if (given->is_integer_only && !given->mode && !c->rounds_activations)
         fail(c->context, "--integer-only needs --quantize int8, or a model that quantizes itself");
 }

@@ -44,9 +44,10 @@ static void warn_of_floats(const Adopter *a)
     a->context->location = NULL;
 }
 
-bool adopt(Program *program, bool is_integer_only)
+bool adopt(Program *program, bool is_integer_only, const QuantizeOptions *options)
 {
-    Adopter a = {.is_integer_only = is_integer_only, .context = program->context};
+    Adopter a = {
+        .options = options, .is_integer_only = is_integer_only, .context = program->context};
     int value_count = program->value_count;
     for (int i = 0; i < program->functions.count; i++)
         region_rewrite(program, program->functions.items[i]->body, adopt_node, &a);

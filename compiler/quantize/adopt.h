@@ -3,11 +3,12 @@
 #ifndef INGOT_QUANTIZE_ADOPT_H
 #define INGOT_QUANTIZE_ADOPT_H
 
-#include "ir/graph.h"
+#include "quantize/quantize.h"
 
 /* Takes a pure, simplified program and leaves it so. With `is_integer_only` no float stands between
  * two layers. It warns of each kind of quantized layer that it leaves in float. Gives whether the
- * model rounds anything to a grid at run time. */
-bool adopt(Program *program, bool is_integer_only);
+ * model rounds anything to a grid at run time. Under QUANTIZE_INT4_DYNAMIC, 4-bit weights that
+ * meet floats get integer sums. */
+bool adopt(Program *program, bool is_integer_only, const QuantizeOptions *options);
 
 #endif

@@ -1,38 +1,10 @@
 /* Turns one float contraction into i8 by i8 on a grid that is found at run time for each row of its
- * input. A row is whatever the sum runs over. */
+ * input. A row is whatever the sum runs over. It serves where blocks do not. */
 #include "quantize/quantizer.h"
 
+#include "quantize/block_rows.h"
+
 #include <math.h>
-
-/* The axes of the input that make up a row, or 0 if a sum reads only a window of them. One grid
- * would then have to serve a whole signal or image, and its quiet parts would be lost. */
-static uint32_t row_axes_of(const Node *node, int side)
-{
-    const Map *map = node->attributes.maps[!side];
-    int rank = node->results[0]->shape.rank;
-    uint32_t axes = 0, result_slots = (1U << rank) - 1;
-    for (int axis = 0; axis < map->rank; axis++) {
-        uint32_t slots = size_slots(map->index[axis]);
-        if (slots >> rank && slots & result_slots)
-            return 0;
-        axes |= slots >> rank ? 1U << axis : 0;
-    }
-    return map->condition ? 0 : axes;
-}
-
-/* Whether it is a tensor times one number for each row, as a norm leaves it. */
-static bool is_normalized(const Value *value, uint32_t axes)
-{
-    if (!value_is_element(value, ELEMENT_MUL) && !value_is_element(value, ELEMENT_DIV))
-        return false;
-    for (int i = 0; i < 2; i++) {
-        const Value *scale = value->node->operands[i];
-        if (value_is(scale, OP_MAP) && !value_array(scale->node->operands[0]) &&
-            !(map_slots(scale->node->attributes.maps[0]) & axes))
-            return true;
-    }
-    return false;
-}
 
 /* A trained norm often gives a few channels many times the gain of the others, and those would
  * take up the grid. This gives the factors, at most 1, that move half of their excess (in the
@@ -40,16 +12,9 @@ static bool is_normalized(const Value *value, uint32_t axes)
 static Constant *balance_of(Builder *b, const Value *x, uint32_t axes)
 {
     const double worthwhile_factor = 0.7;
-    Value *gain, *shift = ir_number(b, DTYPE_F32, 0);
-    if (value_is_element(x, ELEMENT_ADD))
-        x = split_constant(b, x, &shift);
-    x = x && value_is_element(x, ELEMENT_MUL) ? split_constant(b, x, &gain) : NULL;
-    if (!x || !is_normalized(x, axes))
+    Value *power = powers_of_norm(b, x, axes);
+    if (!power)
         return NULL;
-    Value *power = ir_add(b, ir_mul(b, gain, gain), ir_mul(b, shift, shift));
-    for (int axis = 0; axis < power->shape.rank; axis++)
-        if (!(axes >> axis & 1) && !size_is(power->shape.dims[axis], 1))
-            return NULL;
     Constant *balance = plain_constant(b, ir_unary(b, ELEMENT_SQRT, power));
     balance->array.data =
         duplicate(b->context, balance->array.data, array_bytes(&balance->array), 1);

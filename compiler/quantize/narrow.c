@@ -13,13 +13,6 @@ enum {
     INT4_GROUP = 32,         /* weights that share a scale */
 };
 
-static WeightLayout plain_layout(const Value *weights, int channel_rank)
-{
-    return (WeightLayout){.shape = weights->shape,
-                          .channel_rank = channel_rank,
-                          .source = map_identity(&weights->shape)};
-}
-
 /* Whether all the weights at some index of some axis, such as those of one input or one output, are
  * too small for float16. Single small weights among large ones do no harm. */
 static bool has_faint_slice(Context *context, const Array *array)
@@ -79,7 +72,7 @@ static IntegerWeights as_halves(Quantizer *q, Builder *b, Value *weights,
     return *made;
 }
 
-static Value *gather_from(Builder *b, const Node *gather, Value *table, const Map *map)
+Value *gather_from(Builder *b, const Node *gather, Value *table, const Map *map)
 {
     const Attributes *a = &gather->attributes;
     Value *found = ir_gather(b, table, gather->results[0]->shape, map, a->size_count,

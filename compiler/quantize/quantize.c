@@ -25,6 +25,8 @@ static void survey(Pass *p, Region *region)
             survey(p, node->regions[i]);
         for (int i = 0; i < node->result_count; i++)
             note_of(q, node->results[i])->region = region;
+        if (is_table_lookup(node))
+            PUSH(q->program->context, q->tables, node->operands[0]);
         PUSH(q->program->context, q->nodes, node);
     }
     for (int i = 0; i < region->yields.count; i++)
@@ -54,22 +56,38 @@ static void protect_from_logarithm(Quantizer *q, const Value *value, bool is_mag
 }
 
 /* A pattern names a module, and with it every module inside. */
+bool pattern_covers(Context *context, const char *pattern, const Location *location)
+{
+    const char *module = location ? location->module : NULL;
+    return module && (!fnmatch(pattern, module, 0) ||
+                      !fnmatch(format_string(context, "%s.*", pattern), module, 0));
+}
+
 static bool is_kept_float(Pass *p, const Node *node)
 {
     const QuantizeOptions *options = p->quantizer.options;
-    const char *module = node->location ? node->location->module : NULL;
     bool is_affected = node->op == OP_CONTRACT || node->op == OP_GATHER ||
                        (options->mode == QUANTIZE_INT8 && options->is_integer_only);
     bool is_kept = false;
-    for (int i = 0; module && i < options->pattern_count; i++) {
-        const char *pattern = options->keep_float[i];
-        if (!fnmatch(pattern, module, 0) ||
-            !fnmatch(format_string(p->quantizer.program->context, "%s.*", pattern), module, 0)) {
+    for (int i = 0; i < options->pattern_count; i++) {
+        if (pattern_covers(p->quantizer.program->context, options->keep_float[i], node->location)) {
             is_kept = true;
             p->was_matched[i] |= is_affected;
         }
     }
     return is_kept;
+}
+
+static bool has_blocks(const QuantizeOptions *options)
+{
+    return options->mode == QUANTIZE_INT4_DYNAMIC ||
+           (options->mode == QUANTIZE_INT8_DYNAMIC && !options->has_slow_floats);
+}
+
+/* A table may turn out to be a layer's weights too, so it waits for the layers. */
+static bool goes_last(const Quantizer *q, const Node *node)
+{
+    return has_blocks(q->options) && is_table_lookup(node);
 }
 
 static void quantize_layer(Quantizer *q, Node *node)
@@ -86,9 +104,13 @@ static void quantize_layer(Quantizer *q, Node *node)
     Value *after = NULL;
     if (q->options->mode == QUANTIZE_INT8)
         after = quantize_static(q, &b, node);
-    if (!after && q->options->mode == QUANTIZE_INT8_DYNAMIC)
+    if (has_blocks(q->options))
+        after = is_table_lookup(node) ? look_up_in_blocks(q, &b, node)
+                                      : quantize_in_blocks(q, &b, node);
+    if (!after && is_dynamic_mode(q->options->mode))
         after = quantize_dynamic(q, &b, node);
-    if (!after && q->options->weights != WEIGHTS_FLOAT)
+    if (!after && (q->options->weights != WEIGHTS_FLOAT ||
+                   (q->options->mode == QUANTIZE_INT4_DYNAMIC && is_table_lookup(node))))
         after = narrow_weights(q, &b, node);
     note->replacement = after;
     if (after)
@@ -163,7 +185,8 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
                             .options = options,
                             .note_count = program->value_count,
                             .notes = NEW_ARRAY(context, Note, program->value_count),
-                            .weights = table_new(context)},
+                            .weights = table_new(context),
+                            .balances = table_new(context)},
               .was_matched = NEW_ARRAY(context, bool, options->pattern_count)};
     Quantizer *q = &p.quantizer;
     for (int i = 0; i < program->functions.count; i++)
@@ -171,6 +194,8 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     note_exceptions(&p);
     if (options->mode == QUANTIZE_INT8)
         calibrate(q);
+    else if (has_blocks(options) && options->samples.count)
+        measure_powers(q);
     if (stays_in_integers) {
         find_curves(q);
         mark_fine_values(q);
@@ -184,10 +209,13 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     for (int i = 0; i < q->nodes.count; i++) {
         Node *node = q->nodes.items[i];
         if (node->result_count == 1 && !note_of(q, node->results[0])->is_kept &&
-            !node->region_count)
+            !node->region_count && !goes_last(q, node))
             quantize_layer(q, node);
         note_integrality(q, node);
     }
+    for (int i = 0; i < q->nodes.count; i++)
+        if (goes_last(q, q->nodes.items[i]) && !note_of(q, q->nodes.items[i]->results[0])->is_kept)
+            quantize_layer(q, q->nodes.items[i]);
     if (options->has_integer_ports)
         finish_integer_ports(q);
     for (int i = 0; stays_in_integers && i < q->nodes.count; i++)

@@ -7,8 +7,19 @@
 #include "ir/graph.h"
 #include "support/text.h"
 
-typedef enum { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT8_DYNAMIC } QuantizeMode;
-typedef enum { WEIGHTS_FLOAT, WEIGHTS_F16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
+typedef enum {
+    QUANTIZE_NONE,
+    QUANTIZE_INT8,
+    QUANTIZE_INT8_DYNAMIC,
+    QUANTIZE_INT4_DYNAMIC
+} QuantizeMode;
+typedef enum {
+    WEIGHTS_FLOAT,
+    WEIGHTS_F16,
+    WEIGHTS_INT8,
+    WEIGHTS_INT4,
+    WEIGHTS_IN_BLOCKS /* for dynamic layers */
+} WeightFormat;
 
 /* Inputs for the program's first function. */
 typedef struct CalibrationSample {
@@ -41,13 +52,22 @@ typedef struct QuantizeOptions {
     int pattern_count;
     const char *const *keep_float; /* shell patterns of module paths */
     bool is_integer_only;          /* between integer layers, for a core without an FPU */
-    /* The rest are for QUANTIZE_INT8. */
+    bool has_slow_floats; /* so that a scale for each block of 8-bit weights would cost too much */
+    /* The rest are for QUANTIZE_INT8, and the samples also serve the dynamic modes. */
     bool avoids_floats; /* also where an FPU would be faster: in FFTs, and at the ends */
     bool has_integer_ports;
     SampleList samples;
     SampleRunner *run_samples;
     const struct Options *runner_options;
 } QuantizeOptions;
+
+static inline bool is_dynamic_mode(QuantizeMode mode)
+{
+    return mode == QUANTIZE_INT8_DYNAMIC || mode == QUANTIZE_INT4_DYNAMIC;
+}
+
+/* Whether a --keep-float pattern covers the module of this place, which may be NULL. */
+bool pattern_covers(Context *context, const char *pattern, const Location *location);
 
 /* A value of the float program, and the one that now stands for it. */
 typedef struct Layer {

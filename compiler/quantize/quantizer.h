@@ -47,6 +47,7 @@ typedef struct Note {
     Statistics *statistics;
     bool is_passing;   /* it gets no grid, and has the statistics of the one step that reads it */
     Constant *balance; /* factors that even out its channels before a dynamic layer */
+    float *powers;     /* of each term of that layer's input in the samples; on the layer's note */
 
     /* A curve is a value that is a nonlinear function of one other, element by element. */
     Value *parent;  /* the latest value of which it is any such function, or NULL */
@@ -73,8 +74,10 @@ typedef struct Quantizer {
     Program *program;
     const QuantizeOptions *options;
     int note_count;
-    Note *notes;    /* by value id */
-    Table *weights; /* what has been made of each, for the layers that share it */
+    Note *notes;      /* by value id */
+    Table *weights;   /* what has been made of each, for the layers that share it */
+    Table *balances;  /* from factors to the constant that holds them */
+    ValueList tables; /* the float matrices that are looked up */
     LayerList layers;
     LIST(Node *) nodes; /* in order, each after those of its regions */
 } Quantizer;
@@ -115,6 +118,7 @@ bool integer_layout_of(Context *context, const Node *node, int side, WeightLayou
 /* Symmetric int8 weights in their layout, and for each channel a scale and the sum of its row. */
 typedef struct IntegerWeights {
     Constant *integers, *scales, *totals;
+    Constant *balance; /* in blocks: what each term of the input is multiplied by, or NULL */
     int64_t largest_magnitude; /* of the sums of each row's magnitudes */
 } IntegerWeights;
 
@@ -131,6 +135,7 @@ IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
 IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightLayout *layout,
                                WeightFormat format, const Constant *divisors);
 Value *laid_out(Builder *b, Value *weights, const WeightLayout *layout);
+WeightLayout plain_layout(const Value *weights, int channel_rank);
 uint32_t row_axes(const WeightLayout *layout);
 #define LEAST_STEP 1e-20 /* of integer weights, so that a product of two steps is still a float */
 /* The step that takes the largest magnitude along `axes` to `steps`. */
@@ -141,6 +146,19 @@ Value *per_channel(Builder *b, Value *channels, const WeightLayout *layout, int 
 
 /* narrow.c. The node with its weights in the options' narrow format, or NULL. */
 Value *narrow_weights(Quantizer *q, Builder *b, const Node *node);
+Value *gather_from(Builder *b, const Node *gather, Value *table, const Map *map); /* as f32 */
+
+/* powers.c */
+void measure_powers(Quantizer *q);
+/* A constant that broadcasts against x, if that is the result of a norm over `axes`; else NULL. */
+Value *powers_of_norm(Builder *b, const Value *x, uint32_t axes);
+/* How large each of the `count` terms of a layer's input tends to be. The usual is 1. */
+float *input_sizes(Quantizer *q, Builder *b, const Node *node, int side, int64_t count);
+
+/* block_layers.c. The first two give NULL where they do not apply. */
+Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node);
+Value *look_up_in_blocks(Quantizer *q, Builder *b, const Node *node); /* in a layer's weights */
+bool is_table_lookup(const Node *node);
 
 /* curves.c */
 void find_curves(Quantizer *q);

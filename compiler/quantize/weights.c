@@ -46,6 +46,13 @@ Constant *plain_constant(Builder *b, const Value *value)
     return constant;
 }
 
+WeightLayout plain_layout(const Value *weights, int channel_rank)
+{
+    return (WeightLayout){.shape = weights->shape,
+                          .channel_rank = channel_rank,
+                          .source = map_identity(&weights->shape)};
+}
+
 uint32_t row_axes(const WeightLayout *layout)
 {
     return (1U << layout->shape.rank) - (1U << layout->channel_rank);

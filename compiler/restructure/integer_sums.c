@@ -232,3 +232,27 @@ Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule)
                           node->attributes, DTYPE_I32, result->shape);
     return ir_add(b, sum, correction);
 }
+
+/* Totals of the weights for each block would add an eighth to them. So where one operand must be
+ * unsigned, it is the weights, as they are loaded, and the sum gains 128 times the sum of x. */
+Value *rewrite_block_sum(Builder *b, Node *node, const Target *target)
+{
+    const Attributes *a = &node->attributes;
+    Value *x = node->operands[0], *weights = node->operands[1];
+    if (x->dtype != DTYPE_I8 || weights->dtype != DTYPE_I8 || !value_array(weights) ||
+        a->maps[0]->condition || a->maps[1]->condition)
+        return NULL;
+    if (target->dot.x == DTYPE_I16 && target->vector_bytes)
+        node->operands[0] = ir_cast(b, x, DTYPE_I16);
+    if (target->dot.x != DTYPE_U8)
+        return NULL;
+    Shape shape = node->results[0]->shape, rows = shape;
+    for (int axis = 0; axis < rows.rank; axis++)
+        if (!(map_slots(a->maps[0]) >> axis & 1))
+            rows.dims[axis] = ir_size(b, 1);
+    Value *correction = ir_contract(b, DTYPE_I32, rows, shape_of(a->size_count, a->sizes), x,
+                                    a->maps[0], ir_integer(b, DTYPE_I8, INT8_MIN), &(Map){0});
+    Value *sum = ir_value(b, OP_CONTRACT, 2, (Value *[]){x, made_unsigned(b, weights)}, *a,
+                          DTYPE_I32, shape);
+    return ir_add(b, sum, correction);
+}

@@ -2,6 +2,7 @@
  * without conditions, and elementwise tails that have the shape of the sum before them. */
 #include "restructure/restructure.h"
 #include "cost/windows.h"
+#include "ir/block_sums.h"
 #include "ir/padding.h"
 #include "ir/value_facts.h"
 #include "passes/passes.h"
@@ -11,6 +12,7 @@ typedef struct {
     const Schedule *schedule;
     const int *uses;
     int counted; /* values made since then have one use */
+    const bool *is_in_blocks;
 } Restructuring;
 
 static bool has_one_use(const Restructuring *r, const Value *value)
@@ -126,6 +128,8 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (algorithm.kind == ALGORITHM_BANDED)
         return NULL;
     node->results[0]->placement.algorithm = (Algorithm){0};
+    if (node->results[0]->id < r->counted && r->is_in_blocks[node->results[0]->id])
+        return rewrite_block_sum(b, node, r->schedule->target);
     if (algorithm.kind == ALGORITHM_WINOGRAD || algorithm.kind == ALGORITHM_LATE_WINOGRAD)
         return rewrite_winograd(b, node, algorithm, r->schedule->target);
     if (algorithm.kind == ALGORITHM_SPLIT)
@@ -166,7 +170,8 @@ static Value *rewrite_rescales(Builder *b, Node *node, void *data)
 static void rewrite_program(const Schedule *schedule, Value *(*rewrite)(Builder *, Node *, void *))
 {
     Program *program = schedule->program;
-    Restructuring r = {schedule, count_uses(program), program->value_count};
+    Restructuring r = {schedule, count_uses(program), program->value_count,
+                       find_block_sums(program)};
     for (int i = 0; i < program->functions.count; i++)
         region_rewrite(program, program->functions.items[i]->body, rewrite, &r);
     prune(program);

@@ -31,6 +31,7 @@ bool choose_banded(const Schedule *schedule, const Node *node);
 
 /* May instead change the node's operands, and give NULL. */
 Value *rewrite_integer_sum(Builder *b, Node *node, const Schedule *schedule);
+Value *rewrite_block_sum(Builder *b, Node *node, const Target *target); /* see ir/block_sums.h */
 
 /* For elementwise nodes. The first makes a rescale's result unsigned in its clamp. The others are
  * for targets without `has_fixed_point`, and run in turn: a rounding shift with a number added, and

@@ -4,6 +4,7 @@
  * is the channels, and the rest inherit from their operands. Where an operand has the wrong order,
  * a clone converts it. Constants and generated values get no order, because they can take any. */
 #include "cost/estimate.h"
+#include "ir/block_sums.h"
 #include "ir/value_facts.h"
 #include "passes/passes.h"
 #include "schedule/orders.h"
@@ -178,15 +179,31 @@ static void order_scatter(const Node *node)
         order_as_given(result);
 }
 
-static void order_region(const Schedule *schedule, Region *region);
+typedef struct {
+    const Schedule *schedule;
+    const bool *is_in_blocks;
+    int counted; /* values made since then are not */
+} Ordering;
 
-static void order_node(const Schedule *schedule, Node *node)
+static bool is_in_blocks(const Ordering *o, const Value *value)
 {
+    return value->id < o->counted && o->is_in_blocks[value->id];
+}
+
+static void order_region(const Ordering *o, Region *region);
+
+static void order_node(const Ordering *o, Node *node)
+{
+    const Schedule *schedule = o->schedule;
     Builder b = builder_before(schedule->program, node);
     b.context->location = node->location;
     bool is_formula = op_is_formula(node->op);
     Value *x = is_formula && node->operand_count ? node->operands[0] : NULL;
-    if (node->op == OP_CONTRACT) {
+    if (is_formula && is_in_blocks(o, node->results[0])) {
+        order_in_blocks(&b, node);
+    } else if (x && is_in_blocks(o, x)) {
+        order_over_blocks(node);
+    } else if (node->op == OP_CONTRACT) {
         order_contraction(&b, node, schedule);
     } else if (node->op == OP_ELEMENTWISE) {
         order_elementwise(&b, node, schedule->target);
@@ -211,14 +228,15 @@ static void order_node(const Schedule *schedule, Node *node)
             if (node->operands[i]->placement.has_order)
                 make_contiguous(&b, &node->operands[i]);
         for (int i = 0; i < node->region_count; i++)
-            order_region(schedule, node->regions[i]);
+            order_region(o, node->regions[i]);
         for (int i = 0; i < node->result_count; i++)
             order_as_given(node->results[i]);
     }
 }
 
-static void order_region(const Schedule *schedule, Region *region)
+static void order_region(const Ordering *o, Region *region)
 {
+    const Schedule *schedule = o->schedule;
     for (int i = 0; i < region->parameters.count; i++)
         order_as_given(region->parameters.items[i]);
     for (Node *node = region->first; node;) {
@@ -232,7 +250,7 @@ static void order_region(const Schedule *schedule, Region *region)
             node_remove(node);
             node = previous ? previous->next : region->first;
         } else {
-            order_node(schedule, node);
+            order_node(o, node);
             node = node->next;
         }
     }
@@ -263,8 +281,9 @@ static void hoist_above_commits(Region *region)
 void choose_layouts(const Schedule *schedule)
 {
     Program *program = schedule->program;
+    const Ordering *o = &(Ordering){schedule, find_block_sums(program), program->value_count};
     for (int i = 0; i < program->functions.count; i++) {
-        order_region(schedule, program->functions.items[i]->body);
+        order_region(o, program->functions.items[i]->body);
         hoist_above_commits(program->functions.items[i]->body);
     }
     program->context->location = NULL;

@@ -18,7 +18,8 @@ static void choose_vector_axis(Nest *nest)
         .vector_axis = last, .lanes = 1, .vectors = 1, .row_axis = NO_AXIS, .rows = 1, .unroll = 1};
     const Term *operands[2];
     if (nest->target->dot.is_scalar && nest_dot_operands(nest, operands)) {
-        tile->lanes = nest->formula->is_ordered ? 1 : full_lanes; /* for the tail */
+        tile->lanes =
+            nest->formula->is_ordered || nest->block_axes ? 1 : full_lanes; /* for the tail */
         return;
     }
     double best =
@@ -29,7 +30,7 @@ static void choose_vector_axis(Nest *nest)
             lanes /= 2;
         bool keeps_order = axis == last && nest_has_unit_stride(nest, nest->store, axis);
         if (lanes == 1 || (nest->formula->is_ordered && !keeps_order) ||
-            (is_summed_axis(nest, axis) && axis != nest->axis_count - 1))
+            (is_summed_axis(nest, axis) && (axis != nest->axis_count - 1 || nest->block_axes)))
             continue;
         double cycles = vectorised_cycles(nest, axis, lanes);
         if (cycles < best) {
@@ -65,7 +66,8 @@ static int choose_unroll(const Nest *nest, const Tile *tile, bool optimize_size)
         return (int)max_int(extent->value, 1);
     if (tile->slide)
         return (int)costs.sliding_steps * (target->vector_registers > 16 ? 2 : 1);
-    if (optimize_size || tile->pairs_rows || tile->adds_pairs || tile->order == DOT_IN_HALVES)
+    if (optimize_size || tile->pairs_rows || tile->adds_pairs || tile->has_short_sums ||
+        tile->order == DOT_IN_HALVES)
         return 1;
     if (tile_has_scalar_dots(nest, tile))
         return scalar_dot_unroll(divide_up(typical_extent(nest, inner), tile->group));

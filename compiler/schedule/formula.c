@@ -12,7 +12,7 @@ typedef struct {
     Context *context;
     Formula *formula;
     Table *known;
-    bool is_summed;
+    bool is_summed, is_in_block;
 } Expansion;
 
 static Term *add_term(Expansion *e, Term term)
@@ -166,6 +166,8 @@ static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
     }
     /* Padding can be skipped unless it may meet an infinity or a NaN, with which it makes NaN. */
     enum { MOST_STEPS = 10 };
+    if (e->is_in_block)
+        return add_element(e, ELEMENT_MUL, dtype, factors[0], factors[1], NULL);
     if (!dtype_is_float(dtype) || is_weights(node->operands[1], MOST_STEPS))
         e->formula->sum_condition = map_at(attributes->maps[0], indices).condition;
     /* A transposed convolution has no product at all where its filter has no tap. */
@@ -194,9 +196,27 @@ static Term *reduction_summand(Expansion *e, const Node *node, const Map *at)
     return expand(e, x, &point);
 }
 
+static Term *expand_block_sum(Expansion *e, const Node *node, const Map *at)
+{
+    Formula *formula = e->formula;
+    ASSERT(node->op == OP_CONTRACT && !formula->block_indices && !at->condition);
+    int outer_indices = formula->summed.count;
+    e->is_in_block = true;
+    Term *summand = contraction_summand(e, node, at);
+    e->is_in_block = false;
+    formula->block_indices = formula->summed.count - outer_indices;
+    return formula->block_sum = add_term(e, (Term){.kind = TERM_SUM,
+                                                   .dtype = summand->dtype,
+                                                   .element = ELEMENT_ADD,
+                                                   .operand_count = 1,
+                                                   .operands = {summand}});
+}
+
 static Term *expand_sum(Expansion *e, const Node *node, const Map *at)
 {
-    ASSERT(!e->formula->sum && !e->is_summed && !at->condition);
+    if (e->is_summed)
+        return expand_block_sum(e, node, at);
+    ASSERT(!e->formula->sum && !at->condition);
     bool contracts = e->formula->is_contraction = node->op == OP_CONTRACT;
     e->formula->sum_value = node->results[0];
     e->is_summed = true;
@@ -312,7 +332,7 @@ static void expand_carry(Expansion *e)
     for (int i = 0; i < MAX_RANK; i++) {
         numbers += root->placement.carry[i] != 0;
         bands += root->placement.band[i] != 0;
-        beyond += root->placement.carry[i] && i >= formula->summed.count;
+        beyond += root->placement.carry[i] && i >= formula->summed.count - formula->block_indices;
     }
     if (!numbers)
         return;
@@ -354,7 +374,7 @@ static Expansion begin(Context *context, Value *root, const Value *domain)
                          .domain = domain,
                          .slot_count = domain->shape.rank,
                          .store = map_identity(&domain->shape)};
-    return (Expansion){context, formula, table_new(context), false};
+    return (Expansion){.context = context, .formula = formula, .known = table_new(context)};
 }
 
 Formula *formula_of(Context *context, Value *root)
@@ -404,5 +424,8 @@ double formula_cost(const Formula *formula)
         if (term->kind == TERM_ELEMENT)
             *(term->is_summed ? &summand : &once) += element_info(term->element)->cost;
     }
-    return once + (formula->sum ? (summand > 1 ? summand : 1) * formula_summed_count(formula) : 0);
+    return once + (formula->sum ? (formula->block_sum ? costs.block_product_instructions
+                                                      : fmax(summand, 1)) *
+                                      formula_summed_count(formula)
+                                : 0);
 }

@@ -4,6 +4,7 @@
  * that would repeat real work; a formula holds at most one sum, with its elementwise tail. Then
  * each stored value in turn gathers the producers that are better computed in bands. */
 #include "cost/estimate.h"
+#include "ir/block_sums.h"
 #include "ir/value_facts.h"
 #include "restructure/restructure.h"
 #include "schedule/bands.h"
@@ -42,6 +43,7 @@ typedef struct {
     Facts *facts;
     const int *uses;
     BandSearch bands;
+    const bool *is_in_blocks;
 } Fusion;
 
 static void measure(Fusion *f, const Node *node)
@@ -125,7 +127,7 @@ static bool should_inline(const Fusion *f, const Value *value)
 {
     const Facts *facts = &f->facts[value->id];
     const Node *node = value->node;
-    if (node->operand_count == 0)
+    if (node->operand_count == 0 || f->is_in_blocks[value->id])
         return true;
     if (facts->is_pinned || facts->is_stored || !facts->root || node->op == OP_SCATTER ||
         node->op == OP_CLONE)
@@ -326,7 +328,8 @@ static Fusion begin_fusion(const Schedule *schedule)
     Fusion f = {schedule,
                 NEW_ARRAY(program->context, Facts, program->value_count),
                 count_uses(program),
-                {schedule, NEW_ARRAY(program->context, BandFacts, program->value_count), 0}};
+                {schedule, NEW_ARRAY(program->context, BandFacts, program->value_count), 0},
+                find_block_sums(program)};
     program->stage = STAGE_FUSED;
     return f;
 }

@@ -160,6 +160,7 @@ static bool try_split(Nest *nest, int axis, Size inner_extent)
         return false;
     substitute_all(nest, &s);
     nest->axes[axis] = inner;
+    nest->block_axes += axis >= first_block_axis(nest);
     insert_axis(nest, axis, outer, axis < nest->parallel_count);
     return true;
 }
@@ -239,6 +240,7 @@ static bool try_merge(Nest *nest, int outer_axis)
     }
     substitute_all(nest, &forward);
     nest->parallel_count -= outer_axis < nest->parallel_count;
+    nest->block_axes -= outer_axis >= first_block_axis(nest);
     nest->axis_count--;
     for (int i = outer_axis; i < nest->axis_count; i++)
         nest->axes[i] = i == outer_axis ? merged : nest->axes[i + 1];
@@ -270,8 +272,9 @@ static void find_dependences(Nest *nest)
         const Term *term = nest->formula->terms.items[i];
         for (int k = 0; k < term->operand_count; k++)
             access->axes |= nest->accesses[term->operands[k]->id].axes;
+        int outside = term == nest->formula->sum ? nest->parallel_count : first_block_axis(nest);
         if (term->kind == TERM_SUM)
-            access->axes = nest->parallel_count ? UINT64_MAX >> (64 - nest->parallel_count) : 0;
+            access->axes = outside ? UINT64_MAX >> (64 - outside) : 0;
     }
 }
 
@@ -338,15 +341,16 @@ static Nest *build(Context *context, const Target *target, const Kernel *kernel,
         if (!size_is_constant(axis))
             insert_axis(nest, nest->axis_count, axis, false);
     }
+    nest->block_axes = formula->block_indices;
     substitute_all(nest, &into_box);
 
     split_axes(nest);
     if (!formula->is_ordered)
         sort_axes(nest, 0, nest->parallel_count, nest->store);
-    if (main_summed_load(nest))
+    if (main_summed_load(nest) && !nest->block_axes)
         sort_axes(nest, nest->parallel_count, nest->axis_count, main_summed_load(nest));
     for (int i = nest->axis_count - 2; i >= 0; i--)
-        if (i + 1 != nest->parallel_count)
+        if (i + 1 != nest->parallel_count && i + 1 != first_block_axis(nest))
             try_merge(nest, i);
     find_dependences(nest);
     nest->biased = formula->sum ? find_biased(formula) : NULL;

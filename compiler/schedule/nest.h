@@ -25,6 +25,13 @@ typedef struct {
     bool is_packed; /* and so has whole vectors even at the edge */
 } Access;
 
+/* What is done to a vector of packed weights before a dot product takes it. */
+typedef enum {
+    UNPACK_NOTHING,
+    UNPACK_NIBBLES, /* the last summed axis but one picks the low or the high bits */
+    UNPACK_SIGN,    /* 128 is added, to make them unsigned */
+} Unpacking;
+
 /* A choice, and what follows from it. */
 typedef struct {
 #define X(name, otherwise) int name;
@@ -39,6 +46,8 @@ typedef struct {
     bool adds_pairs;       /* of products in 16 bits: see cost/byte_pairs.h */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
     bool is_lone;          /* the code for just one row, with `lone_vectors` */
+    bool has_short_sums;   /* those of a block fit 16 bits, two to a lane */
+    Unpacking unpacking;
 } Tile;
 
 /* A symbol that stands for a clipped edge of a box. */
@@ -67,6 +76,7 @@ typedef struct {
      * loop order. */
     Size axes[MAX_AXES];
     int axis_count, parallel_count;
+    int block_axes; /* the last of them, over which the formula's `block_sum` runs */
     int slot_count;
 
     Access *accesses; /* by term id, and the store last */
@@ -101,6 +111,11 @@ static inline const Term *term_at(const Nest *nest, int i)
 static inline bool is_summed_axis(const Nest *nest, int axis)
 {
     return axis >= nest->parallel_count;
+}
+
+static inline int first_block_axis(const Nest *nest)
+{
+    return nest->axis_count - nest->block_axes;
 }
 
 static inline Size nest_extent(const Nest *nest, int axis)

@@ -128,3 +128,34 @@ void order_contraction(Builder *b, Node *node, const Schedule *schedule)
         move_innermost(node->operands[0], along);
     }
 }
+
+/* The vectors run along the weights' channels, and a dot product takes neighbours in a block. */
+void order_in_blocks(Builder *b, Node *node)
+{
+    Value *result = node->results[0], **x = node->operands;
+    if (node->op != OP_CONTRACT) {
+        while (value_is(*x, OP_MAP) && x + 1 < node->operands + node->operand_count)
+            x++;
+        order_like(result, *x);
+        return;
+    }
+    uint32_t channels = map_slots(node->attributes.maps[1]) & ~map_slots(node->attributes.maps[0]);
+    order_as_given(result);
+    for (int axis = 0; axis < result->shape.rank; axis++)
+        if (channels >> axis & 1)
+            move_innermost(result, axis);
+    if ((*x)->placement.has_order && value_inner_axis(*x) != (*x)->shape.rank - 1) {
+        *x = ir_clone(b, *x);
+        order_as_given(*x);
+    }
+}
+
+void order_over_blocks(const Node *node)
+{
+    Value *result = node->results[0];
+    const Value *x = node->operands[0];
+    order_as_given(result);
+    for (int depth = 0; depth < x->shape.rank; depth++)
+        if (value_axis_at(x, depth) < result->shape.rank)
+            move_innermost(result, value_axis_at(x, depth));
+}

@@ -21,6 +21,9 @@ void order_by_strides(Value *value, int64_t *strides);
 void order_through_map(Value *value, const Value *x, const Map *map);
 
 void order_contraction(Builder *b, Node *node, const Schedule *schedule);
+/* For what find_block_sums() marks, and for the float contraction after it. */
+void order_in_blocks(Builder *b, Node *node);
+void order_over_blocks(const Node *node);
 /* Where it pays, these make a contraction read operand `i` from a copy: in panels, or with the
  * vectors innermost and none of the elements that it does not read. */
 bool pack_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule *schedule);

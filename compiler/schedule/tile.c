@@ -2,11 +2,8 @@
  * the right result; choose_tiles.c only looks for a fast one. */
 #include "schedule/tile.h"
 
-#include "cost/byte_pairs.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
-
-#include <string.h>
 
 /* One register of the widest type that does the main work. 64-bit integers may span several where
  * they are only indices, or the products of a rescaling. */
@@ -44,21 +41,6 @@ int sparse_axis(const Nest *nest)
     return NO_AXIS;
 }
 
-/* A dot product into an integer register can also take a short last group. */
-static bool has_groups(const Nest *nest)
-{
-    const DotShape *dot = &nest->target->dot;
-    Size depth = nest_extent(nest, nest->axis_count - 1);
-    return size_is(size_mod_int(depth, dot->group), 0) ||
-           (dot->is_scalar && size_is_constant(depth) && depth->value > 2);
-}
-
-bool tile_has_scalar_dots(const Nest *nest, const Tile *tile)
-{
-    const Target *target = nest->target;
-    return tile->group && (target->dot.is_scalar || (target->is_single_issue && tile->lanes == 1));
-}
-
 bool tile_can_widen(const Nest *nest, const Tile *tile)
 {
     return nest->formula->is_contraction && !nest->formula->is_ordered && tile->lanes > 1 &&
@@ -72,83 +54,10 @@ int tile_panel_width(const Nest *nest)
     return tile->lanes_in_pass ? tile->lanes_in_pass : tile->lanes * tile->vectors;
 }
 
-bool nest_dot_operands(const Nest *nest, const Term **operands)
+bool is_in_inner_sum(const Nest *nest, const Term *term)
 {
-    const Term *sum = nest->formula->sum, *product = sum ? sum->operands[0] : NULL;
-    const DotShape *dot = &nest->target->dot;
-    int inner = nest->axis_count - 1, vector = nest->tile.vector_axis;
-    if (!sum || !dot->group || sum->dtype != DTYPE_I32 || sum->element != ELEMENT_ADD ||
-        product->kind != TERM_ELEMENT || product->element != ELEMENT_MUL || vector == NO_AXIS ||
-        is_summed_axis(nest, vector) || !is_summed_axis(nest, inner) || !has_groups(nest))
-        return false;
-    for (int i = 0; i < 2; i++) {
-        const Term *cast = product->operands[i];
-        if (cast->kind != TERM_ELEMENT || cast->element != ELEMENT_CAST ||
-            cast->operands[0]->kind != TERM_LOAD || nest->accesses[cast->operands[0]->id].guard)
-            return false;
-        operands[i] = cast->operands[0];
-    }
-    const Access *x = &nest->accesses[operands[0]->id], *y = &nest->accesses[operands[1]->id];
-    return dtype_bytes(operands[0]->dtype) <= 2 && dtype_bytes(operands[1]->dtype) <= 2 &&
-           dtype_is_integer(operands[0]->dtype) && dtype_is_integer(operands[1]->dtype) &&
-           !varies_along(x, vector) && nest_has_unit_stride(nest, x, inner) &&
-           varies_along(y, vector) && varies_along(y, inner) &&
-           (y->is_packed || nest_can_pack(nest, operands[1]));
-}
-
-/* Every weight must have one place in a sum of known shape, which the tile's rows share. */
-static bool can_add_pairs(const Nest *nest, const Tile *tile, const Term **operands)
-{
-    const Access *weights = &nest->accesses[operands[1]->id];
-    for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
-        if (!size_is_constant(nest_extent(nest, axis)) || !varies_along(weights, axis) ||
-            nest_extent(nest, axis)->value > UINT16_MAX)
-            return false;
-    return nest->target->dot.has_byte_pairs && operands[0]->dtype == DTYPE_U8 &&
-           operands[1]->dtype == DTYPE_I8 && value_array(operands[1]->source) && !nest->sum_guard &&
-           tile->lanes >= PAIR_STEP && !varies_along(weights, tile->row_axis) &&
-           size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), PAIR_STEP), 0);
-}
-
-static int group_of_pairs(const Nest *nest, const Tile *tile, const Term *term)
-{
-    const Array *weights = value_array(term->source);
-    const Formula *formula = nest->formula;
-    double products = shape_typical_count(&formula->domain->shape) * formula_summed_count(formula);
-    PairedWeights paired = {weights, nest->accesses[term->id].offset,
-                            nest->axes[nest->axis_count - 1],
-                            products / (double)array_count(weights), tile->lanes};
-    bool joins = byte_pair_cost(&paired, 2 * PAIR_STEP) < byte_pair_cost(&paired, PAIR_STEP);
-    return joins ? 2 * PAIR_STEP : PAIR_STEP;
-}
-
-static void find_dot(const Nest *nest, Tile *tile)
-{
-    enum { BLOCK_DEPTH = 8 };
-    const DotShape *dot = &nest->target->dot;
-    const Term *operands[2];
-    if (!nest_dot_operands(nest, operands))
-        return;
-    tile->adds_pairs = can_add_pairs(nest, tile, operands);
-    if (tile->adds_pairs) {
-        tile->group = group_of_pairs(nest, tile, operands[1]);
-        return;
-    }
-    const Array *weights = value_array(operands[1]->source);
-    bool is_exact = operands[0]->dtype == dot->x && operands[1]->dtype == dot->y;
-    if (dot->order == DOT_IN_HALVES &&
-        (!is_exact || tile->lanes != 4 || memchr(weights->data, INT8_MIN, array_bytes(weights))))
-        return;
-    /* Activations that are widened like the weights fall into the same order. */
-    bool are_alike = dot->order == DOT_EVEN_FIRST && operands[0]->dtype == DTYPE_I8;
-    tile->order = are_alike ? DOT_IN_ORDER : dot->order;
-    tile->pairs_rows =
-        dot->has_blocks && is_exact && tile->lanes == 4 && tile->row_axis != NO_AXIS &&
-        !varies_along(&nest->accesses[operands[1]->id], tile->row_axis) &&
-        size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), BLOCK_DEPTH), 0);
-    tile->group = tile->pairs_rows ? BLOCK_DEPTH : dot->group;
-    if (dot->is_scalar && tile->lanes > 1)
-        tile->lanes_in_pass = tile->rows > 1 ? 2 : tile->lanes;
+    return term->is_summed &&
+           (!nest->block_axes || varies_along(&nest->accesses[term->id], nest->axis_count - 1));
 }
 
 /* How the loads that vary by row move along the last summed axis. */
@@ -158,7 +67,7 @@ static void find_reuse(const Nest *nest, Tile *tile)
     bool has_broadcast = false, broadcasts_in_runs = true;
     for (int i = 0; i < nest->formula->terms.count && tile->row_axis != NO_AXIS; i++) {
         const Access *access = &nest->accesses[i];
-        if (term_at(nest, i)->kind != TERM_LOAD || !term_at(nest, i)->is_summed ||
+        if (term_at(nest, i)->kind != TERM_LOAD || !is_in_inner_sum(nest, term_at(nest, i)) ||
             !varies_along(access, tile->row_axis))
             continue;
         Size stride = nest_stride(nest, access, inner);
@@ -200,8 +109,9 @@ void tile_derive(const Nest *nest, Tile *tile)
     if (!is_summed_axis(nest, nest->axis_count - 1) || tile->vector_axis == NO_AXIS ||
         is_summed_axis(nest, tile->vector_axis) || sparse_axis(nest) != NO_AXIS)
         return;
-    find_dot(nest, tile);
-    find_reuse(nest, tile);
+    tile_find_dot(nest, tile);
+    if (tile->group || !nest->block_axes)
+        find_reuse(nest, tile);
     tile->unrolls_sum = is_short_integer_sum(nest, tile);
 }
 
@@ -255,6 +165,8 @@ static void check_shape(const Nest *nest)
             "it needs a vector_axis", -1);
     require(nest, !sums_across_lanes(nest) || (t->vector_axis == last && t->lanes > 1),
             "a summed vector_axis needs several lanes, and must be", last);
+    require(nest, !sums_across_lanes(nest) || !nest->block_axes,
+            "a sum in blocks cannot have a summed vector_axis", -1);
     require(nest, t->unroll == 1 || (last >= parallel && !sums_across_lanes(nest)),
             "unroll needs a summed axis that is not the vector_axis", -1);
     require(nest,

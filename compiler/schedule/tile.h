@@ -30,8 +30,15 @@ void tile_derive(const Nest *nest, Tile *tile);
 int natural_lanes(const Nest *nest);
 /* The axis along which a sparse transform's matrix has its rows, or NO_AXIS. */
 int sparse_axis(const Nest *nest);
-/* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. */
+/* The two loads that an integer sum multiplies, if DOT can: the broadcast one first. The other
+ * may have yet to be unpacked. */
 bool nest_dot_operands(const Nest *nest, const Term **operands);
+
+/* The part of tile_derive() that says how DOT is used, if it is. */
+void tile_find_dot(const Nest *nest, Tile *tile);
+DType unpacked_type(const Nest *nest, const Tile *tile);
+/* Whether a term is evaluated at each step of the innermost sum. */
+bool is_in_inner_sum(const Nest *nest, const Term *term);
 
 /* Whether its dot products add into the integer registers of a small core, which they fill. */
 bool tile_has_scalar_dots(const Nest *nest, const Tile *tile);

@@ -65,9 +65,11 @@ Summand describe_summand(const Nest *nest, const Tile *tile)
         bool by_vector = varies_along(access, tile->vector_axis);
         bool is_part_of_load = term->element == ELEMENT_CAST && dtype_is_integer(term->dtype) &&
                                (tile->group || nest->target->is_single_issue);
-        if (term->is_summed && term->kind == TERM_ELEMENT && !is_part_of_load)
+        if (!is_in_inner_sum(nest, term))
+            continue;
+        if (term->kind == TERM_ELEMENT && !is_part_of_load)
             s.operations[by_row][by_vector] += element_info(term->element)->cost;
-        if (!term->is_summed || term->kind != TERM_LOAD)
+        if (term->kind != TERM_LOAD)
             continue;
         s.loads[by_row][by_vector]++;
         s.guarded_loads += access->guard && by_row && !tests_before_sum(nest, tile, access->guard);
@@ -77,6 +79,8 @@ Summand describe_summand(const Nest *nest, const Tile *tile)
         Size stride = by_row ? nest_stride(nest, access, tile->row_axis) : NULL;
         s.has_dynamic_rows |= by_row && !(stride && size_is_constant(stride));
     }
+    if (tile->unpacking == UNPACK_NIBBLES)
+        s.vector_bytes /= 2;
     s.operations[1][1] = fmax(s.operations[1][1], 1);
     return s;
 }
@@ -113,6 +117,9 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
         return false;
     double needed = sums + (s->loads[1][1] > 0);
+    if (tile->unpacking) /* a mask, and the bytes whose other halves are still to come */
+        needed += 1 + (tile->unpacking == UNPACK_NIBBLES) * tile->vectors *
+                          (tile->multiplies_lanes ? tile->unroll - 1 : 1);
     if (tile->slide && tile->unrolls_sum) /* a weight stays until the last row has had it */
         needed += (double)min_int(tile->unroll, tile->rows) * tile->vectors + tile->vectors - 1;
     else if (tile->slide)
@@ -120,7 +127,8 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
     else if (tile->pairs_rows)
         needed += tile->rows % 2 * tile->vectors + 2 * tile->vectors + 3;
     else if (tile->order == DOT_IN_HALVES)
-        needed += target->vector_registers > 16 ? sums + 2 * tile->vectors : tile->vectors + 3;
+        needed += target->vector_registers > 16 ? !tile->has_short_sums * sums + 2 * tile->vectors
+                                                : tile->vectors + 3;
     else if (tile->multiplies_lanes) /* with room to load the next step's weights early */
         needed += tile->rows + tile->vectors * (target->vector_registers > 16 ? 2 : 1) +
                   (tile->group > 0);

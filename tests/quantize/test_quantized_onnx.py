@@ -189,6 +189,13 @@ def test_four_bit_weights(tmp_path, target, network, block, options, expected):
     sums, _, warnings = adopted(path)
     assert sums == {"f32"} and not warnings
 
+    # The file's weights stay as they are, so only the rounding of the inputs shows.
+    x = subject.samples[0]
+    plain, integer = (ingot.compile(path, target, quantize=q) for q in (None, "int4-dynamic"))
+    assert 1e-4 < (integer(x) - plain(x)).norm() / plain(x).norm() < 0.02
+    assert "i32" in adopted(path, "--quantize=int4-dynamic")[0]
+    assert integer.report["memory"]["weight_bytes"] < 1.3 * plain.report["memory"]["weight_bytes"]
+
 
 random = np.random.default_rng(0)
 HALF, NONE = np.float32(0.5), None

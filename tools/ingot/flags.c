@@ -93,7 +93,7 @@ static const Flag flags[] = {
      "position-independent code (the default, except on bare metal)"},
     {"--no-pic", NULL, FLAGS_MODEL, SWITCH, AT(no_pic), "code for a fixed address"},
     {"--quantize", "MODE", FLAGS_MODEL, TEXT, AT(quantize),
-     "int8, which needs --calibrate, or int8-dynamic"},
+     "int8, which needs --calibrate; int8-dynamic or int4-dynamic"},
     {"--calibrate", "DIR", FLAGS_MODEL, TEXT, AT(options.calibration_folder),
      "a folder of typical inputs: .npy, .npz or WAV files"},
     {"--weights", "TYPE", FLAGS_MODEL, TEXT, AT(weights),
@@ -349,9 +349,9 @@ static int parse_choice(const Request *request, const char *text, const char *co
 static void finish_quantization(Request *request)
 {
     QuantizeOptions *options = &request->options.quantize;
-    options->mode =
-        parse_choice(request, request->quantize, (const char *[]){"int8", "int8-dynamic", NULL},
-                     "--quantize needs int8 or int8-dynamic");
+    options->mode = parse_choice(request, request->quantize,
+                                 (const char *[]){"int8", "int8-dynamic", "int4-dynamic", NULL},
+                                 "--quantize needs int8, int8-dynamic or int4-dynamic");
     options->weights =
         parse_choice(request, request->weights, (const char *[]){"f16", "int8", "int4", NULL},
                      "--weights needs f16, int8 or int4");
@@ -364,7 +364,7 @@ static void finish_quantization(Request *request)
     if (options->mode == QUANTIZE_INT8 && !request->options.calibration_folder)
         usage_error(request,
                     "--quantize int8 needs samples from --calibrate DIR; int8-dynamic needs none");
-    if ((options->mode == QUANTIZE_INT8_DYNAMIC && options->is_integer_only) ||
+    if ((is_dynamic_mode(options->mode) && options->is_integer_only) ||
         (options->mode != QUANTIZE_INT8 && options->has_integer_ports) ||
         (!is_quantizing(request) && request->options.calibration_folder))
         usage_error(request, "--calibrate and --integer-only need --quantize int8");

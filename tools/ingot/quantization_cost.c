@@ -13,7 +13,8 @@ enum { MOST_NAMED_LAYERS = 8 };
 /* Above the worst error of each mode in docs/quantization.md. f16 has checks of its own. */
 static double usual_limit(const QuantizeOptions *options)
 {
-    static const double by_mode[] = {[QUANTIZE_INT8] = 0.15, [QUANTIZE_INT8_DYNAMIC] = 0.15};
+    static const double by_mode[] = {
+        [QUANTIZE_INT8] = 0.15, [QUANTIZE_INT8_DYNAMIC] = 0.15, [QUANTIZE_INT4_DYNAMIC] = 0.5};
     static const double by_weights[] = {[WEIGHTS_INT8] = 0.1, [WEIGHTS_INT4] = 0.5};
     return fmax(by_mode[options->mode], by_weights[options->weights]);
 }

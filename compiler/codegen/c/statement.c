@@ -83,7 +83,7 @@ static const char *dot_lane(CPrinter *p, const Instruction *x, int lane)
     for (int i = lane * group; i < (lane + 1) * group; i++)
         text_print(&sum, " + (uint32_t)%s * (uint32_t)%s", c_lane(p, x->operands[1], i),
                    c_lane(p, x->operands[2], i));
-    return FORMAT("(int32_t)(%s)", sum.data);
+    return FORMAT("(%s)(%s)", c_type(x->type), sum.data);
 }
 
 static bool starts_with(const char *text, const char *start)

@@ -26,16 +26,27 @@ static LLVMValueRef dot_pairs_x86(Emitter *e, const LLVMValueRef *x, const void 
     return LLVMBuildAdd(e->builder, x[0], build_intrinsic(e, name, NULL, 2, x + 1), "");
 }
 
+static LLVMValueRef multiply_bytes_x86(Emitter *e, const LLVMValueRef *x)
+{
+    int lanes = lanes_of(x[0]);
+    const char *name = lanes == 16   ? "llvm.x86.ssse3.pmadd.ub.sw.128"
+                       : lanes == 32 ? "llvm.x86.avx2.pmadd.ub.sw"
+                                     : "llvm.x86.avx512.pmaddubs.w.512";
+    return build_intrinsic(e, name, NULL, 2, x);
+}
+
+static LLVMValueRef short_dot_x86(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    return LLVMBuildAdd(e->builder, x[0], multiply_bytes_x86(e, x + 1), "");
+}
+
 /* The operands are the sums, and the bytes of one step or two. */
 static LLVMValueRef dot_bytes_x86(Emitter *e, const LLVMValueRef *x, const void *steps)
 {
-    int lanes = lanes_of(x[0]);
-    const char *name = lanes == 4   ? "llvm.x86.ssse3.pmadd.ub.sw.128"
-                       : lanes == 8 ? "llvm.x86.avx2.pmadd.ub.sw"
-                                    : "llvm.x86.avx512.pmaddubs.w.512";
-    LLVMValueRef pairs = build_intrinsic(e, name, NULL, 2, x + 1);
+    LLVMValueRef pairs = multiply_bytes_x86(e, x + 1);
     if (*(const int *)steps == 2)
-        pairs = LLVMBuildAdd(e->builder, pairs, build_intrinsic(e, name, NULL, 2, x + 3), "");
+        pairs = LLVMBuildAdd(e->builder, pairs, multiply_bytes_x86(e, x + 3), "");
     return dot_pairs_x86(e, (LLVMValueRef[]){x[0], pairs, integer_like(pairs, 1)}, NULL);
 }
 
@@ -43,18 +54,23 @@ static bool is_of_bytes(const Instruction *dot)
 {
     return dot->op == LOOP_DOT && dot->number >= DOT_HAS_SAFE_PAIRS &&
            dot->operands[1]->type.dtype == DTYPE_U8 && dot->operands[2]->type.dtype == DTYPE_I8 &&
-           dot->operands[1]->type.lanes == 4 * dot->type.lanes;
+           dot->operands[1]->type.lanes == dtype_bytes(dot->type.dtype) * dot->type.lanes;
 }
 
 /* A DOT that another joins is done again with that one, and LLVM drops it if nothing else uses it.
  */
 static LLVMValueRef dot_of_bytes(Emitter *e, const Instruction *dot)
 {
-    int steps = dot->number == DOT_JOINS_PAIRS && is_of_bytes(dot->operands[0]) ? 2 : 1;
+    bool is_short = dot->type.dtype == DTYPE_I16;
+    int steps =
+        dot->number == DOT_JOINS_PAIRS && is_of_bytes(dot->operands[0]) && !is_short ? 2 : 1;
     const Instruction *first = steps == 2 ? dot->operands[0] : dot;
     LLVMValueRef operands[5];
     for (int i = 0; i < 5; i++)
         operands[i] = e->values[(i < 3 ? first->operands[i] : dot->operands[i - 2])->id];
+    if (is_short)
+        return build_in_pieces(e, 2 * register_lanes(e, dot->type.lanes / 2), 3, operands,
+                               short_dot_x86, NULL);
     return build_in_pieces(e, register_lanes(e, dot->type.lanes), 1 + 2 * steps, operands,
                            dot_bytes_x86, &steps);
 }
@@ -105,6 +121,17 @@ static LLVMValueRef dot_dsp(Emitter *e, const Instruction *dot)
     return sum;
 }
 
+/* The operands are the sums, and twice as many lanes of 16 bits to add to them. */
+static LLVMValueRef add_pairs_neon(Emitter *e, const LLVMValueRef *x, const void *unused)
+{
+    (void)unused;
+    LLVMTypeRef types[] = {LLVMTypeOf(x[0]), LLVMTypeOf(x[1]), NULL};
+    if (e->target->architecture == ARCH_ARM)
+        return build_intrinsic(e, "llvm.arm.neon.vpadals", types, 2, x);
+    return LLVMBuildAdd(e->builder, x[0],
+                        build_intrinsic(e, "llvm.aarch64.neon.saddlp", types, 1, x + 1), "");
+}
+
 /* NEON without a dot product: two products fit 16 bits unless both are -128 * -128, and neighbours
  * among those then add into 32. The shuffle of y cancels the one that undoes its packing. */
 static LLVMValueRef dot_halves(Emitter *e, const LLVMValueRef *x, const void *unused)
@@ -113,7 +140,8 @@ static LLVMValueRef dot_halves(Emitter *e, const LLVMValueRef *x, const void *un
     static const int halves[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     LLVMBuilderRef b = e->builder;
     LLVMTypeRef bytes = number_type(e, DTYPE_I8, 8), wide = number_type(e, DTYPE_I16, 8);
-    LLVMValueRef pairs = LLVMBuildBitCast(b, x[1], wide, ""), total = NULL;
+    bool is_short = LLVMTypeOf(x[0]) == wide;
+    LLVMValueRef pairs = LLVMBuildBitCast(b, x[1], wide, ""), total = is_short ? x[0] : NULL;
     LLVMValueRef y = build_shuffle(e, x[2], x[2], 16, halves);
     for (int half = 0; half < 2; half++) {
         LLVMValueRef part = LLVMBuildBitCast(b, build_slice(e, pairs, half, 2, 4), bytes, "");
@@ -122,19 +150,15 @@ static LLVMValueRef dot_halves(Emitter *e, const LLVMValueRef *x, const void *un
                          LLVMBuildSExt(b, build_slice(e, y, 8 * half, 1, 8), wide, ""), "");
         total = total ? LLVMBuildAdd(b, total, product, "") : product;
     }
-    LLVMTypeRef types[] = {LLVMTypeOf(x[0]), wide, NULL};
-    if (e->target->architecture == ARCH_ARM)
-        return build_intrinsic(e, "llvm.arm.neon.vpadals", types, 2, (LLVMValueRef[]){x[0], total});
-    return LLVMBuildAdd(b, x[0], build_intrinsic(e, "llvm.aarch64.neon.saddlp", types, 1, &total),
-                        "");
+    return is_short ? total : add_pairs_neon(e, (LLVMValueRef[]){x[0], total}, NULL);
 }
 
 /* LLVM finds NEON's smlal and Helium's vmlava in this. */
 static LLVMValueRef dot_portable(Emitter *e, const Instruction *dot, int group)
 {
     LLVMValueRef sums = e->values[dot->operands[0]->id];
-    LLVMValueRef products = LLVMBuildMul(e->builder, extend(e, dot->operands[1], DTYPE_I32),
-                                         extend(e, dot->operands[2], DTYPE_I32), "");
+    LLVMValueRef products = LLVMBuildMul(e->builder, extend(e, dot->operands[1], dot->type.dtype),
+                                         extend(e, dot->operands[2], dot->type.dtype), "");
     if (dot->type.lanes == 1 && group > 1)
         return LLVMBuildAdd(e->builder, sums,
                             build_simple_intrinsic(e, "llvm.vector.reduce.add", 1, &products), "");
@@ -172,6 +196,14 @@ LLVMValueRef emit_dot(Emitter *e, const Instruction *dot)
     }
     if (target->dot.has_byte_pairs && is_of_bytes(dot))
         return dot_of_bytes(e, dot);
+    if (dot->type.dtype == DTYPE_I16)
+        return target->dot.order == DOT_IN_HALVES && x == DTYPE_I8 && y == DTYPE_I8 &&
+                       dot->type.lanes % 8 == 0
+                   ? build_in_pieces(e, 8, 3, operands, dot_halves, NULL)
+                   : dot_portable(e, dot, group);
+    if (target->simd == SIMD_NEON && group == 2 && x == DTYPE_I16 && dot->type.lanes % 4 == 0 &&
+        dot->operands[2]->op == LOOP_CONSTANT && dot->operands[2]->scalar.integer == 1)
+        return build_in_pieces(e, 4, 2, operands, add_pairs_neon, NULL);
     if (group == 4 && target->dot.group == 4 && x == target->dot.x && y == target->dot.y) {
         if (target->dot.order == DOT_IN_HALVES)
             return dot->number == DOT_LACKS_LOWEST && dot->type.lanes % 4 == 0

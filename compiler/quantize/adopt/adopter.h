@@ -3,6 +3,7 @@
 #define INGOT_QUANTIZE_ADOPT_ADOPTER_H
 
 #include "ir/integer.h"
+#include "quantize/quantize.h"
 
 /* source[map] at each point of another tensor. The map has no condition, and shows along which
  * axes a scale varies, and in what blocks. */
@@ -37,6 +38,7 @@ typedef struct Known {
 typedef enum { EXCUSE_BLOCKS, EXCUSE_NIBBLES, EXCUSE_GRID, EXCUSE_COUNT } Excuse;
 
 typedef struct Adopter {
+    const QuantizeOptions *options;
     bool is_integer_only;
     bool has_changed, rounds_activations;
     LIST(Known) known; /* by value id */
@@ -88,6 +90,10 @@ Value *adopt_weights(Adopter *a, Builder *b, const Node *contraction, int side,
 Value *adopt_table(Adopter *a, Builder *b, const Node *gather);
 Value *fold_total(Adopter *a, Builder *b, const Node *reduction);
 bool fits_nibbles(const Value *integers);
+Value *narrow_zero(Builder *b, Value *zero, DType dtype); /* stored in as few bytes as hold it */
+
+/* blocks.c. A layer in blocks, for 4-bit weights that meet floats; or NULL. */
+Value *adopt_blocks(Adopter *a, Builder *b, const Node *contraction, int side);
 
 /* rounding.c */
 Value *adopt_rounding(Adopter *a, Builder *b, const Value *integers);

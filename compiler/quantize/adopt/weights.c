@@ -32,8 +32,7 @@ static void as_nibbles(Builder *b, Term *term)
     term->zero.source = ir_binary_number(b, ELEMENT_SUB, term->zero.source, shift);
 }
 
-/* Zero points as `dtype`, but stored in as few bytes as hold them. */
-static Value *narrow_zero(Builder *b, Value *zero, DType dtype)
+Value *narrow_zero(Builder *b, Value *zero, DType dtype)
 {
     Limits limits = limits_of(zero);
     if (limits.low == limits.high)
@@ -146,7 +145,7 @@ Value *adopt_weights(Adopter *a, Builder *b, const Node *node, int side, const T
     return real;
 }
 
-static Value *gather_from(Builder *b, const Node *gather, Value *table, const Map *map)
+static Value *gather_as_is(Builder *b, const Node *gather, Value *table, const Map *map)
 {
     const Attributes *a = &gather->attributes;
     return ir_gather(b, table, gather->results[0]->shape, map, a->size_count, gather->operands + 1,
@@ -159,7 +158,7 @@ static void gather_spread(Builder *b, const Node *gather, Spread *spread)
     spread->map = map_at(&spread->map, gather->attributes.maps[0]->index);
     if (map_slots(&spread->map) >> shape->rank)
         *spread =
-            (Spread){gather_from(b, gather, spread->source, &spread->map), map_identity(shape)};
+            (Spread){gather_as_is(b, gather, spread->source, &spread->map), map_identity(shape)};
 }
 
 /* Only the rows that are looked up get widened. */
@@ -183,7 +182,7 @@ Value *adopt_table(Adopter *a, Builder *b, const Node *gather)
     }
     if (is_fixed(a, term->zero.source))
         term->zero.source = narrow_zero(b, term->zero.source, DTYPE_I32);
-    term->integers = gather_from(b, gather, term->integers, &map);
+    term->integers = gather_as_is(b, gather, term->integers, &map);
     gather_spread(b, gather, &term->zero);
     gather_spread(b, gather, &term->scale);
     gather_spread(b, gather, &found.offset);
