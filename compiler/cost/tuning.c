@@ -61,7 +61,11 @@ static const char *key_of(const Schedule *schedule, Question question)
 int tuning_choose(const Schedule *schedule, Question question)
 {
     Tuning *tuning = schedule->options.tuning;
-    if (question.candidates.count < 2)
+    bool has_choice = false;
+    for (int i = 1; i < question.candidates.count; i++)
+        has_choice |=
+            strcmp(question.candidates.items[i].text, question.candidates.items[0].text) != 0;
+    if (!has_choice)
         return 0;
     question.key = key_of(schedule, question);
     const char *answer = tuning->trial ? table_get_string(tuning->trial, question.key) : NULL;

@@ -12,6 +12,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { FEWEST_RUNS = 5, MOST_RUNS = 100000, MOST_PROFILED_RUNS = 200, PEAK_TURNS = 100000 };
 
@@ -25,6 +26,7 @@ typedef struct Bench {
     IngotModel model;
     IngotContext run;
     IngotTensor *tensors;
+    double (*clock)(void);
     double last_step_end;
     double *step_seconds; /* in the current run */
     int64_t *step_calls;
@@ -100,9 +102,9 @@ static double time_one_run(Bench *bench)
             if (bench->function->inputs.items[i].is_written)
                 memcpy(bench->tensors[i].data, inputs[i].data, array_bytes(&inputs[i]));
         bench->model.reset(&bench->run);
-        double start = bench->last_step_end = seconds_now();
+        double start = bench->last_step_end = bench->clock();
         IngotStatus status = bench->model.call(&bench->run, bench->what.entry, bench->tensors);
-        double seconds = seconds_now() - start;
+        double seconds = bench->clock() - start;
         if (status == INGOT_OK)
             return seconds;
         if (INGOT_CAUSE(status) != INGOT_OUTPUT_TOO_SMALL || !grow_outputs(bench))
@@ -147,7 +149,7 @@ static json_t *time_latency(Bench *bench)
 static int32_t after_step(void *user, int32_t step)
 {
     Bench *bench = user;
-    double now = seconds_now();
+    double now = bench->clock();
     bench->step_seconds[step] += now - bench->last_step_end;
     bench->step_calls[step]++;
     bench->last_step_end = now;
@@ -246,15 +248,25 @@ static Bench *bench_new(const Library *library, IngotModel loaded, Measurement w
                      .function =
                          library_compilation(library)->model.program->functions.items[what.entry],
                      .what = what,
+                     .clock = seconds_now,
                      .model = loaded};
     set_up(bench);
     context_defer(library->context, release_run, bench);
     return bench;
 }
 
+/* It stands still while another process has the core, as one will in a parallel build. */
+static double thread_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 Stopwatch *stopwatch_new(const Library *library, IngotModel loaded, Measurement what)
 {
     Bench *bench = bench_new(library, loaded, what);
+    bench->clock = thread_seconds;
     watch_steps(bench);
     return bench;
 }

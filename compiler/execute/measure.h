@@ -18,7 +18,7 @@ typedef struct Measurement {
 json_t *measure(const Library *library, Measurement what);
 json_t *count_instructions(const Library *library, Measurement what); /* its part under emulation */
 
-/* Times the steps of one entry point, on `what.inputs` and `what.threads`. */
+/* Times the steps of one entry point, on `what.inputs` and one thread. */
 typedef struct Bench Stopwatch;
 
 Stopwatch *stopwatch_new(const Library *library, IngotModel loaded, Measurement what);
