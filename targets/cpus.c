@@ -12,6 +12,8 @@
     "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
 #define X86_V4 X86_V3 ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
 
+#define ARMV8_2 "+neon,+dotprod,+fullfp16,-crypto,-aes,-sha2"
+
 // clang-format off
 const Cpu cpus[] = {
     /* name, summary, triple, features,
@@ -25,11 +27,11 @@ const Cpu cpus[] = {
     {"cortex-a53", "AArch64 Linux with NEON (Raspberry Pi 3)", AARCH64, "+neon,-crypto,-aes,-sha2",
      {1, 8, 1, 32, 128, 0}, .emulated_as = "cortex-a53"},
     {"cortex-a55", "AArch64 Linux with NEON and dot product", AARCH64,
-     "+neon,+dotprod,-crypto,-aes,-sha2", {1, 4, 1, 32, 128, 0}, .emulated_as = "cortex-a76"},
+     ARMV8_2, {1, 4, 1, 32, 128, 0}, .emulated_as = "cortex-a76"},
     {"cortex-a72", "AArch64 Linux with NEON (Raspberry Pi 4)", AARCH64, "+neon,-crypto,-aes,-sha2",
      {1, 7, 1, 32, 256, 0}, .emulated_as = "cortex-a72"},
     {"cortex-a76", "AArch64 Linux with NEON and dot product (Raspberry Pi 5)", AARCH64,
-     "+neon,+dotprod,-crypto,-aes,-sha2", {2, 4, 2, 64, 256, 0}, .emulated_as = "cortex-a76"},
+     ARMV8_2, {2, 4, 2, 64, 256, 0}, .emulated_as = "cortex-a76"},
     {"cortex-a7", "ARMv7 Linux with NEON and FMA (Raspberry Pi 2)", ARMV7,
      "+neon,+vfp4,+dsp,+hwdiv,+hwdiv-arm",
      {1, 8, 1, 32, 128, 0}, .emulated_as = "cortex-a7", .fpu = "neon-vfpv4"},

@@ -134,7 +134,7 @@ typedef struct Argument {
     X(REDUCE, "reduce", PRIMITIVE, PLANNED, false)                                                 \
     /* (a, b): the sum of a[maps[0]] * b[maps[1]], in the result's type, which may be wider. */    \
     /* Slots are the result's axes, then the summed axes, whose extents are `sizes`. An element */ \
-    /* that fails its condition is 0. */                                                           \
+    /* that fails its condition is 0. With two f16 operands, short parts may be summed in f16. */  \
     X(CONTRACT, "contract", PRIMITIVE, PLANNED, false)                                             \
     /* (x): inclusive `element` along the last axis or, from restructure on, the one in `axes`. */ \
     X(SCAN, "scan", PRIMITIVE, PLANNED, false)                                                     \

@@ -145,3 +145,9 @@ bool value_is_padding(const Value *value, Size *shift)
     return map->condition ==
            map_in_bounds(map->condition->context, map, &value->node->operands[0]->shape);
 }
+
+bool multiplies_halves(const Node *node)
+{
+    return node->op == OP_CONTRACT && node->results[0]->dtype == DTYPE_F32 &&
+           node->operands[0]->dtype == DTYPE_F16 && node->operands[1]->dtype == DTYPE_F16;
+}

@@ -39,4 +39,7 @@ Size map_in_bounds(Context *context, const Map *map, const Shape *source);
 /* Whether `value` is its operand moved by `shift` along each axis, with one number all around. */
 bool value_is_padding(const Value *value, Size *shift);
 
+/* Whether it is a contraction of two float16 operands into float32. */
+bool multiplies_halves(const Node *node);
+
 #endif

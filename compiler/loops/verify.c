@@ -80,6 +80,14 @@ static bool is_power_of_two(int64_t number)
     return number > 0 && !(number & (number - 1));
 }
 
+/* Loops have these beside the graph's, for a target with half-precision arithmetic. */
+static bool is_half_arithmetic(const Instruction *x)
+{
+    return x->type.dtype == DTYPE_F16 &&
+           (x->element == ELEMENT_MULADD || x->element == ELEMENT_ADD ||
+            x->element == ELEMENT_MIN || x->element == ELEMENT_MAX);
+}
+
 static bool element_is_typed(const Instruction *x)
 {
     const ElementInfo *info = element_info(x->element);
@@ -90,8 +98,9 @@ static bool element_is_typed(const Instruction *x)
     for (int i = selects; i < x->operand_count; i++)
         if (!same_type(x->operands[i]->type, type))
             return false;
-    if (type.kind == LOOP_POINTER ? !selects && x->element != ELEMENT_EQ && x->element != ELEMENT_NE
-                                  : !element_accepts(x->element, type.dtype))
+    if (type.kind == LOOP_POINTER
+            ? !selects && x->element != ELEMENT_EQ && x->element != ELEMENT_NE
+            : !element_accepts(x->element, type.dtype) && !is_half_arithmetic(x))
         return false;
     if (x->element == ELEMENT_CAST || x->element == ELEMENT_BITCAST)
         return same_type(x->type, loop_type(x->type.dtype, type.lanes)) &&

@@ -137,6 +137,7 @@ static void emit_nest(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     order_loops(nest, e->order);
     hoist_guard(e);
     plan_runs(e);
+    plan_halves(e);
 
     Size counts[MAX_AXES];
     for (int depth = 0; depth < nest->tile.task_depth; depth++)

@@ -16,10 +16,12 @@ typedef struct {
 typedef struct {
     int levels;
     int64_t rounds[MAX_RUN_LEVELS];
+    bool widens; /* each run of the last level ends in the float32 totals */
 } Runs;
 
 typedef struct {
     int levels;
+    bool widens;
     LoopBuilder bodies[MAX_RUN_LEVELS];
     Instruction *earlier[MAX_RUN_LEVELS][MAX_TILE_ROWS][MAX_TILE_VECTORS];
 } OpenRuns;
@@ -33,6 +35,8 @@ typedef struct {
     Extent rows, vectors;
     Instruction *sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
     Runs runs[MAX_AXES];
+    bool has_totals; /* variables in float32, beside `sums` in float16 */
+    Instruction *totals[MAX_TILE_ROWS][MAX_TILE_VECTORS];
     Size group_active; /* the products in this step, if it is a short last group */
     Size hoisted_guard, row_guard;
     Instruction *prefetched_bytes; /* a variable */
@@ -68,6 +72,14 @@ void plan_runs(Emitter *e);
 LoopBuilder begin_runs(Emitter *e, LoopBuilder *b, int axis, Size count, Size *counter,
                        OpenRuns *open);
 void end_runs(Emitter *e, OpenRuns *open);
+
+/* nest_halves.c */
+void plan_halves(Emitter *e); /* after plan_runs() */
+/* Takes the float32 values in `sums` as their start, and leaves float16 ones. */
+void begin_halves(Emitter *e, LoopBuilder *b);
+void empty_into_totals(Emitter *e, LoopBuilder *b); /* `sums` are variables */
+/* From the value of one of `sums` at its end, in any nest. */
+Instruction *whole_sum(const Emitter *e, LoopBuilder *b, int row, int vector, Instruction *halves);
 
 /* nest_pairs.c */
 /* Takes the weights that could saturate out of `count` packed ones. */

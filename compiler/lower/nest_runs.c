@@ -6,6 +6,9 @@
 /* How many additions one total takes. Eager cuts a reduction into runs of 16 to 32 and a matrix
  * product into some hundreds. A product's tile fills the registers, so each run costs a spill. */
 enum { REDUCTION_RUN = 64, CONTRACTION_RUN = 1024, RUN_OF_RUNS = 64 };
+/* In float16 a run is far shorter, and a run of runs is then widened. Widening costs as much as
+ * ten steps of the sum, and adding a run to the ones before it only three. */
+enum { HALF_RUN = 64, RUN_OF_HALF_RUNS = 16 };
 enum { UNCUT_RUNS = 2 }; /* a sum that is no longer than so many stays whole */
 
 static int64_t most(Size count)
@@ -20,6 +23,9 @@ void plan_runs(Emitter *e)
     if (!sum || sum->element != ELEMENT_ADD || !dtype_is_float(sum->dtype))
         return;
     int64_t run = nest->formula->is_contraction ? CONTRACTION_RUN : REDUCTION_RUN;
+    bool is_half = formula_sums_halves(nest->formula);
+    int64_t uncut = is_half ? 1 : UNCUT_RUNS;
+    run = is_half ? HALF_RUN : run;
     int64_t additions = 1; /* to the current total, in one round of the loop */
     for (int axis = first_block_axis(nest) - 1; axis >= nest->parallel_count; axis--) {
         int64_t rounds = most(nest_extent(nest, axis));
@@ -30,14 +36,18 @@ void plan_runs(Emitter *e)
             rounds = divide_up(rounds, additions);
         }
         Runs *runs = &e->runs[axis];
-        for (int64_t step = 1; rounds > 1 && additions * rounds > UNCUT_RUNS * run;) {
+        for (int64_t step = 1; rounds > 1 && additions * rounds > uncut * run;) {
             int64_t count = divide_up(rounds, max_int(run / additions, 1));
             step *= divide_up(rounds, count);
             ASSERT(runs->levels < MAX_RUN_LEVELS);
             runs->rounds[runs->levels++] = step;
             rounds = count;
             additions = 1;
-            run = RUN_OF_RUNS;
+            if (is_half && run == RUN_OF_HALF_RUNS) {
+                e->has_totals = runs->widens = true;
+                return;
+            }
+            run = is_half ? RUN_OF_HALF_RUNS : RUN_OF_RUNS;
         }
         additions *= rounds;
     }
@@ -47,8 +57,9 @@ LoopBuilder begin_runs(Emitter *e, LoopBuilder *b, int axis, Size count, Size *c
                        OpenRuns *open)
 {
     const Runs *runs = &e->runs[axis];
-    const Term *sum = e->nest->formula->sum;
+    DType dtype = e->nest->formula->sum->operands[0]->dtype;
     open->levels = runs->levels;
+    open->widens = runs->widens;
     if (!runs->levels)
         return repeat(b, count, counter);
     LoopBuilder body = *b;
@@ -58,8 +69,10 @@ LoopBuilder begin_runs(Emitter *e, LoopBuilder *b, int axis, Size count, Size *c
         end = size_add_int(begin, runs->rounds[level]);
         if (!size_is(size_mod_int(count, runs->rounds[level]), 0))
             end = size_min(end, count);
-        Instruction *zero = loop_constant(&body, loop_type(sum->dtype, e->nest->tile.lanes),
-                                          element_identity(ELEMENT_ADD, sum->dtype));
+        if (runs->widens && level == runs->levels - 1)
+            continue;
+        Instruction *zero = loop_constant(&body, loop_type(dtype, e->nest->tile.lanes),
+                                          element_identity(ELEMENT_ADD, dtype));
         for (int row = 0; row < e->rows.units; row++) {
             for (int vector = 0; vector < vectors_of_sums(e); vector++) {
                 open->earlier[level][row][vector] = loop_get(&body, e->sums[row][vector]);
@@ -80,6 +93,10 @@ void end_runs(Emitter *e, OpenRuns *open)
 {
     for (int level = 0; level < open->levels; level++) {
         LoopBuilder *b = &open->bodies[level];
+        if (open->widens && level == open->levels - 1) {
+            empty_into_totals(e, b);
+            continue;
+        }
         for (int row = 0; row < e->rows.units; row++)
             for (int vector = 0; vector < vectors_of_sums(e); vector++)
                 loop_set(b, e->sums[row][vector],

@@ -244,7 +244,7 @@ static void sum_in_variables(Emitter *e, LoopBuilder *b, int vectors)
     for (int row = 0; row < rows_of_sums(e); row++) {
         Instruction **sums = e->sums[row];
         for (int vector = 0; vector < vectors; vector++)
-            sums[vector] = loop_get(b, sums[vector]);
+            sums[vector] = whole_sum(e, b, row, vector, loop_get(b, sums[vector]));
         for (int vector = 1; sums_across_lanes(nest) && vector < vectors; vector++)
             sums[0] = loop_binary(b, op, sums[0], sums[vector]);
         if (sums_across_lanes(nest))
@@ -283,7 +283,10 @@ void compute_sums(Emitter *e, LoopBuilder *b)
         for (int vector = 0; vector < vectors; vector++)
             e->sums[row][vector] = first_sum(e, (int)min_int(row, e->rows.units - 1), vector);
     swap_blocks(e, b, e->sums);
-    if (is_straight || nest->tile.unrolls_sum)
+    bool is_half = formula_sums_halves(nest->formula);
+    if (is_half)
+        begin_halves(e, b);
+    if (!is_half && (is_straight || nest->tile.unrolls_sum))
         sum_in_values(e, b, nest->parallel_count);
     else
         sum_in_variables(e, b, vectors);

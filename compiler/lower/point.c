@@ -203,6 +203,9 @@ Instruction *point_condition(Point *p, Size condition)
 
 static Instruction *element_at(Point *p, const Term *term)
 {
+    if (term->element == ELEMENT_CAST && term->dtype == DTYPE_F16 &&
+        formula_sums_halves(p->nest->formula))
+        return point_half(p, term->operands[0]);
     Instruction *operands[3] = {0};
     for (int i = 0; i < 2 && term->element == ELEMENT_ADD && dtype_is_float(term->dtype); i++) {
         const Term *product = term->operands[i];

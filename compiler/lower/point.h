@@ -34,6 +34,9 @@ Instruction *point_load(Point *p, const Term *term);
 /* `count` consecutive elements from the point's own on, repeated to fill the lanes' groups. */
 Instruction *point_load_group(Point *p, const Term *term, int count);
 
+/* A term rounded to float16, in a nest that sums halves. */
+Instruction *point_half(Point *p, const Term *term);
+
 /* Splats whichever operands need it. */
 Instruction *lanewise(LoopBuilder *b, ElementOp op, DType result, Instruction *x, Instruction *y,
                       Instruction *z);

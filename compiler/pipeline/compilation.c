@@ -59,14 +59,48 @@ SampleList with_some_checked(SampleList samples)
     return samples;
 }
 
+/* Among several CPUs, those without it keep float32. */
+static bool can_use_halves(const Compilation *c)
+{
+    Target target = target_of(c);
+    if (!target.name || target.has_half_arithmetic)
+        return true;
+    bool has_use = false;
+    char *names = format_string(c->context, "%s", c->options->targets);
+    for (const char *name; (name = strsep(&names, ","));)
+        has_use |= target_configure(c->context, name, c->options->overrides).has_half_arithmetic;
+    if (!has_use)
+        fail(c->context,
+             "--precision f16 needs half-precision arithmetic, which %s lacks. AArch64 has it from "
+             "ARMv8.2 (cortex-a55, cortex-a76) and Cortex-M with Helium (cortex-m55, cortex-m85). "
+             "On any CPU, --weights f16 halves the weights",
+             target.label);
+    return false;
+}
+
+/* The first few of the first function's. */
+static SampleList example_samples(const Compilation *c)
+{
+    SampleList samples = {0};
+    for (int i = 0; i < c->model.examples.count && samples.count < CHECKED_SAMPLES; i++)
+        if (c->model.examples.items[i].function == 0)
+            PUSH(c->context, samples,
+                 (CalibrationSample){.name = "the stored example",
+                                     .inputs = c->model.examples.items[i].inputs.items});
+    return with_some_checked(samples);
+}
+
 QuantizeOptions quantize_options(const Compilation *c)
 {
     const Options *given = c->options;
     QuantizeOptions options = given->quantize;
     options.runner_options = given;
     options.has_slow_floats = rescales_in_integers(c);
-    if (options.mode && given->calibration_folder)
+    options.has_half_precision = options.has_half_precision && can_use_halves(c);
+    if ((options.mode || options.has_half_precision) && given->calibration_folder)
         options.samples = calibration_samples(c);
+    else if (options.has_half_precision && !options.mode)
+        options.samples = example_samples(c);
     if (options.mode != QUANTIZE_INT8)
         return options;
     options.is_integer_only = rescales_in_integers(c);

@@ -32,6 +32,7 @@ static ImportOptions import_options(const Compilation *c)
     for (int i = 0; i < settings->count; i++)
         bounds[i] = (Bound){settings->items[i].name, strtoll(settings->items[i].value, NULL, 10)};
     ImportOptions options = c->options->import;
+    options.reads_example_inputs |= c->options->quantize.has_half_precision;
     options.bounds = bounds;
     options.bound_count = settings->count;
     return options;
@@ -123,7 +124,7 @@ static void quantize_and_simplify(Compilation *c)
     c->samples = options.samples;
     if (options.has_integer_ports)
         c->model.examples.count = 0; /* their inputs are no longer the model's */
-    if (options.mode || options.weights)
+    if (options.mode || options.weights || options.has_half_precision)
         c->quantized = snapshot_of(c->model.program);
 }
 

@@ -109,6 +109,8 @@ static void quantize_layer(Quantizer *q, Node *node)
                                       : quantize_in_blocks(q, &b, node);
     if (!after && is_dynamic_mode(q->options->mode))
         after = quantize_dynamic(q, &b, node);
+    if (!after && q->options->has_half_precision)
+        after = halve_layer(q, &b, node);
     if (!after && (q->options->weights != WEIGHTS_FLOAT ||
                    (q->options->mode == QUANTIZE_INT4_DYNAMIC && is_table_lookup(node))))
         after = narrow_weights(q, &b, node);
@@ -192,6 +194,8 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     for (int i = 0; i < program->functions.count; i++)
         survey(&p, program->functions.items[i]->body);
     note_exceptions(&p);
+    if (options->has_half_precision)
+        choose_half_layers(q);
     if (options->mode == QUANTIZE_INT8)
         calibrate(q);
     else if (has_blocks(options) && options->samples.count)

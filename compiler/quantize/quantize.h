@@ -48,7 +48,8 @@ typedef void SampleRunner(const struct Options *options, Program *program, const
 
 typedef struct QuantizeOptions {
     QuantizeMode mode;
-    WeightFormat weights; /* of whatever `mode` leaves in float */
+    WeightFormat weights;    /* of whatever `mode` leaves in float */
+    bool has_half_precision; /* likewise */
     int pattern_count;
     const char *const *keep_float; /* shell patterns of module paths */
     bool is_integer_only;          /* between integer layers, for a core without an FPU */
@@ -56,6 +57,7 @@ typedef struct QuantizeOptions {
     /* The rest are for QUANTIZE_INT8, and the samples also serve the dynamic modes. */
     bool avoids_floats; /* also where an FPU would be faster: in FFTs, and at the ends */
     bool has_integer_ports;
+    /* Half precision looks at samples too, if there are any. */
     SampleList samples;
     SampleRunner *run_samples;
     const struct Options *runner_options;

@@ -43,6 +43,7 @@ typedef struct Note {
     bool is_output;
     bool is_kept;     /* in float, by --keep-float */
     bool is_delicate; /* a contraction that int8 would ruin */
+    bool is_halved;   /* a contraction that gets float16 operands */
     bool is_integral; /* it follows from integers by steps that integers can take */
     Statistics *statistics;
     bool is_passing;   /* it gets no grid, and has the statistics of the one step that reads it */
@@ -78,6 +79,7 @@ typedef struct Quantizer {
     Table *weights;   /* what has been made of each, for the layers that share it */
     Table *balances;  /* from factors to the constant that holds them */
     ValueList tables; /* the float matrices that are looked up */
+    Table *halved;    /* the arrays of the weights that become float16 operands */
     LayerList layers;
     LIST(Node *) nodes; /* in order, each after those of its regions */
 } Quantizer;
@@ -159,6 +161,10 @@ float *input_sizes(Quantizer *q, Builder *b, const Node *node, int side, int64_t
 Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node);
 Value *look_up_in_blocks(Quantizer *q, Builder *b, const Node *node); /* in a layer's weights */
 bool is_table_lookup(const Node *node);
+
+/* halves.c, for --precision f16. The second gives the value that replaces the node's, or NULL. */
+void choose_half_layers(Quantizer *q);
+Value *halve_layer(Quantizer *q, Builder *b, const Node *node);
 
 /* curves.c */
 void find_curves(Quantizer *q);

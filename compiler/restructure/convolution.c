@@ -58,7 +58,8 @@ static bool has_usual_types(const Convolution *c, DType result)
     if (result == DTYPE_I32)
         return c->weights->dtype == DTYPE_I8 &&
                (c->x->dtype == DTYPE_I8 || c->x->dtype == DTYPE_U8);
-    return result == DTYPE_F32 && c->weights->dtype == DTYPE_F32 && c->x->dtype == DTYPE_F32;
+    return result == DTYPE_F32 && c->weights->dtype == c->x->dtype &&
+           (c->x->dtype == DTYPE_F32 || c->x->dtype == DTYPE_F16);
 }
 
 bool convolution_match(Context *context, const Node *node, Convolution *c)

@@ -125,6 +125,8 @@ static Value *rewrite_sums(Builder *b, Node *node, void *data)
     if (node->op != OP_CONTRACT)
         return NULL;
     Algorithm algorithm = node->results[0]->placement.algorithm;
+    if (multiplies_halves(node) && !r->schedule->target->has_half_arithmetic)
+        node->operands[1] = ir_cast(b, node->operands[1], DTYPE_F32);
     if (algorithm.kind == ALGORITHM_BANDED)
         return NULL;
     node->results[0]->placement.algorithm = (Algorithm){0};

@@ -8,6 +8,8 @@
  * An integer convolution is exact this way too. Its matrices are scaled to integers, the input and
  * the weights are transformed into 16 bits, the sums wrap, and the scale is divided out at the end.
  *
+ * A float16 convolution is transformed in float32, and only the sum over channels is in halves.
+ *
  * With a dilation of d, each d tiles in a row are interleaved, and their elements lie d apart. */
 #include "cost/estimate.h"
 #include "cost/windows.h"
@@ -39,10 +41,15 @@ static bool is_integer(const Convolution *c)
     return c->weights->dtype == DTYPE_I8;
 }
 
+static bool is_half(const Convolution *c)
+{
+    return c->weights->dtype == DTYPE_F16;
+}
+
 /* Of the transformed input and weights. */
 static DType factor_dtype(const Convolution *c)
 {
-    return is_integer(c) ? DTYPE_I16 : DTYPE_F32;
+    return is_integer(c) ? DTYPE_I16 : c->weights->dtype;
 }
 
 static Size tile_count(const Convolution *c, int k, int64_t tile)
@@ -76,6 +83,7 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
         summing *= (f ? costs.wide_pair_multiplies : costs.byte_pair_multiplies) / 8;
         in_ops /= 2;
     }
+    summing /= is_half(c) ? 2 : 1;
     return tiles * (in_ops * in_vectors + out_ops * out_vectors) + fmax(summing, streaming) +
            costs.unhidden_streaming * fmin(summing, streaming);
 }
@@ -83,7 +91,7 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
 /* The limits on points keep the error within a few times that of the direct sum. */
 static bool make_filterings(const Convolution *c, int tile, Filtering *f)
 {
-    int most_points = c->rank == 1 ? 8 : 6;
+    int most_points = (c->rank == 1 ? 8 : 6) - (is_half(c) ? 2 : 0);
     bool exists = tile >= 2 && tile <= LARGEST_TILE && tile % 2 == 0;
     for (int k = 0; k < c->rank && exists; k++)
         exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
@@ -113,7 +121,7 @@ static double product_count(const Convolution *c, const Filtering *f)
  */
 static double packed_bytes(const Convolution *c, const Target *target, const Filtering *f)
 {
-    int64_t lanes = target_lanes(target, DTYPE_F32), most = 0;
+    int64_t lanes = target_lanes(target, is_half(c) ? DTYPE_F16 : DTYPE_F32), most = 0;
     int64_t vectors = divide_up(c->weights->dims[0], lanes);
     for (int64_t width = 1; width <= min_int(vectors, target->vector_registers > 16 ? 4 : 3);
          width++)
@@ -126,7 +134,7 @@ static double packed_bytes(const Convolution *c, const Target *target, const Fil
 static double late_operations(const Convolution *c, const Target *target, const Filtering *f)
 {
     double count = product_count(c, f) * (double)c->weights->dims[0], bytes = count * sizeof(float);
-    if (bytes > costs.late_weights_bytes || is_integer(c))
+    if (bytes > costs.late_weights_bytes || c->weights->dtype != DTYPE_F32)
         return INFINITY;
     return count * costs.late_transform_operations / target_lanes(target, DTYPE_F32) +
            (double)array_bytes(c->weights) / costs.streamed_bytes_per_operation;
@@ -139,6 +147,7 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
     if (options->direct_convolution || options->optimize_size || limits_ram(options) ||
         schedule->target->has_scarce_ram ||
         !convolution_match(schedule->program->context, node, &c) ||
+        (is_half(&c) && !schedule->target->has_half_arithmetic) ||
         (is_integer(&c) && schedule->target->dot.group != 2)) /* or bytes are faster still */
         return false;
     const Target *target = schedule->target;
@@ -167,7 +176,8 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
         }
     }
     return (options->tuning ? claim->possible_count : claim->count) > 1 &&
-           (is_integer(&c) || (are_moderate(c.weights) && !filters_are_exact(c.weights)));
+           (is_integer(&c) || is_half(&c) ||
+            (are_moderate(c.weights) && !filters_are_exact(c.weights)));
 }
 
 /* [products..., in, out]. One axis counts as two. */
@@ -184,6 +194,7 @@ static Value *transform_weights(Builder *b, const Convolution *c, const Filterin
         float w[MAX_FILTER_TAPS * MAX_FILTER_TAPS] = {0};
         for (int64_t i = 0, at = (pair % out * in + pair / out) * taps; i < taps; i++, at++)
             w[i] = is_integer(c) ? (float)((const int8_t *)c->weights->data)[at]
+                   : is_half(c)  ? (float)scalar_load(DTYPE_F16, c->weights->data, at).real
                                  : ((const float *)c->weights->data)[at];
         int64_t next = pair;
         for (int i = 0; i < down->products; i++) {
@@ -197,6 +208,8 @@ static Value *transform_weights(Builder *b, const Convolution *c, const Filterin
                     sum += across->filter[j][t] * row[t];
                 if (result.dtype == DTYPE_I16)
                     ((int16_t *)result.data)[next] = (int16_t)sum;
+                else if (result.dtype == DTYPE_F16)
+                    scalar_store(DTYPE_F16, result.data, next, scalar_from_double(DTYPE_F16, sum));
                 else
                     ((float *)result.data)[next] = (float)sum;
             }
@@ -363,8 +376,8 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
     if (!convolution_match(b->context, node, &c) || !are_moderate(c.weights))
         fail(b->context, "the algorithm winograd needs a dense float32 convolution with constant, "
                          "finite weights, or one of bytes");
-    if (is_integer(&c) && algorithm.kind != ALGORITHM_WINOGRAD)
-        fail(b->context, "integer weights cannot be transformed on each run");
+    if (c.weights->dtype != DTYPE_F32 && algorithm.kind != ALGORITHM_WINOGRAD)
+        fail(b->context, "only float32 weights can be transformed on each run");
     if (!make_filterings(&c, tile, f))
         fail(b->context,
              "the algorithm winograd %d does not suit this filter: the number is 2, 4 or 6, and a "
@@ -377,9 +390,12 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
 
     Tiled t = padded_input(b, &c, f);
     for (int k = 0; k < c.rank; k++)
-        t = transform(
-            b, &t, &c, k, sparse_matrix(b, weights->dtype, f[k].input, f[k].products, f[k].span),
-            (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile), k == c.rank - 1);
+        t = transform(b, &t, &c, k,
+                      sparse_matrix(b, is_half(&c) ? dtype : weights->dtype, f[k].input,
+                                    f[k].products, f[k].span),
+                      (int64_t)f[k].tile * f[k].stride, tile_count(&c, k, f[k].tile),
+                      k == c.rank - 1);
+    t.value = ir_cast(b, t.value, weights->dtype);
     t = sum_channels(b, &t, c.rank, weights, dtype);
     for (int k = 0; k < c.rank; k++)
         t = transform(b, &t, &c, k, sparse_matrix(b, dtype, f[k].output, f[k].tile, f[k].products),

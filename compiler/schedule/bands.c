@@ -155,7 +155,8 @@ static bool cuts_transform(const Formula *formula, const Span *span)
 static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
 {
     const Value *domain = formula->domain;
-    int inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
+    int inner = value_inner_axis(domain);
+    int lanes = target_lanes(target, formula_sums_halves(formula) ? DTYPE_F16 : DTYPE_F32);
     double points = span_count(span, &domain->shape), summed = formula_summed_count(formula);
     double cycles =
         points * formula_cost(formula) / (lanes * (double)max_int(target->fma_units, 1));

@@ -151,7 +151,7 @@ static Size add_summed_axes(Expansion *e, const Map *map, int slot_number, Size 
 static Term *contraction_summand(Expansion *e, const Node *node, const Map *at)
 {
     const Attributes *attributes = &node->attributes;
-    DType dtype = node->results[0]->dtype;
+    DType dtype = multiplies_halves(node) ? DTYPE_F16 : node->results[0]->dtype;
     Size *indices = NEW_ARRAY(e->context, Size, at->rank + attributes->size_count);
     for (int i = 0; i < at->rank + attributes->size_count; i++)
         indices[i] = i < at->rank ? at->index[i]
@@ -224,7 +224,7 @@ static Term *expand_sum(Expansion *e, const Node *node, const Map *at)
     e->is_summed = false;
     e->formula->sum =
         add_term(e, (Term){.kind = TERM_SUM,
-                           .dtype = summand->dtype,
+                           .dtype = node->results[0]->dtype,
                            .element = contracts ? ELEMENT_ADD : node->attributes.element,
                            .operand_count = 1,
                            .operands = {summand}});

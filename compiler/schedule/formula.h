@@ -70,6 +70,12 @@ Formula *formula_of(Context *context, Value *root);
 /* Stores one number throughout `root`. */
 Formula *formula_of_number(Context *context, Value *root, Scalar number);
 
+/* Whether its summand is a float16 product. The sum itself is float32. */
+static inline bool formula_sums_halves(const Formula *formula)
+{
+    return formula->sum && formula->sum->operands[0]->dtype == DTYPE_F16;
+}
+
 /* Vector instructions for one point of the domain, at typical sizes. */
 double formula_cost(const Formula *formula);
 double formula_summed_count(const Formula *formula);

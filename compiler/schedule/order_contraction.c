@@ -15,7 +15,8 @@ typedef struct {
 static Vectorising vectorise_along(const Node *node, int slot, Size extent, const Target *target)
 {
     const Value *result = node->results[0];
-    int lanes = target_lanes(target, result->dtype), varying = 0;
+    int lanes = target_lanes(target, multiplies_halves(node) ? DTYPE_F16 : result->dtype),
+        varying = 0;
     double work = shape_typical_count(&result->shape) * node_summed_count(node) /
                   (2 * lanes * lane_efficiency(extent, lanes));
     Vectorising choice = {0, {-1, -1}};

@@ -10,6 +10,8 @@
 int natural_lanes(const Nest *nest)
 {
     const Formula *formula = nest->formula;
+    if (formula_sums_halves(formula))
+        return target_lanes(nest->target, DTYPE_F16);
     DType widest = formula->root->dtype;
     bool is_narrow = formula->sum && formula->sum->dtype == DTYPE_I32;
     for (int i = 0; i < formula->terms.count; i++)
@@ -79,7 +81,7 @@ static void find_reuse(const Nest *nest, Tile *tile)
             has_broadcast = true;
             broadcasts_in_runs &=
                 stride && size_is(stride, 1) && !access->guard &&
-                (tile->group || term_at(nest, i)->dtype == nest->formula->sum->dtype);
+                (tile->group || term_at(nest, i)->dtype == nest->formula->sum->operands[0]->dtype);
         }
     }
     int run = tile->lanes * (int)max_int(tile->group, 1);
@@ -201,6 +203,9 @@ void tile_obey(Nest *nest)
 #define X(name, otherwise) .name = choice->name,
     nest->tile = (Tile){TILE_FIELDS(X)};
 #undef X
+    if (formula_sums_halves(nest->formula) && !nest->target->has_half_arithmetic)
+        fail(nest->context, "this dump was made for half-precision arithmetic, which %s lacks",
+             nest->target->label);
     check_shape(nest);
     check_loops(nest);
     tile_derive(nest, &nest->tile);

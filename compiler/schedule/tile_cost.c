@@ -116,6 +116,11 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
         return false;
+    /* A float16 lane must come from the lower half of the registers, so the sums keep to the other.
+     */
+    if (tile->multiplies_lanes && formula_sums_halves(nest->formula) &&
+        2 * max_int(sums, tile->rows + 2 * tile->vectors) > target->vector_registers)
+        return false;
     double needed = sums + (s->loads[1][1] > 0);
     if (tile->unpacking) /* a mask, and the bytes whose other halves are still to come */
         needed += 1 + (tile->unpacking == UNPACK_NIBBLES) * tile->vectors *

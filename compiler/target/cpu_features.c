@@ -71,6 +71,7 @@ static const struct {
 } probes[] = {
     {ARCH_AARCH64, "sdot v0.4s, v0.16b, v0.16b", "+dotprod"},
     {ARCH_AARCH64, "smmla v0.4s, v0.16b, v0.16b", "+i8mm"},
+    {ARCH_AARCH64, "fmla v0.8h, v0.8h, v0.8h", "+fullfp16"},
     {ARCH_ARM, "smlad r0, r0, r0, r0", "+dsp"},
 };
 

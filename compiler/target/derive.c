@@ -27,6 +27,7 @@ static bool needs(const char *feature, size_t length, const char *other, size_t 
         {"d", "f"},
         {"dotprod", "neon"},
         {"i8mm", "neon"},
+        {"fp16fml", "fullfp16"},
         {"hwdiv-arm", "hwdiv"},
         {"mve.fp", "mve"},
         {"mve", "dsp"},
@@ -94,6 +95,7 @@ static void derive_aarch64(Target *t)
     t->vector_registers = 32;
     t->has_fpu = t->has_fma = true;
     t->has_f64_vectors = t->has_lane_multiply = t->simd == SIMD_NEON;
+    t->has_half_arithmetic = t->simd == SIMD_NEON && target_has(t, "fullfp16");
     if (target_has(t, "dotprod"))
         t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .has_blocks = target_has(t, "i8mm")};
     else if (t->simd == SIMD_NEON)
@@ -112,6 +114,7 @@ static void derive_arm(Target *t)
     t->vector_registers = has_neon ? 16 : has_helium || !t->has_fpu ? 8 : 32;
     t->has_lane_multiply = has_neon;
     t->has_masked_memory = has_helium;
+    t->has_half_arithmetic = has_helium && target_has(t, "mve.fp");
     if (has_neon && !has_helium)
         t->dot = (DotShape){4, DTYPE_I8, DTYPE_I8, .order = DOT_IN_HALVES};
     else if (has_helium)
@@ -232,7 +235,7 @@ Target target_without_simd(Target target)
     target.vector_bytes = 0;
     target.sum_unroll = 2;
     target.vector_registers = (int)min_int(target.vector_registers, 16);
-    target.has_f64_vectors = target.has_masked_memory = false;
+    target.has_f64_vectors = target.has_masked_memory = target.has_half_arithmetic = false;
     target.has_lane_multiply = target.has_broadcast_operand = target.has_fixed_point = false;
     target.dot = (DotShape){1, .x = DTYPE_I16, .y = DTYPE_I16};
     return target;

@@ -51,6 +51,7 @@ typedef struct Target {
     bool has_fpu;
     bool has_f64_vectors;
     bool has_fma;
+    bool has_half_arithmetic;   /* vectors of float16 multiply and add, twice as many at a time */
     bool has_masked_memory;     /* a masked load or store is one instruction */
     bool has_lane_multiply;     /* a multiply-add can take one lane of a register, as in NEON */
     bool has_broadcast_operand; /* or a scalar from memory, as in AVX-512 */

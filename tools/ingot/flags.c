@@ -60,7 +60,7 @@ static const Flag flags[] = {
      "a dynamic size for generated inputs (default: the example's)"},
     {"--threads", "N", FLAGS_EXECUTE, COUNT, AT(threads), "how many threads to run on (default: 1)"},
     {"--tolerance", "T", FLAGS_VERIFY, REAL, AT(tolerance),
-     "of each value plus its tensor's largest (1e-4; with --quantize or --cache, 2e-2)"},
+     "of each value plus its tensor's largest (1e-4; in int8 or f16, 2e-2)"},
     {"--runs", "N", FLAGS_BENCH, COUNT, AT(runs), "time exactly N runs"},
     {"--seconds", "S", FLAGS_BENCH, REAL, AT(seconds), "or time runs for this long (default: 1)"},
     {"--profile", NULL, FLAGS_BENCH | FLAGS_INSPECT, SWITCH, AT(wants_profile),
@@ -100,6 +100,8 @@ static const Flag flags[] = {
      "store the weights of float layers as f16, int8 or int4"},
     {"--cache", "TYPE", FLAGS_MODEL, TEXT, AT(cache),
      "keep attention's cache of keys and values as f16 or bf16"},
+    {"--precision", "TYPE", FLAGS_MODEL, TEXT, AT(precision),
+     "f32 (the default), or f16 arithmetic on ARMv8.2 and Helium"},
     {"--keep-float", "PATTERN", FLAGS_MODEL, TEXTS, AT(keep_float),
      "leave these modules unquantized, such as 'head' or 'blocks.*.fc2'"},
     {"--integer-only", NULL, FLAGS_MODEL, SWITCH, AT(options.quantize.is_integer_only),
@@ -355,6 +357,13 @@ static void finish_quantization(Request *request)
     options->weights =
         parse_choice(request, request->weights, (const char *[]){"f16", "int8", "int4", NULL},
                      "--weights needs f16, int8 or int4");
+    options->has_half_precision =
+        parse_choice(request, request->precision, (const char *[]){"f32", "f16", NULL},
+                     "--precision needs f32 or f16") == 2;
+    if (options->has_half_precision && options->weights > WEIGHTS_F16)
+        usage_error(request,
+                    "--precision f16 multiplies by float16 weights, so it takes no --weights %s",
+                    request->weights);
     options->run_samples = run_samples;
     if (options->has_integer_ports && options->mode != QUANTIZE_INT8)
         usage_error(request, "--integer-io needs --quantize int8");
@@ -402,6 +411,8 @@ static void finish_options(Request *request)
         (options->weights_section || options->flash_limit_bytes || strchr(options->targets, ',')))
         usage_error(request,
                     "--emit c takes one target, and no --weights-section or --flash-limit");
+    if (options->emits_c && options->quantize.has_half_precision)
+        usage_error(request, "--emit c takes no --precision f16, since C99 has no such arithmetic");
     if (options->emits_c && request->tuning_path)
         usage_error(request, "--emit c takes no --tune, since its speed depends on the C compiler");
     if (options->dump_folder && (!options->dump_after.count || strchr(options->targets, ',')))

@@ -10,13 +10,15 @@
 
 enum { MOST_NAMED_LAYERS = 8 };
 
-/* Above the worst error of each mode in docs/quantization.md. f16 has checks of its own. */
+/* Above the worst error of each mode in docs/quantization.md. f16 weights have checks of their own.
+ */
 static double usual_limit(const QuantizeOptions *options)
 {
     static const double by_mode[] = {
         [QUANTIZE_INT8] = 0.15, [QUANTIZE_INT8_DYNAMIC] = 0.15, [QUANTIZE_INT4_DYNAMIC] = 0.5};
     static const double by_weights[] = {[WEIGHTS_INT8] = 0.1, [WEIGHTS_INT4] = 0.5};
-    return fmax(by_mode[options->mode], by_weights[options->weights]);
+    double by_precision = options->has_half_precision ? 0.02 : 0;
+    return fmax(fmax(by_mode[options->mode], by_weights[options->weights]), by_precision);
 }
 
 typedef struct {
@@ -126,10 +128,12 @@ static void compare_and_warn(void *data)
                 (CalibrationSample){.name = "the stored example", .inputs = example->inputs.items},
                 example->outputs.count == function->outputs.count ? example->outputs.items : NULL);
     }
-    double limit = usual_limit(&check->request->options.quantize);
+    const QuantizeOptions *options = &check->request->options.quantize;
+    double limit = usual_limit(options);
     if (check->worst.relative_error > limit)
         warn(check->floats->context,
-             "quantizing changes output '%s' by %.0f%% on %s, where under %.0f%% is usual. %s",
+             "%s changes output '%s' by %.0f%% on %s, where under %.0f%% is usual. %s",
+             options->mode || !options->has_half_precision ? "quantizing" : "--precision f16",
              check->worst.name, 100 * check->worst.relative_error, check->sample.name, 100 * limit,
              advice(check));
 }

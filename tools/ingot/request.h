@@ -28,7 +28,7 @@ typedef struct Request {
     Options options;
     const char *output_folder, *entry, *html_path, *shared_folder, *tuning_path;
     const char *optimize, *kernels, *emit, *input_layout;
-    const char *quantize, *weights, *cache;
+    const char *quantize, *weights, *cache, *precision;
     StringList keep_float, features;
     StringList inputs;
     SettingList sizes;
@@ -40,7 +40,8 @@ typedef struct Request {
 
 static inline bool is_quantizing(const Request *request)
 {
-    return request->options.quantize.mode || request->options.quantize.weights;
+    return request->options.quantize.mode || request->options.quantize.weights ||
+           request->options.quantize.has_half_precision;
 }
 
 typedef struct Command {

@@ -67,7 +67,8 @@ double chosen_tolerance(const Request *request, const Compilation *c)
 {
     if (request->tolerance >= 0)
         return request->tolerance;
-    bool rounds = request->options.quantize.mode || request->options.narrows_caches;
+    bool rounds = request->options.quantize.mode || request->options.narrows_caches ||
+                  request->options.quantize.has_half_precision;
     return rounds || c->rounds_activations ? 2e-2 : 1e-4;
 }
 

@@ -1,6 +1,7 @@
 /* `ingot verify`: runs the compiled model on each stored example, or on one set of inputs beside
  * the reference evaluator, and compares. A stream is compared with the model that is not streamed.
  */
+#include "execute/samples.h"
 #include "execute/streamed.h"
 #include "import/tensors.h"
 #include "session.h"
@@ -189,6 +190,7 @@ static const char *verify_stream(Verifier *v, int entry)
 typedef struct {
     const Request *request;
     Compilation *compilation;
+    const Session *compiled; /* if its sums round more than the evaluator's; else NULL */
 } Costing;
 
 /* The files are for the quantized model's ports. */
@@ -200,6 +202,37 @@ static const Array *dequantized_inputs(const Request *request, const Function *f
         inputs[i] = array_for_port(request->context, function->inputs.items[i],
                                    floats->body->parameters.items[i]->dtype, inputs[i]);
     return inputs;
+}
+
+static void print_deviation(const Deviation *d)
+{
+    printf("  %7.3f%%  %8.5f  %s %s\n", 100 * d->relative_error, d->cosine,
+           d->is_output ? "output" : "layer", d->name);
+}
+
+/* The evaluator rounds a layer's operands but sums exactly, so only compiled code shows all that
+ * half precision costs. Gives a deviation for each output. */
+static const Deviation *compiled_deviations(const Costing *costing, int entry, const Array *inputs)
+{
+    const Compilation *c = costing->compilation;
+    const Function *function = c->model.program->functions.items[entry];
+    const Session *session = costing->compiled;
+    Snapshot floats = snapshot_of(c->model.program);
+    Session exact = {.program = c->model.program,
+                     .executor = quickest_executor(c->context, &floats, 1)};
+    const Array *want =
+        session_call(costing->request, &exact, entry, copy_inputs(c->context, function, inputs));
+    const Function *rounded = session->program->functions.items[entry];
+    const Array *got =
+        session_call(costing->request, session, entry, copy_inputs(c->context, rounded, inputs));
+    session->executor->reset(session->executor);
+    Deviation *deviations = NEW_ARRAY(c->context, Deviation, function->outputs.count);
+    for (int i = 0; i < function->outputs.count; i++) {
+        deviations[i] = output_deviation(c->context, rounded->outputs.items[i], &want[i], &got[i]);
+        deviations[i].name = function->outputs.items[i].name;
+        deviations[i].is_output = true;
+    }
+    return deviations;
 }
 
 static void print_deviations(void *data)
@@ -216,18 +249,23 @@ static void print_deviations(void *data)
         : costing->request->inputs.count && options.has_integer_ports
             ? dequantized_inputs(costing->request, c->model.program->functions.items[entry], entry)
             : sample_inputs(costing->request, c, entry);
-    DeviationList found = quantize_and_measure(c->model.program, &options,
-                                               c->model.program->functions.items[entry], inputs);
+    const Function *function = c->model.program->functions.items[entry];
+    const Deviation *compiled =
+        costing->compiled ? compiled_deviations(costing, entry, inputs) : NULL;
+    DeviationList found = quantize_and_measure(c->model.program, &options, function, inputs);
     printf("Against float, worst first:\n     error    cosine\n");
     for (const Deviation *d = found.items; d < found.items + found.count; d++)
-        printf("  %7.3f%%  %8.5f  %s %s\n", 100 * d->relative_error, d->cosine,
-               d->is_output ? "output" : "layer", d->name);
+        print_deviation(d);
+    if (compiled)
+        printf("In compiled code, whose sums are rounded too:\n");
+    for (int i = 0; compiled && i < function->outputs.count; i++)
+        print_deviation(&compiled[i]);
 }
 
-static void report_quantization(const Request *request)
+static void report_quantization(const Request *request, const Session *compiled)
 {
     Context *own = context_beside(request->context);
-    Costing costing = {request, compilation_new(own, &request->options, NULL)};
+    Costing costing = {request, compilation_new(own, &request->options, NULL), compiled};
     if (context_try(own, print_deviations, &costing) != STATUS_OK)
         fail_verbatim(request->context, own->error);
 }
@@ -235,11 +273,15 @@ static void report_quantization(const Request *request)
 void command_verify(const Request *request)
 {
     bool is_quantized = is_quantizing(request);
-    if (is_quantized)
-        report_quantization(request);
+    bool rounds_sums = request->options.quantize.has_half_precision && !request->uses_reference &&
+                       !request->options.streams.count;
+    if (is_quantized && !rounds_sums)
+        report_quantization(request, NULL);
     if (is_quantized && request->uses_reference && !request->options.streams.count)
         return;
     Verifier v = {.request = request, .session = session_open(request)};
+    if (rounds_sums)
+        report_quantization(request, &v.session);
     int entry = chosen_entry(request, v.session.program);
     bool is_stored = !is_quantized && first_example(request, v.session.compilation, entry);
     const char *oracle = is_stored ? "the stored outputs" : "the reference evaluator";

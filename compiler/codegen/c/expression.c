@@ -172,6 +172,8 @@ const char *c_element(CPrinter *p, ElementOp op, DType dtype, const char *const 
         x[i] = operands[i];
     if (op == ELEMENT_SELECT)
         return FORMAT("%s ? %s : %s", x[0], x[1], x[2]);
+    if (is_half(dtype))
+        fail(p->context, "the loops have half-precision arithmetic, which C99 lacks");
     if (op == ELEMENT_MIN || op == ELEMENT_MAX) {
         const char *or_nan = dtype_is_float(dtype) ? FORMAT(" || %s != %s", x[0], x[0]) : "";
         if (strcmp(operands[0], operands[1]) == 0)

@@ -19,6 +19,8 @@ LLVMTypeRef number_type(Emitter *e, DType dtype, int lanes)
 {
     if (dtype == DTYPE_F32)
         return vector_type(LLVMFloatTypeInContext(e->llvm), lanes);
+    if (dtype == DTYPE_F16 && e->target->has_half_arithmetic)
+        return vector_type(LLVMHalfTypeInContext(e->llvm), lanes);
     if (dtype == DTYPE_F64)
         return vector_type(LLVMDoubleTypeInContext(e->llvm), lanes);
     return vector_type(integer_type(e, dtype == DTYPE_BOOL ? 1 : 8 * dtype_bytes(dtype)), lanes);
@@ -44,7 +46,7 @@ int element_bits_of(LLVMValueRef x)
     LLVMTypeKind kind = LLVMGetTypeKind(element_type_of(x));
     if (kind == LLVMIntegerTypeKind)
         return (int)LLVMGetIntTypeWidth(element_type_of(x));
-    return kind == LLVMFloatTypeKind ? 32 : 64;
+    return kind == LLVMHalfTypeKind ? 16 : kind == LLVMFloatTypeKind ? 32 : 64;
 }
 
 static LLVMValueRef constant_splat(LLVMValueRef x, int lanes)

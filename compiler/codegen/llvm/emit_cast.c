@@ -9,7 +9,8 @@
 
 static bool has_half_conversions(const Target *target)
 {
-    return target->architecture == ARCH_AARCH64 || target_has(target, "f16c");
+    return target->architecture == ARCH_AARCH64 || target->has_half_arithmetic ||
+           target_has(target, "f16c");
 }
 
 static LLVMValueRef widen_half(Emitter *e, LLVMValueRef x, DType from)

@@ -7,7 +7,7 @@
 static bool has_float_unit(const Target *target, DType dtype)
 {
     if (target->architecture == ARCH_ARM)
-        return target->has_fpu && (dtype == DTYPE_F32 || target_has(target, "fp64"));
+        return target->has_fpu && (dtype != DTYPE_F64 || target_has(target, "fp64"));
     return target->architecture == ARCH_X86_64 || target->architecture == ARCH_AARCH64;
 }
 
@@ -93,7 +93,9 @@ static LLVMValueRef emit_float(Emitter *e, ElementOp op, DType dtype, const LLVM
         [ELEMENT_LE] = LLVMRealOLE,
     };
     LLVMBuilderRef b = e->builder;
-    ASSERT(dtype == DTYPE_F32 || dtype == DTYPE_F64);
+    if (dtype == DTYPE_F16 && !e->target->has_half_arithmetic)
+        fail(e->context, "the loops have half-precision arithmetic, which %s lacks",
+             e->target->label);
     if (opcodes[op])
         return LLVMBuildBinOp(b, opcodes[op], x[0], x[1], "");
     if (predicates[op])

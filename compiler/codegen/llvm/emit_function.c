@@ -16,7 +16,7 @@ LLVMValueRef emit_constant(Emitter *e, LoopType type, Scalar value)
     LLVMValueRef zero = LLVMConstNull(value_type(e, type));
     if (type.kind == LOOP_POINTER)
         return zero;
-    if (type.dtype == DTYPE_F32 || type.dtype == DTYPE_F64)
+    if (LLVMGetTypeKind(element_type_of(zero)) != LLVMIntegerTypeKind)
         return real_like(zero, value.real);
     if (!dtype_is_float(type.dtype))
         return integer_like(zero, value.integer);

@@ -90,6 +90,7 @@ def compile(
     calibration: Iterable[Any] | None = None,
     *,
     weights: str | None = None,
+    precision: str | None = None,
     keep_float: Sequence[str] = (),
     cache: str | None = None,
     tune: str | os.PathLike[str] | None = None,
@@ -108,6 +109,7 @@ def compile(
     quantize, calibration: a mode of `--quantize`, and argument tuples to calibrate it on.
     weights, keep_float: a type for `--weights`, and patterns for `--keep-float`.
     cache: a type for `--cache`.
+    precision: "f16" for half-precision arithmetic, on a target that has it.
     tune: a file of measured choices for `--tune`, which gets those that it lacks.
     threads: how many threads a call on the host uses.
     name, output: where `output` is a folder, libNAME.a, NAME.h and NAME.json are written there.
@@ -125,6 +127,7 @@ def compile(
         command += [f"--{key}={value}" for key, value in settings.items() if value is not None]
         command += [f"--weights={weights}"] if weights else []
         command += [f"--cache={cache}"] if cache else []
+        command += [f"--precision={precision}"] if precision else []
         patterns = [keep_float] if isinstance(keep_float, str) else keep_float
         command += [f"--keep-float={pattern}" for pattern in patterns]
         if tune is not None:
