@@ -9,6 +9,15 @@ from peers import HERE, PEERS
 from race import Results
 
 MANUAL = HERE.parent.parent / "docs" / "performance.md"
+INSTRUCTION_SETS = {
+    "avx2": "AVX2",
+    "avx512f": "AVX-512",
+    "avx_vnni": "VNNI",
+    "avx512_vnni": "VNNI",
+    "asimd": "NEON",
+    "asimddp": "dot products",
+    "i8mm": "i8mm",
+}
 
 
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
@@ -17,8 +26,11 @@ def markdown_table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def cpu_name() -> str:
-    found = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1] if found else platform.machine()
+    """With the instruction sets that decide its speed."""
+    text = Path("/proc/cpuinfo").read_text()
+    found, flags = re.search(r"^model name\s*: (.*)$", text, re.MULTILINE), set(text.split())
+    sets = dict.fromkeys(title for flag, title in INSTRUCTION_SETS.items() if flag in flags)
+    return f"{found[1] if found else platform.machine()} ({', '.join(sets) or 'no wide vectors'})"
 
 
 def is_rival(name: str) -> bool:
