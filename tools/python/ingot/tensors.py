@@ -3,6 +3,8 @@
 PyTorch is used only if the caller has imported it.
 """
 
+import ctypes
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ import numpy as np
 
 from ingot.errors import RunError
 
-CACHE_LINE_BYTES, ALIGNED_FROM_BYTES = 64, 1 << 16
+CACHE_LINE_BYTES, ALIGNED_FROM_BYTES, REUSED_FROM_BYTES = 64, 1 << 16, 1 << 18
 COMPLEX_TYPES = {"float16": "complex32", "float32": "complex64", "float64": "complex128"}
 NUMBER_TYPES: dict[str, tuple[type, ...]] = {
     "bool": (bool, np.bool_),
@@ -33,6 +35,8 @@ class Port:
         self.pair = (2,) if self.kind == "complex" else ()
         self.type: str = COMPLEX_TYPES[entry["type"]] if self.pair else entry["type"]
         self.item_bytes = 2 if entry["type"] == "bfloat16" else np.dtype(entry["type"]).itemsize
+        # Comparing NumPy's types is far quicker than asking for their names.
+        self.dtype = None if self.type in ("bfloat16", "complex32") else np.dtype(self.type)
         self.shape: tuple[Any, ...] = tuple(entry["shape"])
         self.rank = len(self.shape) - len(self.pair)
         self.is_static = all(isinstance(dim, int) for dim in self.shape)
@@ -68,7 +72,7 @@ class Family(Protocol):
 def aligned_bytes(length: int) -> Any:
     """NumPy aligns to 16 bytes, and a vector that straddles two cache lines is slow to store."""
     memory = np.empty(length + CACHE_LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE_BYTES
+    start = -ARRAYS.address(memory) % CACHE_LINE_BYTES
     return memory[start : start + length]
 
 
@@ -76,6 +80,8 @@ class Arrays:
     def dense(self, value: Any, port: Port) -> Any:
         if port.is_number:
             return number_array(value, port)
+        if type(value) is np.ndarray and value.dtype is port.dtype and value.flags.carray and value.ndim:
+            return value
         if not isinstance(value, np.ndarray | np.generic):
             raise port.refuse(f"a {type(value).__name__}")
         if value.dtype.name != port.type:
@@ -88,7 +94,10 @@ class Arrays:
         return np.require(value, value.dtype.newbyteorder("="), ["C", "A"])
 
     def address(self, value: Any) -> int:
-        return int(value.ctypes.data)
+        try:  # a third of the time of value.ctypes, for an array that is writable and not empty
+            return ctypes.addressof(ctypes.c_char.from_buffer(value))
+        except (TypeError, ValueError):
+            return int(value.ctypes.data)
 
     def empty(self, shape: Sequence[int], port: Port) -> Any:
         try:
@@ -110,6 +119,7 @@ class Arrays:
 class Tensors:
     def __init__(self, torch: Any) -> None:
         self.torch = torch
+        self.cpu = torch.device("cpu")
 
     def dense(self, value: Any, port: Port) -> Any:
         torch = self.torch
@@ -128,7 +138,11 @@ class Tensors:
         return int(value.data_ptr())
 
     def empty(self, shape: Sequence[int], port: Port) -> Any:
-        return self.torch.empty(shape, dtype=getattr(self.torch, port.type), device="cpu")
+        # PyTorch's aligned allocation rarely gets the block that the last result freed, which is
+        # still in the cache. NumPy's does.
+        if port.dtype is not None and math.prod(shape) * port.item_bytes >= REUSED_FROM_BYTES:
+            return self.torch.from_numpy(ARRAYS.empty(shape, port))
+        return self.torch.empty(shape, dtype=getattr(self.torch, port.type), device=self.cpu)
 
     def copy(self, value: Any) -> Any:
         return value.clone()
@@ -141,6 +155,7 @@ class Tensors:
 
 
 ARRAYS = Arrays()
+tensors_of = functools.cache(Tensors)
 
 
 def number_array(value: Any, port: Port) -> Any:
@@ -159,11 +174,15 @@ def family_of(values: Sequence[Any]) -> Family:
     torch = sys.modules.get("torch")
     if torch is None:
         return ARRAYS
+    has_array = False
     for value in values:
-        if isinstance(value, torch.Tensor):
-            return Tensors(torch)
-    has_array = any(isinstance(value, np.ndarray | np.generic) for value in values)
-    return ARRAYS if has_array else Tensors(torch)
+        if type(value) is np.ndarray:
+            has_array = True
+        elif isinstance(value, torch.Tensor):
+            return tensors_of(torch)
+        else:
+            has_array |= isinstance(value, np.ndarray | np.generic)
+    return ARRAYS if has_array else tensors_of(torch)
 
 
 def as_numpy(value: Any) -> Any:
