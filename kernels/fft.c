@@ -136,3 +136,4 @@ static double fft_sine(int64_t k, int64_t n)
 #include "kernels/fft_typed.h"
 
 #include "kernels/fft_in_place.h"
+#include "kernels/fft_rows.h"

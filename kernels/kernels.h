@@ -29,6 +29,16 @@ void ingot_fft_in_place_prepare_f32(float *table, intptr_t n, int32_t kind);
 void ingot_fft_in_place_f32(float *out, const float *in, const float *table, float *work,
                             intptr_t n, int32_t kind);
 
+/* The same transform of 1 to INGOT_FFT_ROWS rows, which lie so many elements apart. It exists only
+ * for a core with vectors. The table's count is 0 unless n has no prime factor above 7, a row has
+ * INGOT_FFT_ROWS numbers or more and, for reals, n is even. */
+#define INGOT_FFT_ROWS 8
+intptr_t ingot_fft_rows_table_count(intptr_t n, int32_t kind);
+intptr_t ingot_fft_rows_work_count(intptr_t n, int32_t kind);
+void ingot_fft_rows_prepare_f32(float *table, intptr_t n, int32_t kind);
+void ingot_fft_rows_f32(float *out, const float *in, const float *table, float *work, intptr_t n,
+                        int32_t kind, intptr_t rows, intptr_t out_stride, intptr_t in_stride);
+
 /* The same transform of integers, with roots of 15 bits. Where `kind` is 2, n is even. The prime
  * factors of n are at most INGOT_FIXED_FFT_LARGEST_RADIX, and n times any input is within 2^30.
  *

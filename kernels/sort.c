@@ -9,8 +9,14 @@
 enum {
     SORT_DIGITS = 4, /* of the half of an item that holds its ordinal */
     SORT_BUCKETS = 256,
-    SORT_FEW = 32, /* for which comparing every pair, without a branch, is fastest */
+#ifdef INGOT_VECTORS
+    SORT_FEW = 96, /* for which comparing every pair, without a branch, is fastest */
+#else
+    SORT_FEW = 32,
+#endif
     SORT_FEW_SELECTED = 12,
+    SORT_LANES = 8,
+    SORT_SHORT = 320,      /* up to which a pass for each of the first keys beats a heap */
     SORT_BLOCK = 16,       /* keys that one test can pass over */
     SORT_LUCKY_ROUNDS = 48 /* of selection, after which it halves the range of ordinals instead */
 };
@@ -76,6 +82,38 @@ static inline bool sort_block_loses_f32(const float *keys, float last, bool desc
     return __builtin_reduce_and(*(const SortBlock *)keys * sign > last * sign);
 }
 #define BLOCK_LOSES sort_block_loses_f32
+
+typedef int32_t SortLanes __attribute__((ext_vector_type(SORT_LANES), aligned(4)));
+
+static inline SortLanes sort_signed_ordinals(const float *keys, bool descending)
+{
+    SortLanes bits, reversal = -(int32_t)descending;
+    __builtin_memcpy(&bits, keys, sizeof bits);
+    SortLanes magnitude = __builtin_elementwise_min(bits & INT32_MAX, (SortLanes)0x7f800001);
+    SortLanes negative = (bits >> 31 & (magnitude <= 0x7f800000)) ^ reversal;
+    return (magnitude ^ negative) - negative;
+}
+
+/* Each pass over a short row finds the next key, with no branch to mispredict. */
+static void sort_first_by_passes_f32(int64_t *positions, const float *keys, intptr_t count,
+                                     int32_t n, bool descending)
+{
+    const SortLanes ramp = {0, 1, 2, 3, 4, 5, 6, 7}, none = INT32_MAX;
+    int32_t last = -INT32_MAX, last_at = 0;
+    for (intptr_t i = 0; i < count; i++) {
+        SortLanes best = none, where = none;
+        for (int32_t next = 0; next < n; next += SORT_LANES) {
+            int32_t start = next + SORT_LANES <= n ? next : n - SORT_LANES;
+            SortLanes at = start + ramp, ordinals = sort_signed_ordinals(keys + start, descending);
+            SortLanes wins = (ordinals > last + (at > last_at)) & (ordinals < best);
+            best = (ordinals & wins) | (best & ~wins);
+            where = (at & wins) | (where & ~wins);
+        }
+        last = __builtin_reduce_min(best);
+        positions[i] = last_at = __builtin_reduce_min(where | ((best != last) & none));
+    }
+}
+#define FIRST_BY_PASSES sort_first_by_passes_f32
 #endif
 
 #define TYPED(name) name##_f32

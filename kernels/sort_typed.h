@@ -83,16 +83,38 @@ static bool TYPED(is_common)(const Key *keys, intptr_t n, intptr_t at)
     return others <= SORT_FEW / 8;
 }
 
+static void TYPED(sort_few)(int64_t *positions, const Key *keys, intptr_t n, bool descending)
+{
+    Ordinal few[SORT_FEW];
+    for (intptr_t i = 0; i < n; i++)
+        few[i] = TYPED(ordinal_at)(keys, i, descending);
+    intptr_t done = 0;
+#ifdef INGOT_VECTORS
+    typedef Ordinal Ordinals __attribute__((ext_vector_type(SORT_LANES), aligned(sizeof(Ordinal))));
+    for (; done < n && n >= SORT_LANES; done += SORT_LANES) {
+        intptr_t start = done + SORT_LANES <= n ? done : n - SORT_LANES;
+        Ordinals own = *(const Ordinals *)(few + start), ranks = 0;
+        Ordinals at = (Ordinals){0, 1, 2, 3, 4, 5, 6, 7} + (Ordinal)start;
+        for (intptr_t i = 0; i < start; i++)
+            ranks -= (Ordinals)(few[i] <= own);
+        for (intptr_t i = start; i < start + SORT_LANES; i++)
+            ranks -= (Ordinals)((few[i] < own) | ((few[i] == own) & ((Ordinal)i < at)));
+        for (intptr_t i = start + SORT_LANES; i < n; i++)
+            ranks -= (Ordinals)(few[i] < own);
+        for (int lane = 0; lane < SORT_LANES; lane++)
+            positions[ranks[lane]] = start + lane;
+    }
+#endif
+    for (; done < n; done++)
+        positions[TYPED(rank_among)(few, n, done)] = done;
+}
+
 /* An item is 32 bits of a key's distance from the least, above its position. */
 void TYPED(ingot_sort_radix)(int64_t *positions, const Key *keys, int64_t *work, intptr_t n,
                              int32_t descending)
 {
     if (n <= SORT_FEW) {
-        Ordinal few[SORT_FEW];
-        for (intptr_t i = 0; i < n; i++)
-            few[i] = TYPED(ordinal_at)(keys, i, descending);
-        for (intptr_t i = 0; i < n; i++)
-            positions[TYPED(rank_among)(few, n, i)] = i;
+        TYPED(sort_few)(positions, keys, n, descending);
         return;
     }
     if (sizeof(Ordinal) == 4 && n >= SORT_BUCKETS && TYPED(is_common)(keys, n, n - 1)) {
@@ -119,26 +141,34 @@ void TYPED(ingot_sort_radix)(int64_t *positions, const Key *keys, int64_t *work,
     }
 }
 
-static inline bool TYPED(comes_after)(const Key *keys, intptr_t x, intptr_t y, bool descending)
+/* What the heap holds for a position. Where there is room, its ordinal lies above it. */
+static inline uint64_t TYPED(heap_item)(const Key *keys, intptr_t at, bool descending, bool packs)
 {
-    Ordinal first = TYPED(ordinal_at)(keys, x, descending);
-    Ordinal second = TYPED(ordinal_at)(keys, y, descending);
+    return (packs ? (uint64_t)TYPED(ordinal_at)(keys, at, descending) << 32 : 0) | (uint64_t)at;
+}
+
+static inline bool TYPED(comes_after)(const Key *keys, uint64_t x, uint64_t y, bool descending,
+                                      bool packs)
+{
+    if (packs)
+        return x > y;
+    Ordinal first = TYPED(ordinal_at)(keys, (intptr_t)x, descending);
+    Ordinal second = TYPED(ordinal_at)(keys, (intptr_t)y, descending);
     return (first > second) | ((first == second) & (x > y));
 }
 
-/* Puts `position` into the hole of a heap whose top comes last. */
-static void TYPED(sift)(int64_t *heap, intptr_t count, intptr_t hole, intptr_t position,
-                        const Key *keys, bool descending)
+/* Puts `item` into the hole of a heap whose top comes last. */
+static void TYPED(sift)(uint64_t *heap, intptr_t count, intptr_t hole, uint64_t item,
+                        const Key *keys, bool descending, bool packs)
 {
     for (intptr_t child; (child = 2 * hole + 1) < count; hole = child) {
-        if (child + 1 < count)
-            child += TYPED(comes_after)(keys, (intptr_t)heap[child + 1], (intptr_t)heap[child],
-                                        descending);
-        if (TYPED(comes_after)(keys, position, (intptr_t)heap[child], descending))
+        intptr_t sibling = child + (child + 1 < count);
+        child += TYPED(comes_after)(keys, heap[sibling], heap[child], descending, packs);
+        if (TYPED(comes_after)(keys, item, heap[child], descending, packs))
             break;
         heap[hole] = heap[child];
     }
-    heap[hole] = position;
+    heap[hole] = item;
 }
 
 void TYPED(ingot_sort_first)(int64_t *positions, const Key *keys, intptr_t count, intptr_t n,
@@ -146,27 +176,37 @@ void TYPED(ingot_sort_first)(int64_t *positions, const Key *keys, intptr_t count
 {
     if (count <= 0)
         return;
+#ifdef FIRST_BY_PASSES
+    if (n >= SORT_LANES && n <= SORT_SHORT) {
+        FIRST_BY_PASSES(positions, keys, count, (int32_t)n, descending);
+        return;
+    }
+#endif
+    bool packs = sizeof(Ordinal) == 4 && (uint64_t)n <= UINT32_MAX;
+    uint64_t *heap = (uint64_t *)positions, mask = packs ? UINT32_MAX : UINT64_MAX;
     for (intptr_t i = count; i--;)
-        TYPED(sift)(positions, count, i, i, keys, descending);
-    Ordinal last = TYPED(ordinal_at)(keys, (intptr_t)positions[0], descending);
+        TYPED(sift)(heap, count, i, TYPED(heap_item)(keys, i, descending, packs), keys, descending,
+                    packs);
+    Ordinal last = TYPED(ordinal_at)(keys, (intptr_t)(heap[0] & mask), descending);
     for (intptr_t i = count; i < n;) {
         intptr_t end = n;
 #ifdef BLOCK_LOSES
-        while (n - i >= SORT_BLOCK && BLOCK_LOSES(keys + i, keys[positions[0]], descending))
+        while (n - i >= SORT_BLOCK && BLOCK_LOSES(keys + i, keys[heap[0] & mask], descending))
             i += SORT_BLOCK;
         end = n - i > SORT_BLOCK ? i + SORT_BLOCK : n;
 #endif
         for (; i < end; i++) {
             if (TYPED(ordinal_at)(keys, i, descending) >= last)
                 continue;
-            TYPED(sift)(positions, count, 0, i, keys, descending);
-            last = TYPED(ordinal_at)(keys, (intptr_t)positions[0], descending);
+            TYPED(sift)(heap, count, 0, TYPED(heap_item)(keys, i, descending, packs), keys,
+                        descending, packs);
+            last = TYPED(ordinal_at)(keys, (intptr_t)(heap[0] & mask), descending);
         }
     }
-    while (--count) {
-        intptr_t moved = (intptr_t)positions[count];
-        positions[count] = positions[0];
-        TYPED(sift)(positions, count, 0, moved, keys, descending);
+    while (count--) {
+        uint64_t top = heap[0];
+        TYPED(sift)(heap, count, 0, heap[count], keys, descending, packs);
+        heap[count] = top & mask;
     }
 }
 
@@ -223,3 +263,4 @@ void TYPED(ingot_sort_select)(int64_t *position, const Key *keys, void *work, in
 #undef Key
 #undef Ordinal
 #undef BLOCK_LOSES
+#undef FIRST_BY_PASSES

@@ -2,6 +2,7 @@
  * slide of each ring. */
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "kernels/kernels.h"
 #include "lower/lower_nest.h"
 #include "schedule/fft_stage.h"
 #include "schedule/strides.h"
@@ -161,21 +162,42 @@ static Instruction *row_pointer(KernelBuilder *k, LoopBuilder *b, const Kernel *
                        size_mul_int(offset, dtype_bytes(value->dtype)));
 }
 
+static Size row_stride(const KernelBuilder *k, const Kernel *kernel, const Value *value,
+                       const Size *index, int axis)
+{
+    const Lowering *l = k->lowering;
+    Size next[MAX_RANK];
+    for (int i = 0; i < value->shape.rank; i++)
+        next[i] = size_add_int(index[i], i == axis);
+    return size_sub(kernel_offset(l->context, l->target, kernel, value, next),
+                    kernel_offset(l->context, l->target, kernel, value, index));
+}
+
 static void lower_fft_stage(KernelBuilder *k, LoopBuilder b, const Kernel *kernel,
                             const KernelStage *stage)
 {
-    const Value *result = stage->formula->root;
+    const Value *result = stage->formula->root, *x = result->node->operands[0];
+    int row_axis = fft_row_axis(k->lowering->schedule, result->node);
+    FftRows rows = {0};
     Size index[MAX_RANK];
     for (int axis = 0; axis < result->shape.rank; axis++) {
+        int together = axis == row_axis ? INGOT_FFT_ROWS : 1;
         index[axis] = size_constant(b.context, 0);
         if (axis < result->shape.rank - fft_own_axes(result))
-            b = repeat(&b, stage->box.extent[axis], &index[axis]);
+            b = repeat(&b, size_div_up_int(stage->box.extent[axis], together), &index[axis]);
+        index[axis] = size_mul_int(index[axis], together);
+        if (axis == row_axis)
+            rows.count = size_sub(stage->box.extent[axis], index[axis]);
         index[axis] = size_add(index[axis], stage->box.low[axis]);
     }
+    if (rows.count) {
+        rows.out_stride = row_stride(k, kernel, result, index, row_axis);
+        rows.in_stride = row_stride(k, kernel, x, index, row_axis);
+    }
     Instruction *out = row_pointer(k, &b, kernel, result, index);
-    Instruction *in = row_pointer(k, &b, kernel, result->node->operands[0], index);
+    Instruction *in = row_pointer(k, &b, kernel, x, index);
     Size work = size_constant(b.context, stage->work_offset_bytes);
-    lower_fft_row(k, &b, result->node, out, in, loop_offset(&b, k->scratch, work));
+    lower_fft_row(k, &b, result->node, out, in, loop_offset(&b, k->scratch, work), rows);
 }
 
 /* Copies `count` pieces, from the one at `first` on, down by `distance` elements. */
@@ -245,6 +267,8 @@ KernelBuilder *lower_kernel(Lowering *l, const Value *root)
         tile_obey(nests.items[i]);
         has_tasks |= nests.items[i]->tile.task_depth > 0;
     }
+
+    plan_band_prefetch(k, kernel, nests);
 
     LoopBuilder b = loop_over_bands(k, kernel, kernel->is_serial || plan->overwrites);
     LoopBuilder border = b;

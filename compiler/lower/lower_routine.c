@@ -32,11 +32,15 @@ static Instruction *fft_table(KernelBuilder *k, const Node *node)
         return kernel_pointer(k, (Address){.weight_offset = weights_add(l, NULL, fixed, bytes)});
     }
     bool is_in_place = fft_runs_in_place(l->target, node);
-    int64_t bytes = dtype_bytes(dtype) * (is_in_place ? ingot_fft_in_place_table_count(n, kind)
-                                                      : ingot_fft_table_count(n, kind));
+    bool has_rows = fft_row_axis(l->schedule, node) != NO_AXIS;
+    int64_t bytes = dtype_bytes(dtype) * (has_rows      ? ingot_fft_rows_table_count(n, kind)
+                                          : is_in_place ? ingot_fft_in_place_table_count(n, kind)
+                                                        : ingot_fft_table_count(n, kind));
     void *table = allocate(l->context, (size_t)bytes, 1);
-    void *work = allocate(l->context, (size_t)fft_work_bytes(l->target, node), 1);
-    if (is_in_place)
+    void *work = allocate(l->context, (size_t)fft_work_bytes(l->schedule, node), 1);
+    if (has_rows)
+        ingot_fft_rows_prepare_f32(table, n, kind);
+    else if (is_in_place)
         ingot_fft_in_place_prepare_f32(table, n, kind);
     else if (dtype == DTYPE_F32)
         ingot_fft_prepare_f32(table, work, n, kind);
@@ -64,30 +68,42 @@ static Instruction *prepare_fft(KernelBuilder *k, const Node *node)
     return table;
 }
 
-static void emit_fft(Row *row, Instruction *table, Instruction *work)
+static void emit_fft(Row *row, Instruction *table, Instruction *work, FftRows rows)
 {
+    Size none = size_constant(row->b.context, 0);
     Instruction *arguments[] = {row->out,
                                 row->in,
                                 table,
                                 work,
                                 index_value(row, row->length),
-                                flag(row, row->node->attributes.fft)};
-    LoopBuilder b =
-        loop_if(&row->b, size_less(size_constant(row->b.context, 0), row->length), NULL);
+                                flag(row, row->node->attributes.fft),
+                                NULL,
+                                NULL,
+                                NULL};
+    int count = 6;
+    if (rows.count) {
+        arguments[count++] = index_value(row, size_min_int(rows.count, INGOT_FFT_ROWS));
+        arguments[count++] = index_value(row, rows.out_stride);
+        arguments[count++] = index_value(row, rows.in_stride);
+    }
+    LoopBuilder b = loop_if(&row->b, size_less(none, row->length), NULL);
     bool is_in_place = fft_runs_in_place(row->kernel->lowering->target, row->node);
     loop_call_named(&b, loop_void_type(),
-                    format_string(b.context, "ingot_fft_%s%s", is_in_place ? "in_place_" : "",
+                    format_string(b.context, "ingot_fft_%s%s",
+                                  rows.count    ? "rows_"
+                                  : is_in_place ? "in_place_"
+                                                : "",
                                   dtype_name(row->node->results[0]->dtype)),
-                    COUNT_OF(arguments), arguments);
+                    count, arguments);
 }
 
 void lower_fft_row(KernelBuilder *k, LoopBuilder *b, const Node *node, Instruction *out,
-                   Instruction *in, Instruction *work)
+                   Instruction *in, Instruction *work, FftRows rows)
 {
     emit_fft(
         &(Row){
             .kernel = k, .b = *b, .node = node, .length = fft_length(node), .in = in, .out = out},
-        fft_table(k, node), work);
+        fft_table(k, node), work, rows);
 }
 
 /* 5 n log2(n) for n pairs. */
@@ -124,11 +140,16 @@ static double emit_factor(Row *row)
     return cubes[a->factors] * parts * parts * order * (double)size_largest(columns);
 }
 
+static Size row_elements(const Row *row, const Value *value, int leading_rank)
+{
+    Shape trailing = shape_of(value->shape.rank - leading_rank, value->shape.dims + leading_rank);
+    return shape_count(row->b.context, &trailing);
+}
+
 static Instruction *row_of(Row *row, const Value *value, int leading_rank, Size number)
 {
     KernelBuilder *k = row->kernel;
-    Shape trailing = shape_of(value->shape.rank - leading_rank, value->shape.dims + leading_rank);
-    Size bytes = size_mul_int(shape_count(row->b.context, &trailing), dtype_bytes(value->dtype));
+    Size bytes = size_mul_int(row_elements(row, value, leading_rank), dtype_bytes(value->dtype));
     k->step.bytes_moved += (int64_t)shape_largest_count(&value->shape) * dtype_bytes(value->dtype);
     return loop_offset(&row->b, kernel_pointer(k, address_of(k->lowering, value)),
                        size_mul(number, bytes));
@@ -145,7 +166,10 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     Instruction *table = node->op == OP_FFT ? prepare_fft(k, node) : NULL;
 
     Size count = shape_count(l->context, &rows), number = NULL;
-    row.b = kernel_tasks(k, 1, &count, &number);
+    int together = table && fft_row_axis(l->schedule, node) != NO_AXIS ? INGOT_FFT_ROWS : 1;
+    Size tasks = size_div_up_int(count, together);
+    row.b = kernel_tasks(k, 1, &tasks, &number);
+    number = size_mul_int(number, together);
     row.in = row_of(&row, x, rows.rank, number);
     row.out = row_of(&row, result, rows.rank, number);
     double length = (double)max_int(size_largest(row.length), 1), each = 1;
@@ -155,7 +179,9 @@ KernelBuilder *lower_routine(Lowering *l, const Node *node)
     } else if (node->op == OP_FACTOR) {
         each = emit_factor(&row);
     } else {
-        emit_fft(&row, table, k->scratch);
+        FftRows group = {size_sub(count, number), row_elements(&row, result, rows.rank),
+                         row_elements(&row, x, rows.rank)};
+        emit_fft(&row, table, k->scratch, together > 1 ? group : (FftRows){0});
     }
     k->step.flops = table ? fft_flops(node) : (int64_t)(shape_largest_count(&rows) * length * each);
     if (node->location)

@@ -76,6 +76,45 @@ static void scan_columns(KernelBuilder *k, const Scan *s, Size count)
         emit_scans(s, &ragged, first, 1, rest);
 }
 
+static void step_in_strip(const Scan *s, LoopBuilder *b, Instruction *totals, Size first,
+                          Size column, Size active)
+{
+    Size at = size_add(first, column);
+    Size below = size_mul_int(size_add(at, s->columns), dtype_bytes(s->dtype));
+    loop_prefetch(b, s->in, below);
+    loop_prefetch(b, s->out, below);
+    Instruction *x = loop_load_masked(b, loop_type(s->dtype, s->lanes), s->in, at, active, NULL);
+    x = loop_binary(b, s->op, loop_load(b, loop_type(s->wide, s->lanes), totals, column),
+                    loop_cast(b, x, s->wide));
+    loop_store(b, totals, column, x);
+    loop_store_masked(b, s->out, at, loop_cast(b, x, s->dtype), active, NULL);
+}
+
+/* Long rows are read a wide strip at a time, whose totals stay in memory. */
+static void scan_strips(KernelBuilder *k, const Scan *s, Size count)
+{
+    int64_t width = (int64_t)costs.scanned_columns;
+    Instruction *totals = loop_local(&k->prologue, width * dtype_bytes(s->wide));
+    Size counts[] = {count, size_div_up_int(s->columns, width)}, at[2] = {0}, i, row;
+    LoopBuilder b = kernel_tasks(k, 2, counts, at);
+    Size start = size_mul_int(at[1], width), rest = size_mod_int(s->columns, s->lanes);
+    Size own = size_min_int(size_sub(s->columns, start), width);
+    own = size_is(size_mod_int(s->columns, width), 0) ? size_constant(b.context, width) : own;
+    Size whole = size_div_int(own, s->lanes);
+
+    LoopBuilder clearing = repeat(&b, size_div_up_int(own, s->lanes), &i);
+    loop_store(
+        &clearing, totals, size_mul_int(i, s->lanes),
+        loop_constant(&clearing, loop_type(s->wide, s->lanes), element_identity(s->op, s->wide)));
+    LoopBuilder rows = repeat(&b, s->length, &row), vectors = repeat(&rows, whole, &i);
+    Size first = size_add(size_mul(size_add(size_mul(at[0], s->length), row), s->columns), start);
+    step_in_strip(s, &vectors, totals, first, size_mul_int(i, s->lanes), NULL);
+    if (!size_is(rest, 0)) {
+        LoopBuilder ragged = loop_if(&rows, size_less(size_mul_int(whole, s->lanes), own), NULL);
+        step_in_strip(s, &ragged, totals, first, size_mul_int(whole, s->lanes), rest);
+    }
+}
+
 KernelBuilder *lower_scan(Lowering *l, const Node *node)
 {
     const Value *x = node->operands[0];
@@ -95,6 +134,10 @@ KernelBuilder *lower_scan(Lowering *l, const Node *node)
     if (size_is(s.columns, 1)) {
         bool overlaps = !l->target->is_single_issue && !l->schedule->options.optimize_size;
         scan_rows(k, &s, count, overlaps ? MOST_ROWS : 1);
+    } else if (spends_memory(l->schedule) && target_lanes(l->target, s.wide) > 1 &&
+               (double)size_typical(s.columns) >= costs.scanned_columns / 2) {
+        s.lanes = CACHE_LINE_BYTES / (int)max_int(dtype_bytes(s.dtype), 4);
+        scan_strips(k, &s, count);
     } else {
         int most = target_lanes(l->target, s.wide) > 1
                        ? COLUMN_VECTORS * target_lanes(l->target, DTYPE_F32)

@@ -74,9 +74,14 @@ KernelBuilder *lower_kernel(Lowering *l, const Value *root);
 KernelBuilder *lower_scan(Lowering *l, const Node *node);
 /* Sort, fft and factor. */
 KernelBuilder *lower_routine(Lowering *l, const Node *node);
+/* The rows that are left from this one on, and the elements between them. All are NULL unless the
+ * transform has an fft_row_axis(). */
+typedef struct {
+    Size count, out_stride, in_stride;
+} FftRows;
 /* One transform of a constant length. */
 void lower_fft_row(KernelBuilder *k, LoopBuilder *b, const Node *node, Instruction *out,
-                   Instruction *in, Instruction *work);
+                   Instruction *in, Instruction *work, FftRows rows);
 int64_t fft_flops(const Node *node);
 const char *kernel_name(Context *context, const Kernel *kernel);
 

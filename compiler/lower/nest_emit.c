@@ -95,6 +95,7 @@ static void emit_loops(Emitter *e, LoopBuilder *b, int depth)
 {
     const Nest *nest = e->nest;
     if (depth == nest->parallel_count) {
+        advance_streams(e, b);
         emit_tile(e, b);
         return;
     }
@@ -148,6 +149,7 @@ static void emit_nest(KernelBuilder *k, Nest *nest, LoopBuilder *b)
                                    &e->first_half, &e->end_half);
     else if (nest->tile.task_depth)
         body = kernel_tasks(k, nest->tile.task_depth, counts, e->task_counters);
+    start_streams(e, &body);
     emit_loops(e, &body, 0);
 }
 
@@ -161,6 +163,7 @@ static Nest *lone_nest(const Nest *nest)
     lone->accesses = duplicate(nest->context, nest->accesses, count + 1, sizeof *nest->accesses);
     lone->store = &lone->accesses[count];
     lone->streamed = NULL;
+    lone->ahead.count = 0;
     tile->vectors = tile->lone_vectors;
     tile->rows = 1;
     tile->halves_rows = 0;

@@ -40,6 +40,7 @@ typedef struct {
     Size group_active; /* the products in this step, if it is a short last group */
     Size hoisted_guard, row_guard;
     Instruction *prefetched_bytes; /* a variable */
+    Instruction **stream_places;   /* the same for each of the nest's `ahead` */
     Size first_half, end_half;     /* of the rows, that the task covers; NULL if it has them all */
 } Emitter;
 
@@ -65,6 +66,10 @@ void store_interleaved(Emitter *e, int vector);
 
 /* nest_lookups.c: at the start of the loop's body at `depth`. */
 void prefetch_lookups(Emitter *e, LoopBuilder *b, int depth);
+
+/* band_prefetch.c: before the nest, and at each tile. */
+void start_streams(Emitter *e, LoopBuilder *b);
+void advance_streams(Emitter *e, LoopBuilder *b);
 
 /* nest_runs.c */
 void plan_runs(Emitter *e);

@@ -3,6 +3,8 @@
 #include "ir/value_facts.h"
 #include "lower/point.h"
 
+#include <stdlib.h>
+
 enum { KNOWN_BLOCK = -3, KNOWN_RUN = -4, WORD_BYTES = 4 };
 
 static Size at_lane(const Point *p, Size size, int lane)
@@ -59,15 +61,15 @@ static Instruction *load_transposed(Point *p, const Term *term, Size offset)
     return block[p->row];
 }
 
-/* For strides of -1, 2, 3 and 4, which are common: one wider load and a shuffle. */
+/* For strides of up to 4 either way, which are common: one wider load and a shuffle. */
 static Instruction *load_spaced(Point *p, const Term *term, Size offset, int stride)
 {
     enum { MAX_LANES = 64 };
     int lanes = p->nest->tile.lanes, picks[MAX_LANES];
-    int count = p->active ? (int)p->active->value : lanes, distance = stride < 0 ? 1 : stride;
+    int count = p->active ? (int)p->active->value : lanes, distance = abs(stride);
     int wide = lanes * (distance == 3 ? 4 : distance), span = (count - 1) * distance + 1;
     for (int i = 0; i < lanes; i++)
-        picks[i] = i < count ? (stride < 0 ? count - 1 - i : i * stride) : 0;
+        picks[i] = i < count ? (stride < 0 ? count - 1 - i : i) * distance : 0;
     Instruction *all =
         loop_load_masked(p->b, loop_type(term->dtype, wide), p->nest->accesses[term->id].pointer,
                          at_lane(p, offset, stride < 0 ? count - 1 : 0),
@@ -176,8 +178,8 @@ static Instruction *load(Point *p, const Term *term, Size offset, Size guard)
     if (stride && !mask && !p->active && !term->is_summed && p->rows == lanes &&
         nest_has_unit_stride(nest, access, nest->tile.row_axis))
         return load_transposed(p, term, offset);
-    if (stride && !mask && size_is_constant(stride) && stride->value >= -1 && stride->value <= 4 &&
-        lanes <= 16 && (!p->active || size_is_constant(p->active)))
+    if (stride && !mask && size_is_constant(stride) && llabs(stride->value) <= 4 && lanes <= 16 &&
+        (!p->active || size_is_constant(p->active)))
         return load_spaced(p, term, offset, (int)stride->value);
     return gather(p, term, offset, mask);
 }

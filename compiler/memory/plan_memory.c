@@ -150,7 +150,7 @@ static int64_t plan_scratch(Planner *p, Kernel *kernel)
                               .last = stage->is_ring ? count : i,
                               .id = i};
         PUSH(p->context, bands, &results[i]);
-        int64_t work = fft_own_axes(value) ? fft_work_bytes(p->schedule->target, value->node) : 0;
+        int64_t work = fft_own_axes(value) ? fft_work_bytes(p->schedule, value->node) : 0;
         works[i] = (Buffer){
             .bytes = round_up(work, BUFFER_ALIGNMENT), .first = i, .last = i, .id = count + i};
         if (work)
@@ -184,7 +184,7 @@ static int64_t routine_scratch(Planner *p, const Node *node)
     if (node->op == OP_SORT)
         bytes = sort_scratch_bytes(p->schedule, node, bound);
     else
-        bytes = size_is_constant(length) ? fft_work_bytes(p->schedule->target, node)
+        bytes = size_is_constant(length) ? fft_work_bytes(p->schedule, node)
                                          : 2 * INGOT_FFT_COUNT_BOUND(bound) * dtype_bytes(x->dtype);
     return round_up(bytes, BUFFER_ALIGNMENT);
 }

@@ -22,7 +22,7 @@ double root_cycles(const Search *s, const Formula *root)
 
 double routine_bytes(const Search *s, const Node *node)
 {
-    return fft_may_be_stage(node) ? (double)fft_work_bytes(s->schedule->target, node) : 0;
+    return fft_may_be_stage(node) ? (double)fft_work_bytes(s->schedule, node) : 0;
 }
 
 static void add_span(Search *s, SpanList *spans, Span span)

@@ -81,9 +81,20 @@ static Size first_step(const Convolution *c, int axis)
     return size_div_int(c->before[axis], c->stride[axis]);
 }
 
+/* An odd padding would leave half a step unused at each end, which counts on a small plane. Then
+ * the first phase moves to the end of the step before, and the two read different inputs. */
+static bool staggers_phases(const Convolution *c, int axis)
+{
+    enum { LONGEST = 64, FEWEST_CHANNELS = 16 }; /* with fewer, a tile wants shared inputs */
+    Size outputs = c->outputs[axis], channels = c->weight->shape.dims[1];
+    return c->stride[axis] == 2 && size_is(size_mod_int(c->before[axis], 2), 1) &&
+           size_is_constant(outputs) && outputs->value <= LONGEST && outputs->value % 2 == 0 &&
+           size_range(channels).low >= FEWEST_CHANNELS;
+}
+
 static Size first_phase(const Convolution *c, int axis)
 {
-    return size_mod_int(c->before[axis], c->stride[axis]);
+    return size_mod_int(c->before[axis], staggers_phases(c, axis) ? 1 : c->stride[axis]);
 }
 
 static Size step_count(const Convolution *c, int axis)
@@ -97,6 +108,10 @@ static void add_phase_taps(const Convolution *c, Contraction *k, int axis, Size 
 {
     Size taps = c->weight->shape.dims[2 + axis];
     Size tap = summed_axis(k, size_add_int(size_div_int(reach(c, axis), c->stride[axis]), 1));
+    if (staggers_phases(c, axis)) {
+        step = size_add(step, phase);
+        phase = size_add_int(size_mul_int(phase, -1), 1);
+    }
     Size offset = size_add(size_mul_int(tap, c->stride[axis]), phase);
     Size gap = size_mod_int(offset, c->dilation[axis]);
     k->x.index[2 + axis] = size_sub(size_add(step, first_step(c, axis)), tap);

@@ -1,6 +1,8 @@
 /* torch.fft. Every transform is a series of one-dimensional ones, each on an axis moved last. */
 #include "operators/fourier.h"
 
+#include <math.h>
+
 /* A row's variant. The last of the transformed axes is the one that may be real. */
 enum { INVERSE = 1, REAL_INPUT = 2, REAL_OUTPUT = 4, TWO_AXES = 8, ALL_AXES = 16 };
 
@@ -11,8 +13,54 @@ typedef struct {
     Size lengths[MAX_RANK];
 } Transform;
 
+/* Both parts of result k read one `part` of bin k, or of its mirror. */
+static Value *bin_parts(Builder *b, Value *pairs, Size half, bool is_mirrored, int part)
+{
+    int axis = pairs->shape.rank - 2;
+    Shape shape = pairs->shape;
+    shape.dims[axis] = half;
+    Map map = map_identity(&shape);
+    map.index[axis] = is_mirrored ? size_sub(half, map.index[axis]) : map.index[axis];
+    map.index[axis + 1] = ir_size(b, part);
+    return ir_map(b, pairs, shape, &map);
+}
+
+/* The even and the odd samples are the parts of one transform of half the length. With x as bin k
+ * and y as the conjugate of its mirror, that transform's bin is x + y + i exp(pi i k / half) (x -
+ * y). The outermost two bins count as real. */
+static Value *inverse_by_pairs(Builder *b, Value *pairs, Size length)
+{
+    Size half = size_div_int(length, 2);
+    Value *z = NULL;
+    for (int term = 0; term < 4; term++) {
+        int part = term % 2, sign = term < 2 ? 1 : -1;
+        Array factors = array_new(b->context, pairs->dtype, 2, (int64_t[]){half->value, 2});
+        for (int64_t k = part; k < half->value; k++) {
+            double angle = M_PI * (double)k / (double)half->value;
+            double own = (1 - sign * sin(angle)) * (part ? sign : 1);
+            double other = cos(angle) * (part ? -1 : sign);
+            scalar_store(factors.dtype, factors.data, 2 * k + part,
+                         scalar_from_double(factors.dtype, own));
+            scalar_store(factors.dtype, factors.data, 2 * k + 1 - part,
+                         scalar_from_double(factors.dtype, other));
+        }
+        Value *product = ir_mul(b, bin_parts(b, pairs, half, sign < 0, part), ir_array(b, factors));
+        z = z ? ir_add(b, z, product) : product;
+    }
+    Shape shape = shape_of(z->shape.rank - 1, z->shape.dims);
+    shape.dims[shape.rank - 1] = length;
+    return ir_reshape(b, ir_fft(b, FFT_INVERSE, z), shape);
+}
+
 Value *inverse_real_transform(Builder *b, Value *pairs, Size length)
 {
+    enum { LONGEST_BY_PAIRS = 8192 }; /* its factors are four numbers for each sample */
+    if (size_is_constant(length) && length->value % 2 == 0 && length->value > 2 &&
+        length->value <= LONGEST_BY_PAIRS) {
+        Size bins = ir_size(b, length->value / 2 + 1);
+        pairs = slice_or_zero(b, pairs, pairs->shape.rank - 2, ir_size(b, 0), bins);
+        return inverse_by_pairs(b, pairs, length);
+    }
     /* The real part of the sum over both halves is that over one half, with its bins doubled. */
     int axis = pairs->shape.rank - 2;
     Size bins = size_min(size_add_int(size_div_int(length, 2), 1), pairs->shape.dims[axis]);

@@ -69,7 +69,8 @@ bool convolution_match(Context *context, const Node *node, Convolution *c)
     *c = (Convolution){.rank = result->shape.rank - 2,
                        .x = node->operands[0],
                        .weights = value_array(node->operands[1]),
-                       .result = result->shape};
+                       .result = result->shape,
+                       .phases = {1, 1}};
     if (c->rank < 1 || c->rank > MAX_SPATIAL || attributes->size_count != 1 + c->rank ||
         !c->weights || !has_usual_types(c, result->dtype))
         return false;
@@ -85,4 +86,33 @@ bool convolution_match(Context *context, const Node *node, Convolution *c)
     return map_same(attributes->maps[1], &filter) &&
            shape_same(&node->operands[1]->shape, &filter_shape) &&
            match_input(context, attributes->maps[0], point.index, c);
+}
+
+Convolution convolution_of_phases(Context *context, const Convolution *c)
+{
+    const Array *plain = c->weights;
+    Convolution phased = *c;
+    int64_t dims[2 + MAX_SPATIAL] = {plain->dims[0], plain->dims[1]};
+    for (int k = 0; k < c->rank; k++) {
+        phased.phases[k] = c->stride[k];
+        phased.stride[k] = 1;
+        dims[1] *= c->stride[k];
+        dims[2 + k] = divide_up(plain->dims[2 + k], c->stride[k]);
+    }
+    Array *weights = NEW(context, Array);
+    *weights = array_new(context, DTYPE_F32, plain->rank, dims);
+    for (int64_t i = 0; i < array_count(plain); i++) {
+        int64_t rest = i, at = 0, step = 1, phase = 0, phases = 1;
+        for (int k = c->rank - 1; k >= 0; rest /= plain->dims[2 + k--]) {
+            int64_t tap = rest % plain->dims[2 + k];
+            at += tap / c->stride[k] * step;
+            phase += tap % c->stride[k] * phases;
+            step *= dims[2 + k];
+            phases *= c->stride[k];
+        }
+        ((float *)weights->data)[(rest * phases + phase) * step + at] =
+            ((const float *)plain->data)[i];
+    }
+    phased.weights = weights;
+    return phased;
 }

@@ -15,10 +15,17 @@ typedef struct {
     Shape result;         /* [n, out, spatial...] */
     int64_t stride[MAX_SPATIAL], dilation[MAX_SPATIAL];
     Size start[MAX_SPATIAL]; /* the input under the first tap of the first result */
+    /* Each channel of the input counts as so many, which take its elements along an axis in turns.
+     */
+    int64_t phases[MAX_SPATIAL];
 } Convolution;
 
 /* Only float32, or bytes by i8 into i32; not both strided and dilated, and padded with zeros if at
  * all. */
 bool convolution_match(Context *context, const Node *node, Convolution *c);
+
+/* The same convolution without strides: each phase of the input becomes a channel, and the filter
+ * gets zeros to fill its phases. Only for float32. */
+Convolution convolution_of_phases(Context *context, const Convolution *c);
 
 #endif

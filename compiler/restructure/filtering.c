@@ -24,9 +24,10 @@ static void add_phase(Filtering *f, int phase, int taps)
     int count = f->tile + taps - 1, finite = count - 1;
     for (int j = 0; j < count; j++) {
         int product = f->products++;
-        if (taps == 1) {
+        if (taps == 1 || f->tile == 1) { /* plain products */
+            int tap = taps == 1 ? 0 : j;
             f->input[product][phase + j * f->stride] = 1;
-            f->filter[product][phase] = f->output[j][product] = 1;
+            f->filter[product][phase + tap * f->stride] = f->output[j - tap][product] = 1;
             continue;
         }
         double coefficients[MAX_PRODUCTS] = {0}, scale = 0;

@@ -4,7 +4,7 @@
 
 #include "cost/schedule_options.h"
 
-enum { MAX_OPTIONS = 8 };
+enum { MAX_OPTIONS = 12 };
 
 typedef struct {
     Algorithm algorithm;

@@ -24,7 +24,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { LARGEST_TILE = 6 };
+/* The algorithm's numbers: the tile's length along each axis, as one digit if they are equal. Along
+ * an axis with 1 the products are the plain ones, so the weights grow least. */
+static const int tilings[] = {21, 2, 3, 4, 6};
 
 typedef double Matrix[MAX_PRODUCTS][MAX_PRODUCTS];
 
@@ -89,13 +91,17 @@ static double estimate(const Convolution *c, const Target *target, const Filteri
 }
 
 /* The limits on points keep the error within a few times that of the direct sum. */
-static bool make_filterings(const Convolution *c, int tile, Filtering *f)
+static bool make_filterings(const Convolution *c, int tiling, Filtering *f)
 {
     int most_points = (c->rank == 1 ? 8 : 6) - (is_half(c) ? 2 : 0);
-    bool exists = tile >= 2 && tile <= LARGEST_TILE && tile % 2 == 0;
+    int tiles[] = {tiling > 9 ? tiling / 10 : tiling, tiling % 10};
+    bool exists = false;
+    for (size_t i = 0; i < COUNT_OF(tilings); i++)
+        exists |= tiling == tilings[i] && (tiling <= 9 || c->rank == 2) &&
+                  (tiling % 2 == 0 || !is_integer(c));
     for (int k = 0; k < c->rank && exists; k++)
         exists = c->weights->dims[2 + k] <= MAX_FILTER_TAPS && c->stride[k] <= 2 &&
-                 filtering_make(tile, (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
+                 filtering_make(tiles[k], (int)c->weights->dims[2 + k], (int)c->stride[k], &f[k]) &&
                  f[k].points <= most_points && (!is_integer(c) || filtering_make_whole(&f[k]));
     return exists && (!is_integer(c) || winograd_stays_exact(c, f));
 }
@@ -140,6 +146,17 @@ static double late_operations(const Convolution *c, const Target *target, const 
            (double)array_bytes(c->weights) / costs.streamed_bytes_per_operation;
 }
 
+/* The transforms cost the same for any number of channels, so an image's few are joined by its
+ * phases. */
+static Convolution with_enough_channels(Context *context, const Convolution *c)
+{
+    bool joins =
+        c->weights->dtype == DTYPE_F32 && (double)c->weights->dims[1] <= costs.phased_channels;
+    for (int k = 0; k < c->rank; k++)
+        joins &= c->stride[k] == 2 && c->weights->dims[2 + k] > 4;
+    return joins ? convolution_of_phases(context, c) : *c;
+}
+
 bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
 {
     const ScheduleOptions *options = &schedule->options;
@@ -155,7 +172,11 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
     double limit = costs.winograd_gain * direct, late_limit = limit;
     Option plain = {{ALGORITHM_DIRECT, 0}, direct, packed_bytes(&c, target, NULL)};
     *claim = (Claim){node, 1, {plain}, 1, {plain}};
-    for (int tile = 2; tile <= LARGEST_TILE; tile += 2) {
+    if (c.weights->dtype == DTYPE_F32 && (!are_moderate(c.weights) || filters_are_exact(c.weights)))
+        return false;
+    c = with_enough_channels(schedule->program->context, &c);
+    for (size_t i = 0; i < COUNT_OF(tilings); i++) {
+        int tile = tilings[i];
         Filtering f[MAX_SPATIAL];
         if (!make_filterings(&c, tile, f))
             continue;
@@ -175,9 +196,7 @@ bool claim_winograd(const Schedule *schedule, const Node *node, Claim *claim)
             claim->options[claim->count++] = early;
         }
     }
-    return (options->tuning ? claim->possible_count : claim->count) > 1 &&
-           (is_integer(&c) || is_half(&c) ||
-            (are_moderate(c.weights) && !filters_are_exact(c.weights)));
+    return (options->tuning ? claim->possible_count : claim->count) > 1;
 }
 
 /* [products..., in, out]. One axis counts as two. */
@@ -359,12 +378,23 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
         t.extents[PART + k] = ir_size(b, 1);
         t.axes[TILE + k] = 2 + k;
     }
-    Map shift = map_identity(&shape);
+    Shape plain = shape;
+    Map phased = map_identity(&shape);
+    for (int k = c->rank - 1; k >= 0; k--) {
+        plain.dims[1] = size_div_int(plain.dims[1], c->phases[k]);
+        plain.dims[2 + k] = size_mul_int(shape.dims[2 + k], c->phases[k]);
+        phased.index[2 + k] = size_add(size_mul_int(phased.index[2 + k], c->phases[k]),
+                                       size_mod_int(phased.index[1], c->phases[k]));
+        phased.index[1] = size_div_int(phased.index[1], c->phases[k]);
+    }
+    Map shift = map_identity(&plain);
     for (int k = 0; k < c->rank; k++)
         shift.index[2 + k] = size_add(shift.index[2 + k], c->start[k]);
     map_require(&shift, map_in_bounds(b->context, &shift, &c->input));
-    t.value = ir_map_or(b, ir_map(b, c->x, c->input, &c->view), shape, &shift,
+    t.value = ir_map_or(b, ir_map(b, c->x, c->input, &c->view), plain, &shift,
                         ir_number(b, c->x->dtype, 0));
+    if (c->phases[0] > 1)
+        t.value = ir_clone(b, ir_map(b, t.value, shape, &phased));
     return t;
 }
 
@@ -378,10 +408,11 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
                          "finite weights, or one of bytes");
     if (c.weights->dtype != DTYPE_F32 && algorithm.kind != ALGORITHM_WINOGRAD)
         fail(b->context, "only float32 weights can be transformed on each run");
+    c = with_enough_channels(b->context, &c);
     if (!make_filterings(&c, tile, f))
         fail(b->context,
-             "the algorithm winograd %d does not suit this filter: the number is 2, 4 or 6, and a "
-             "larger filter needs a smaller one",
+             "the algorithm winograd %d does not suit this filter: the number is 21, 2, 3, 4 or 6, "
+             "and a larger filter needs a smaller one",
              tile);
     Value *weights = algorithm.kind == ALGORITHM_WINOGRAD
                          ? transform_weights(b, &c, f)

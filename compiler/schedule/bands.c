@@ -4,6 +4,7 @@
 #include "schedule/bands.h"
 #include "cost/estimate.h"
 #include "ir/value_facts.h"
+#include "kernels/kernels.h"
 #include "schedule/fft_stage.h"
 #include "schedule/tune_kernels.h"
 
@@ -176,6 +177,16 @@ static double compute_cycles(const Target *target, const Formula *formula, const
            (cuts_transform(formula, span) ? costs.cut_transform_penalty : 1) * cycles;
 }
 
+/* An FFT whose rows go together pays for the lanes that they leave idle. */
+static double stage_cycles(const Schedule *schedule, const Formula *formula, const Span *span)
+{
+    const Value *root = formula->root;
+    int axis = fft_own_axes(root) ? fft_row_axis(schedule, root->node) : NO_AXIS;
+    int64_t rows = axis == NO_AXIS ? INGOT_FFT_ROWS : span_extent(span, &root->shape, axis);
+    return compute_cycles(schedule->target, formula, span) *
+           (double)round_up(rows, INGOT_FFT_ROWS) / (double)rows;
+}
+
 /* Whether it is an integer product whose columns share their other operand. */
 static bool sums_with_dot(const Target *target, const Formula *formula)
 {
@@ -245,6 +256,22 @@ static double short_run_cycles(const Trial *trial, const Value *value, const Spa
            (double)run;
 }
 
+/* Nothing prefetches pieces of long rows, which matters if they come from beyond the caches. */
+static double far_run_cycles(const Trial *trial, const Value *value, const Span *span)
+{
+    int inner = value_inner_axis(value);
+    double l2_bytes = trial->count > 1 ? trial->search->schedule->target->l2_bytes : 0;
+    if (inner < 0 || l2_bytes == 0)
+        return 0;
+    double element = dtype_bytes(value->dtype);
+    double run = (double)span_extent(span, &value->shape, inner);
+    double row = (double)size_typical(value->shape.dims[inner]);
+    if (run == row || row * element < costs.cache_conflict_bytes ||
+        element * shape_typical_count(&value->shape) < costs.far_run_l2s * l2_bytes)
+        return 0;
+    return costs.far_run_cycles * trial->band_count * span_count(span, &value->shape) / run;
+}
+
 /* Stages may read parts of a value that lie far apart, as the queries and the values of a packed
  * projection do. Then the box around them holds far more. */
 static double count_read(const Trial *trial, const Value *value, const Span *around)
@@ -291,7 +318,8 @@ static Inputs measure_inputs(const Trial *trial)
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
             if (value_array(source))
                 continue;
-            inputs.run_cycles += short_run_cycles(trial, source, &span);
+            inputs.run_cycles +=
+                short_run_cycles(trial, source, &span) + far_run_cycles(trial, source, &span);
             if (readers > 1)
                 inputs.shared_cycles += costs.shared_read_saving * (readers - 1) *
                                         buffer_cycles(trial->search->schedule, source);
@@ -313,9 +341,9 @@ static double trial_cycles(const Trial *trial)
         const Formula *formula = trial->formulas[i];
         const Shape *shape = &formula->domain->shape;
         Span whole = span_of_tiling(shape, &(Tiling){0});
-        double banded = trial->band_count * compute_cycles(target, formula, &trial->spans[i]);
+        double banded = trial->band_count * stage_cycles(schedule, formula, &trial->spans[i]);
         work += banded;
-        cycles += banded - compute_cycles(target, formula, &whole);
+        cycles += banded - stage_cycles(schedule, formula, &whole);
         if (i == 0)
             continue;
         cycles -= costs.launch_cycles + buffer_cycles(schedule, formula->root);
@@ -344,6 +372,17 @@ static double trial_cycles(const Trial *trial)
     return cycles + uneven_cycles(target, work, trial->band_count);
 }
 
+/* Whether it is a transform into so many parts, which a band had better keep together. */
+static bool counts_parts(const Formula *formula, Size dim)
+{
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Value *source = formula->terms.items[i]->source;
+        if (value_is_sparse(source) && source->shape.dims[0] == dim)
+            return true;
+    }
+    return false;
+}
+
 static int list_tilings(const Target *target, const Formula *root, Tiling *tilings)
 {
     static const int64_t tiles[] = {1,  2,  3,  4,  6,  7,  8,  12,  14,  16,
@@ -369,7 +408,7 @@ static int list_tilings(const Target *target, const Formula *root, Tiling *tilin
                 tilings[count++].tile[axis] = tiles[i];
             }
         }
-        outer.tile[axis] = 1;
+        outer.tile[axis] = depth < 2 || !counts_parts(root, dim);
     }
     return count;
 }

@@ -245,6 +245,7 @@ static void order_region(const Ordering *o, Region *region)
         b.context->location = node->location;
         node_resolve(node);
         Value *better = node->op == OP_REDUCE ? separate_windows(&b, node, schedule) : NULL;
+        better = better ? better : separate_columns(&b, node, schedule);
         if (better) {
             value_replace(node->results[0], better);
             node_remove(node);

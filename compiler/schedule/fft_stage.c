@@ -1,5 +1,6 @@
 #include "schedule/fft_stage.h"
 
+#include "cost/estimate.h"
 #include "kernels/kernels.h"
 
 int fft_own_axes(const Value *value)
@@ -26,9 +27,26 @@ bool fft_runs_in_place(const Target *target, const Node *node)
            ingot_fft_in_place_table_count(length->value, node->attributes.fft) > 0;
 }
 
-int64_t fft_work_bytes(const Target *target, const Node *node)
+int fft_row_axis(const Schedule *schedule, const Node *node)
 {
-    if (fft_runs_in_place(target, node) || node->results[0]->dtype == DTYPE_I32)
+    const Value *result = node->results[0];
+    Size length = fft_length(node);
+    if (!spends_memory(schedule) || !schedule->target->vector_bytes || result->dtype != DTYPE_F32 ||
+        !size_is_constant(length) || (double)length->value > costs.longest_fft_rows ||
+        !ingot_fft_rows_table_count(length->value, node->attributes.fft))
+        return NO_AXIS;
+    for (int axis = result->shape.rank - 3; axis >= 0; axis--)
+        if ((double)size_typical(result->shape.dims[axis]) >= costs.fewest_fft_rows)
+            return axis;
+    return NO_AXIS;
+}
+
+int64_t fft_work_bytes(const Schedule *schedule, const Node *node)
+{
+    if (fft_row_axis(schedule, node) != NO_AXIS)
+        return (int64_t)sizeof(float) *
+               ingot_fft_rows_work_count(fft_length(node)->value, node->attributes.fft);
+    if (fft_runs_in_place(schedule->target, node) || node->results[0]->dtype == DTYPE_I32)
         return 0;
     return dtype_bytes(node->results[0]->dtype) *
            ingot_fft_work_count(max_int(fft_length(node)->value, 1), node->attributes.fft);

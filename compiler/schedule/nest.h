@@ -62,6 +62,13 @@ typedef struct {
     Size row, entry[3];
 } RunLoop;
 
+/* Memory to prefetch: from the byte at `start` on, `step` bytes for each tile. */
+typedef struct {
+    struct Instruction *pointer;
+    Size start;
+    int64_t step;
+} Prefetch;
+
 typedef struct {
     Context *context;
     const Target *target;
@@ -87,6 +94,7 @@ typedef struct {
     /* Lowering fills these in. */
     const Term *streamed; /* the packed operand that is worth prefetching, or NULL */
     Size panel_bytes;     /* of it, for one tile's vectors */
+    LIST(Prefetch) ahead; /* for the kernel's other stages */
     struct {
         struct Instruction *starts, *places, *weights;
     } extra; /* the steps for weights that were set aside, if any were */

@@ -5,6 +5,7 @@
 #include "cost/estimate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 int transposing_axis(const Nest *nest, const Access *access, int lanes)
 {
@@ -24,9 +25,9 @@ static double load_cycles(const Nest *nest, const Term *term, int axis, int lane
     if (lanes == 1 || nest_has_unit_stride(nest, access, axis) || nest_can_pack(nest, term))
         return 1;
     Size stride = access->guard ? NULL : nest_stride(nest, access, axis);
-    if (stride && size_is_constant(stride) && stride->value > 1 &&
-        stride->value <= MOST_INTERLEAVED && !nest->target->is_single_issue)
-        return costs.shuffled_cycles * (double)stride->value;
+    if (stride && size_is_constant(stride) && stride->value &&
+        llabs(stride->value) <= MOST_INTERLEAVED && !nest->target->is_single_issue)
+        return costs.shuffled_cycles * (double)llabs(stride->value);
     return transposing_axis(nest, access, lanes) != NO_AXIS
                ? log2(lanes) + costs.transposed_load_cycles
                : costs.gathered_lane_cycles * lanes;
@@ -78,6 +79,10 @@ Summand describe_summand(const Nest *nest, const Tile *tile)
                 tile->lanes * dtype_bytes(term->dtype) * (double)max_int(tile->group, 1);
         Size stride = by_row ? nest_stride(nest, access, tile->row_axis) : NULL;
         s.has_dynamic_rows |= by_row && !(stride && size_is_constant(stride));
+        Size step = nest_stride(nest, access, nest->axis_count - 1);
+        s.has_far_rows |= by_row && by_vector && !tile->slide && stride && step &&
+                          (double)size_typical(step) >= costs.evicting_stride &&
+                          size_typical(stride) > size_typical(step);
     }
     if (tile->unpacking == UNPACK_NIBBLES)
         s.vector_bytes /= 2;
@@ -195,6 +200,9 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
                          loads / (double)max_int(target->load_units, 1));
     cycles = fmax(cycles, costs.latency_margin * target->fma_latency) +
              costs.issue_cycles * (loads + costs.loop_issues);
+
+    if (s->has_far_rows)
+        cycles *= 1 + costs.far_row_penalty * (rows - 1);
 
     double panel_bytes = steps * vectors * s->vector_bytes;
     if (panel_bytes > costs.l1_usable * target->l1_bytes)

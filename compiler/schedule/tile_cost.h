@@ -10,6 +10,7 @@ typedef struct {
     double vector_bytes;  /* for each vector, that the rows share */
     double guarded_loads; /* with a condition that the whole tile does not share */
     bool has_dynamic_rows;
+    bool has_far_rows; /* each takes vectors from far-apart lines, which no other row uses */
 } Summand;
 
 /* For each point of the parallel axes, with vectors of `lanes` along `axis`. */

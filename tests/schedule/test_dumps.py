@@ -116,6 +116,14 @@ def test_forcing_an_algorithm(tmp_path):
     edited.assert_right()
 
 
+@pytest.mark.parametrize(("number", "parts"), [(21, "4, 3"), (3, "5, 5")])
+def test_forcing_an_uneven_or_odd_tile(tmp_path, number, parts):
+    forced = f"algorithm winograd {number}"
+    edited = Edited(tmp_path, "choose-algorithms", "algorithm direct", forced)
+    assert f"f32[{parts}, 8, 16]" in edited.text("restructure")
+    edited.assert_right()
+
+
 def test_forcing_weights_to_be_transformed_late(tmp_path):
     edited = Edited(tmp_path, "choose-algorithms", "algorithm direct", "algorithm late_winograd 4")
     assert re.search(r"f32\[6, 6, \d+, 8, \d+\] = contract", edited.text("restructure"))
@@ -145,7 +153,7 @@ def test_editing_the_loops(tmp_path):
 @pytest.mark.parametrize(
     ("after", "pattern", "replacement", "file", "message"),
     [
-        ("choose-algorithms", "direct", "winograd 5", "graph.txt", "the number is 2, 4 or 6"),
+        ("choose-algorithms", "direct", "winograd 5", "graph.txt", "the number is 21, 2, 3, 4 or 6"),
         ("choose-tiles", "lanes 4", "lanes 8", "graph.txt", "lanes must be a power of two up to 4"),
         ("choose-tiles", "lanes 4", "lane 4", "graph.txt", "expected a field of a tile"),
         ("lower", "lanes 4", "lanes 2", "graph.txt", "no longer lowers to the loops"),

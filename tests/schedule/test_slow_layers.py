@@ -64,6 +64,7 @@ def test_convolutions_branch_around_padding_and_missing_taps(cpu):
         nn.Conv2d(17, 20, 3, padding=6, dilation=6),
         nn.Conv2d(17, 8, (3, 2), (1, 2), padding=(20, 9), dilation=(20, 9)),
         nn.ConvTranspose2d(17, 24, 3, 2, 1, 1),
+        nn.ConvTranspose2d(17, 16, (4, 7), 2, (1, 3), (0, 1)),
         nn.ConvTranspose2d(17, 9, (4, 3), (3, 2), dilation=(1, 3)),
     )
     inputs = [(R(1, 17, *plane),) for plane in [(13, 15), (2, 3), (7, 29)]]
@@ -178,3 +179,53 @@ def test_one_row_takes_several_panels(cpu, tmp_path):
         assert_matches_eager(library, model, inputs if dynamic else [example])
         dump = run_ingot("inspect", path, "--target", cpu, "--dump-after", "choose-tiles").stdout
         assert ("lone_vectors" in dump) == (cpu != "cortex-m55")
+
+
+@every_target
+def test_long_columns_are_read_a_block_of_rows_at_a_time(cpu):
+    def columns(x, row):
+        planes = x[:280].view(14, 20, -1)
+        return x.sum(0), x.amax(0), planes.mean((0, 1)), row @ x, x[:9].cumsum(0), x.cummax(0)[0]
+
+    check(columns, (R(293, 1045), R(2, 293)), target=cpu, guarded=True)
+
+
+@every_target
+def test_first_keys_of_short_and_long_rows(cpu):
+    def first(x):
+        orders = [
+            x[:, :n].argsort(stable=True, descending=down)
+            for n, down in [(8, True), (13, False), (96, True), (320, False), (321, True)]
+        ]
+        return [order[:, :5] for order in orders], x[:, :50].argsort(stable=True)
+
+    few_values = torch.tensor([math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0])
+    inputs = [(R(9, 321),), (few_values[torch.randint(8, (9, 321))],)]
+    check(first, *inputs, target=cpu, guarded=True)
+
+
+@every_target
+def test_transforms_of_many_rows_take_a_lane_each(cpu):
+    def transforms(x):
+        z = torch.fft.rfft(x)
+        others = [torch.fft.fft(z, 4), torch.fft.ifft(z, 45), torch.fft.rfft2(x[..., :8])]
+        return [torch.view_as_real(y) for y in (z, *others)], torch.fft.irfft(z * z, 140)
+
+    inputs = [(R(2, rows, 210),) for rows in (12, 1, 8, 17)]
+    check(transforms, inputs[0], target=cpu, guarded=True)
+
+    def spectrum(x):
+        return torch.fft.irfft(torch.fft.rfft(x).abs())
+
+    check(spectrum, *inputs, dynamic=[{1: Dim("rows", max=300)}], target=cpu, guarded=True)
+
+
+@every_target
+def test_strided_first_layers_take_phases_as_channels(cpu, tmp_path):
+    model = All(nn.Conv2d(3, 64, 7, 2, 3), nn.Conv2d(3, 48, (6, 5), 2, (2, 0)))
+    inputs = [(R(2, 3, height, 61),) for height in (58, 9, 33)]
+    program = export(model, inputs[0], [{2: Dim.DYNAMIC(max=80)}])
+    torch.export.save(program, path := tmp_path / "model.pt2")
+    assert_matches_eager(ingot.compile(path, cpu, guarded=True), model, inputs)
+    dump = run_ingot("inspect", path, "--target", cpu, "--dump-after", "restructure").stdout
+    assert ("f32[2, 12, " in dump) == (cpu != "cortex-m55")
