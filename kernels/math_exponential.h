@@ -5,25 +5,35 @@
 #define EXP_LOWEST BY_TYPE(-110.0F, -760.0)
 #define NEGLIGIBLE ((Real)0.25 / (Real)IMPLICIT_BIT)
 
-/* The argument is n ln 2 + rest. The low bits of `biased` are n plus twice the exponent's bias. */
+/* The argument is n ln 2 + rest. The low bits of `biased` are n plus a bias. */
 typedef struct {
     Real n, rest;
     Word biased;
 } TYPED(Octaves);
 
-MATH_INLINE TYPED(Octaves) TYPED(split_octaves)(Real x)
+MATH_INLINE TYPED(Octaves) TYPED(split_with_bias)(Real x, Real bias)
 {
-    Real rounder = ROUNDER + 2 * EXPONENT_BIAS;
+    Real rounder = ROUNDER + bias;
     Real rounded = TYPED(fused)(x, (Real)1.4426950408889634, rounder);
     Real n = rounded - rounder;
     Real rest = TYPED(subtract_multiple)(x, n, TERMS(TYPED(ln2_parts)));
     return (TYPED(Octaves)){n, rest, TYPED(bits)(rounded)};
 }
 
+MATH_INLINE TYPED(Octaves) TYPED(split_octaves)(Real x)
+{
+    return TYPED(split_with_bias)(x, 2 * EXPONENT_BIAS);
+}
+
+MATH_INLINE Real TYPED(exp_of_rest)(Real rest)
+{
+    return TYPED(fused)(TYPED(polynomial)(rest, TERMS(TYPED(exp_terms))), rest, 1);
+}
+
 /* 2^n may not be a normal number, but its two halves are. */
 MATH_INLINE Real TYPED(exp_of_octaves)(TYPED(Octaves) x)
 {
-    Real y = TYPED(fused)(TYPED(polynomial)(x.rest, TERMS(TYPED(exp_terms))), x.rest, 1);
+    Real y = TYPED(exp_of_rest)(x.rest);
 #ifdef INGOT_WIDENED
     if (TYPED(has_scale)())
         return TYPED(scale)(y, x.n);
@@ -35,6 +45,14 @@ MATH_INLINE Real TYPED(exp_of_octaves)(TYPED(Octaves) x)
 MATH_ENTRY Real TYPED(ingot_exp)(Real x)
 {
     return TYPED(exp_of_octaves)(TYPED(split_octaves)(TYPED(clamp)(x, EXP_LOWEST, EXP_HIGHEST)));
+}
+
+/* At the lowest argument the bits of 2^n are those of 0. */
+MATH_ENTRY Real TYPED(ingot_decay)(Real x)
+{
+    Real held = TYPED(at_least)(x, BY_TYPE(-88.0F, -709.0));
+    TYPED(Octaves) split = TYPED(split_with_bias)(held, EXPONENT_BIAS);
+    return TYPED(exp_of_rest)(split.rest) * TYPED(from_bits)(split.biased << FRACTION_BITS);
 }
 
 /* 2^n (e^rest - 1) + 2^n - 1, halved on the way so that 2^n cannot overflow. */

@@ -48,13 +48,7 @@ static void emit_tile(Emitter *e, LoopBuilder *b)
             store_interleaved(e, vector);
         return;
     }
-    for (int row = 0; row < e->rows.units; row++) {
-        for (int vector = 0; vector < e->vectors.units; vector++) {
-            move_to(e, row, vector);
-            p->sum = e->sums[row][vector];
-            point_store(p, point_term(p, e->nest->formula->result));
-        }
-    }
+    store_tile(e);
 }
 
 /* Enters the stretch if the task's tile lies in it, and leaves `rest` for the other stretches. */

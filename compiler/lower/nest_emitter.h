@@ -61,7 +61,9 @@ void hoist_guard(Emitter *e);
  * some do. */
 void branch_on_rows(Emitter *e, LoopBuilder *b, void (*emit)(Emitter *e, LoopBuilder *b));
 
-/* nest_stores.c: all the rows of one vector, where they are the interleaved_axis(). */
+/* nest_stores.c */
+void store_tile(Emitter *e); /* with the tail applied */
+/* All the rows of one vector, where they are the interleaved_axis(). */
 void store_interleaved(Emitter *e, int vector);
 
 /* nest_lookups.c: at the start of the loop's body at `depth`. */

@@ -1,6 +1,8 @@
-/* Stores a tile whose rows are neighbours in memory, such as the parts of complex numbers or the
- * copies of a pixel, as one run. */
+/* Computes a tile's tail and stores it. Rows that are neighbours in memory, such as the parts of
+ * complex numbers or the copies of a pixel, are stored as one run. */
 #include "lower/nest_emitter.h"
+
+#include <stdlib.h>
 
 enum { MOST_LANES = 64 };
 
@@ -10,6 +12,55 @@ static Instruction *joined(LoopBuilder *b, Instruction *x, Instruction *y)
     for (int i = 0; i < 2 * x->type.lanes; i++)
         picks[i] = i;
     return loop_shuffle(b, x, y, 2 * x->type.lanes, picks);
+}
+
+/* The tile's vectors are numbered row by row. */
+static void move_to_vector(Emitter *e, int number)
+{
+    int row = number / e->vectors.units, vector = number % e->vectors.units;
+    move_to(e, row, vector);
+    e->point.sum = e->sums[row][vector];
+}
+
+/* Applies the function to `count` vectors as if they were one, which interleaves their steps. */
+static void apply_together(Emitter *e, const Term *function, int first, int count)
+{
+    Point *p = &e->point;
+    int lanes = e->nest->tile.lanes, picks[MOST_LANES];
+    Instruction *parts[MOST_JOINED] = {0};
+    for (int i = 0; i < count; i++) {
+        move_to_vector(e, first + i);
+        parts[i] = loop_splat(p->b, point_term(p, function->operands[0]), lanes);
+    }
+    for (int step = 1; step < count; step *= 2)
+        for (int i = 0; i < count; i += 2 * step)
+            parts[i] = joined(p->b, parts[i], parts[i + step]);
+    Instruction *all = loop_element(p->b, function->element, function->dtype, parts);
+    for (int i = 0; i < count; i++) {
+        for (int lane = 0; lane < lanes; lane++)
+            picks[lane] = i * lanes + lane;
+        move_to_vector(e, first + i);
+        point_set_term(p, function, loop_shuffle(p->b, all, all, lanes, picks));
+    }
+}
+
+void store_tile(Emitter *e)
+{
+    const Nest *nest = e->nest;
+    const Formula *formula = nest->formula;
+    int total = e->rows.units * e->vectors.units, count = MOST_JOINED;
+    if (getenv("J")) count = atoi(getenv("J"));
+    for (int first = 0; first < total; first += count) {
+        while (count > total - first)
+            count /= 2;
+        for (int i = 0; i < formula->terms.count && count > 1; i++)
+            if (tile_joins_vectors(nest, term_at(nest, i)))
+                apply_together(e, term_at(nest, i), first, count);
+        for (int i = first; i < first + count; i++) {
+            move_to_vector(e, i);
+            point_store(&e->point, point_term(&e->point, formula->result));
+        }
+    }
 }
 
 void store_interleaved(Emitter *e, int vector)

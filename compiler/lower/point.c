@@ -246,7 +246,8 @@ static Instruction *compute_term(Point *p, const Term *term)
     }
 }
 
-Instruction *point_term(Point *p, const Term *term)
+/* With a `given` value, that is the term's from now on. */
+static Instruction *known_term(Point *p, const Term *term, Instruction *given)
 {
     const Nest *nest = p->nest;
     const Access *access = &nest->accesses[term->id];
@@ -257,8 +258,18 @@ Instruction *point_term(Point *p, const Term *term)
             key[count++] = p->at[i]->id;
     /* An odd number of bytes keeps these keys apart from the others. */
     size_t key_bytes = (size_t)count * sizeof key[0] + (count < MAX_AXES + 2);
-    Instruction *value = table_get(p->known, key, key_bytes);
+    Instruction *value = given ? NULL : table_get(p->known, key, key_bytes);
     if (!value)
-        table_set(p->known, key, key_bytes, value = compute_term(p, term));
+        table_set(p->known, key, key_bytes, value = given ? given : compute_term(p, term));
     return value;
+}
+
+Instruction *point_term(Point *p, const Term *term)
+{
+    return known_term(p, term, NULL);
+}
+
+void point_set_term(Point *p, const Term *term, Instruction *value)
+{
+    known_term(p, term, value);
 }

@@ -23,6 +23,7 @@ void point_set_vector(Point *p, Size first, Size active);
 
 /* A vector, or a scalar where the term is the same in every lane. */
 Instruction *point_term(Point *p, const Term *term);
+void point_set_term(Point *p, const Term *term, Instruction *value);
 Size point_size(Point *p, Size size);
 void point_store(Point *p, Instruction *value);
 

@@ -19,6 +19,19 @@ bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard)
            !size_contains(guard, nest->axes[tile->vector_axis]);
 }
 
+bool tile_joins_vectors(const Nest *nest, const Term *term)
+{
+    const Tile *tile = &nest->tile;
+    const Access *access = &nest->accesses[term->id];
+    bool is_chain = term->element == ELEMENT_EXP || term->element == ELEMENT_DECAY ||
+                    term->element == ELEMENT_TANH || term->element == ELEMENT_ERF ||
+                    term->element == ELEMENT_LOG;
+    return term->kind == TERM_ELEMENT && is_chain && term->dtype == DTYPE_F32 && !term->is_summed &&
+           tile->lanes > 1 && tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes && !nest->target->is_single_issue && !nest->formula->is_ordered &&
+           !sums_across_lanes(nest) && varies_along(access, tile->vector_axis) &&
+           (tile->row_axis == NO_AXIS || varies_along(access, tile->row_axis));
+}
+
 int interleaved_axis(const Nest *nest, int axis, int lanes)
 {
     int last = nest->parallel_count - 1;
