@@ -2,8 +2,6 @@
  * complex numbers or the copies of a pixel, are stored as one run. */
 #include "lower/nest_emitter.h"
 
-#include <stdlib.h>
-
 enum { MOST_LANES = 64 };
 
 static Instruction *joined(LoopBuilder *b, Instruction *x, Instruction *y)
@@ -49,7 +47,6 @@ void store_tile(Emitter *e)
     const Nest *nest = e->nest;
     const Formula *formula = nest->formula;
     int total = e->rows.units * e->vectors.units, count = MOST_JOINED;
-    if (getenv("J")) count = atoi(getenv("J"));
     for (int first = 0; first < total; first += count) {
         while (count > total - first)
             count /= 2;

@@ -44,7 +44,9 @@ static bool is_peak(Value *peak, const Value *scores, int axis)
         return reduction_behind(peak, ELEMENT_MAX, scores, axis, 0);
     const Value *test = peak->node->operands[0];
     return reduction_behind(peak, ELEMENT_MAX, scores, axis, 2) &&
-           value_is(peak->node->operands[2], OP_REDUCE) && value_is_element(test, ELEMENT_EQ);
+           value_is(peak->node->operands[2], OP_REDUCE) && value_is_element(test, ELEMENT_EQ) &&
+           value_is(test->node->operands[1], OP_FILL) &&
+           test->node->operands[1]->node->attributes.scalar.real == -INFINITY;
 }
 
 static bool match_softmax(Attention *a, const Value *weights, const int *uses)
@@ -95,7 +97,7 @@ bool match_attention(Attention *a, Node *node, const int *uses)
         int axis = axis_of_slot(map, slot);
         if (axis >= 0 && !(map_slots(attributes->maps[1]) >> slot & 1) &&
             weights->shape.dims[axis] == result->shape.dims[slot] &&
-            (double)size_typical(result->shape.dims[slot]) >= costs.long_attention) {
+            (double)size_typical(result->shape.dims[slot]) >= costs.many_queries) {
             a->row_slot = slot;
             a->row_axis = axis;
         }
@@ -112,9 +114,10 @@ static Value *cut_product(Cut *c, Node *node, const Map *at)
                                 : size_index(c->shape.rank + i - at->rank, a->sizes[i - at->rank]);
     Map x = map_at(a->maps[0], slots), y = map_at(a->maps[1], slots);
     c->slots |= map_slots(at);
-    PUSH(c->b->context, c->products, (Product){node, *at});
-    return ir_contract(c->b, node->results[0]->dtype, c->shape, shape_of(a->size_count, a->sizes),
+    Value *part = ir_contract(c->b, node->results[0]->dtype, c->shape, shape_of(a->size_count, a->sizes),
                        node->operands[0], &x, node->operands[1], &y);
+    PUSH(c->b->context, c->products, (Product){node, *at, part->node});
+    return part;
 }
 
 Value *cut(Cut *c, Value *x, const Map *at)

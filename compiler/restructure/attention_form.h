@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     Node *node;
     Map at;
+    Node *part; /* that computes node[at] */
 } Product;
 
 /* A part of the scores, and of what they are computed from. */

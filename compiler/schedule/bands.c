@@ -9,7 +9,6 @@
 #include "schedule/tune_kernels.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_CHOICES = 96 };
@@ -471,7 +470,7 @@ Kernel *kernel_choose(const BandSearch *search, Formula **formulas, int count)
     double cycles[MAX_CHOICES] = {0};
     int tiling_count = count > 1 ? list_tilings(schedule->target, formulas[0], tilings) : 0;
     for (int i = 0; i < tiling_count; i++)
-        cycles[i] = -(getenv("BR") && count > 4 && tilings[i].tile[2] == atoi(getenv("BR")) ? 1e12 : 0) +
+        cycles[i] =
             grow(trial_begin(search, formulas[0], &tilings[i]), formulas, count, facts).cycles;
     for (int attempt = 0; attempt < tiling_count; attempt++) {
         int best = 0;
