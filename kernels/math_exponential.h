@@ -47,8 +47,8 @@ MATH_ENTRY Real TYPED(ingot_exp)(Real x)
     return TYPED(exp_of_octaves)(TYPED(split_octaves)(TYPED(clamp)(x, EXP_LOWEST, EXP_HIGHEST)));
 }
 
-/* At the lowest argument the bits of 2^n are those of 0. */
-MATH_ENTRY Real TYPED(ingot_decay)(Real x)
+/* At the ends of its range the bits of 2^n are those of 0 and of infinity. */
+MATH_ENTRY Real TYPED(ingot_quick_exp)(Real x)
 {
     Real held = TYPED(at_least)(x, BY_TYPE(-88.0F, -709.0));
     TYPED(Octaves) split = TYPED(split_with_bias)(held, EXPONENT_BIAS);

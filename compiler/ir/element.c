@@ -29,7 +29,8 @@ static double apply_to_reals(ElementOp op, const Scalar *x)
         [ELEMENT_ROUND] = nearbyint, [ELEMENT_TRUNC] = trunc, [ELEMENT_SQRT] = sqrt,
         [ELEMENT_EXP] = exp,         [ELEMENT_EXPM1] = expm1, [ELEMENT_LOG] = log,
         [ELEMENT_LOG1P] = log1p,     [ELEMENT_TANH] = tanh,   [ELEMENT_ERF] = erf,
-        [ELEMENT_SIN] = sin,         [ELEMENT_COS] = cos,     [ELEMENT_ATAN] = atan, [ELEMENT_DECAY] = exp};
+        [ELEMENT_SIN] = sin,         [ELEMENT_COS] = cos,     [ELEMENT_ATAN] = atan,
+        [ELEMENT_QUICK_EXP] = exp};
     double a = x[0].real, b = element_info(op)->arity > 1 ? x[1].real : 0;
     switch (op) {
     case ELEMENT_NEG:

@@ -7,8 +7,10 @@
  *
  * Three serve fixed point, and round ties up. MUL_HIGH is a * b / 2^31, saturated, MULADD_HIGH is
  * a * b / 2^32 + c, and SHL_ROUND is a * 2^b, where b is the low byte of its operand, with a sign.
- * CLZ counts leading zeros. DECAY is a faster EXP for operands that are not positive, which may
- * give 0 in place of a denormal. */
+ * CLZ counts leading zeros.
+ *
+ * QUICK_EXP is EXP for operands up to 89. It may give 0 in place of a denormal, and infinity in
+ * place of a number in the highest octave. */
 #ifndef INGOT_IR_ELEMENT_H
 #define INGOT_IR_ELEMENT_H
 
@@ -31,7 +33,7 @@ enum { ON_I32 = 8 };
     X(TRUNC, "trunc", 1, ON_FLOAT, false, 1)           \
     X(SQRT, "sqrt", 1, ON_FLOAT, false, 8)             \
     X(EXP, "exp", 1, ON_FLOAT, false, 12)              \
-    X(DECAY, "decay", 1, ON_FLOAT, false, 9)           \
+    X(QUICK_EXP, "quick_exp", 1, ON_FLOAT, false, 9)   \
     X(EXPM1, "expm1", 1, ON_FLOAT, false, 16)          \
     X(LOG, "log", 1, ON_FLOAT, false, 20)              \
     X(LOG1P, "log1p", 1, ON_FLOAT, false, 28)          \

@@ -54,8 +54,9 @@ static void add_stage(Text *name, const Formula *formula)
     static const struct {
         ElementOp op;
         const char *word;
-    } notable[] = {{ELEMENT_ERF, "gelu"}, {ELEMENT_TANH, "tanh"}, {ELEMENT_EXP, "exp"}, {ELEMENT_DECAY, "exp"},
-                   {ELEMENT_LOG, "log"},  {ELEMENT_SQRT, "norm"}, {ELEMENT_MAX, "relu"}};
+    } notable[] = {{ELEMENT_ERF, "gelu"},      {ELEMENT_TANH, "tanh"}, {ELEMENT_EXP, "exp"},
+                   {ELEMENT_QUICK_EXP, "exp"}, {ELEMENT_LOG, "log"},   {ELEMENT_SQRT, "norm"},
+                   {ELEMENT_MAX, "relu"}};
     const Term *summand = formula->sum ? formula->sum->operands[0] : NULL;
     if (value_is(formula->root, OP_FFT))
         add_word(name, "fft");

@@ -75,7 +75,8 @@ static Value *attend_in_blocks(Builder *b, const Attention *a, Block block, cons
     block.first_row = size_mul_int(r.step, most);
     block.rows = size_max_int(size_min_int(size_sub(rows, block.first_row), most), 0);
     find_visible_keys(&r.body, a, mask.slots, may_skip, &block);
-    Value *part = keys_in_round(a, target) ? attend_online(&r.body, a, &block, target, false) : attend_at_once(&r.body, a, &block);
+    Value *part = keys_in_round(a, target) ? attend_online(&r.body, a, &block, target, false)
+                                           : attend_at_once(&r.body, a, &block);
     Map place = map_identity(&part->shape);
     place.index[a->row_slot] = size_add(place.index[a->row_slot], block.first_row);
     result = ir_scatter(&r.body, result, part, &place, SCATTER_REPLACE, 0, NULL, NULL);
@@ -121,8 +122,9 @@ Value *rewrite_attention(Builder *b, Node *node, const Schedule *schedule, const
     if (result)
         return result;
     if (is_fast)
-        a.powers->node->attributes.element = ELEMENT_DECAY;
-    bool is_narrower = shape_typical_count(&node->results[0]->shape) < shape_typical_count(&a.scores->shape);
+        a.powers->node->attributes.element = ELEMENT_QUICK_EXP;
+    bool is_narrower =
+        shape_typical_count(&node->results[0]->shape) < shape_typical_count(&a.scores->shape);
     if (!is_long(all.keys) && !(is_fast && is_narrower))
         return NULL;
     return scale_rows(b, &a, weigh_values(b, &a, &all, a.powers), a.scale);

@@ -114,8 +114,9 @@ static Value *cut_product(Cut *c, Node *node, const Map *at)
                                 : size_index(c->shape.rank + i - at->rank, a->sizes[i - at->rank]);
     Map x = map_at(a->maps[0], slots), y = map_at(a->maps[1], slots);
     c->slots |= map_slots(at);
-    Value *part = ir_contract(c->b, node->results[0]->dtype, c->shape, shape_of(a->size_count, a->sizes),
-                       node->operands[0], &x, node->operands[1], &y);
+    Value *part =
+        ir_contract(c->b, node->results[0]->dtype, c->shape, shape_of(a->size_count, a->sizes),
+                    node->operands[0], &x, node->operands[1], &y);
     PUSH(c->b->context, c->products, (Product){node, *at, part->node});
     return part;
 }

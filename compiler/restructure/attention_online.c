@@ -35,7 +35,8 @@ int64_t keys_in_round(const Attention *a, const Target *target)
     double key_bytes = 2 * sizeof(float) * (double)max_int(size_typical(width), 1); /* and value */
     double fitting = fmin(costs.round_l2_share * target->l2_bytes / key_bytes, costs.round_keys);
     int64_t most = a->key_multiple * max_int((int64_t)fitting / a->key_multiple, 1);
-    most = max_int(most, round_up((int64_t)costs.round_widths * size_typical(width), a->key_multiple));
+    most =
+        max_int(most, round_up((int64_t)costs.round_widths * size_typical(width), a->key_multiple));
     bool pays = (double)size_typical(keys) >= costs.fewest_rounds * (double)most;
     bool is_accurate = (double)size_largest(keys) <= costs.most_carried_bands * (double)most;
     return pays && is_accurate && has_plain_rows(a) ? most : 0;

@@ -23,7 +23,7 @@ Value *spread_rows(Builder *b, const Attention *a, Value *rows, Shape shape)
 
 Value *decay_from(Builder *b, Value *peak, Value *x)
 {
-    return ir_unary(b, ELEMENT_DECAY, ir_sub(b, x, peak));
+    return ir_unary(b, ELEMENT_QUICK_EXP, ir_sub(b, x, peak));
 }
 
 Value *weigh_values(Builder *b, const Attention *a, const Block *block, Value *powers)

@@ -157,6 +157,14 @@ static Value *rewrite_rows(Builder *b, Node *node, void *data)
     return node->op == OP_SCAN ? rewrite_scan(b, node) : NULL;
 }
 
+static Value *rewrite_functions(Builder *b, Node *node, void *data)
+{
+    const Restructuring *r = data;
+    if (node->op == OP_ELEMENTWISE)
+        rewrite_logistic(b->program, node, r->uses);
+    return NULL;
+}
+
 static Value *rewrite_rounded_sums(Builder *b, Node *node, void *data)
 {
     bool applies = node->op == OP_ELEMENTWISE && has_one_use(data, node->operands[0]);
@@ -184,6 +192,7 @@ void restructure(const Schedule *schedule)
     if (schedule->options.uses_xnnpack)
         delegate_to_xnnpack(schedule->program);
     rewrite_program(schedule, rewrite_rows);
+    rewrite_program(schedule, rewrite_functions);
     rewrite_program(schedule, rewrite_tails);
     rewrite_program(schedule, rewrite_sums);
     if (!schedule->target->has_fixed_point) {

@@ -209,7 +209,7 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
         if (joins && typical_extent(nest, tile->vector_axis) >= (int64_t)MOST_JOINED * tile->lanes)
             tile->vectors = MOST_JOINED;
         else if ((double)vectors <= costs.unrolled_vectors &&
-            formula_cost(nest->formula) < costs.unrolled_instructions)
+                 formula_cost(nest->formula) < costs.unrolled_instructions)
             tile->vectors = (int)max_int(vectors, 1);
         else if (vectors % 2 == 0)
             tile->vectors = 2;

@@ -23,11 +23,12 @@ bool tile_joins_vectors(const Nest *nest, const Term *term)
 {
     const Tile *tile = &nest->tile;
     const Access *access = &nest->accesses[term->id];
-    bool is_chain = term->element == ELEMENT_EXP || term->element == ELEMENT_DECAY ||
+    bool is_chain = term->element == ELEMENT_EXP || term->element == ELEMENT_QUICK_EXP ||
                     term->element == ELEMENT_TANH || term->element == ELEMENT_ERF ||
                     term->element == ELEMENT_LOG;
     return term->kind == TERM_ELEMENT && is_chain && term->dtype == DTYPE_F32 && !term->is_summed &&
-           tile->lanes > 1 && tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes && !nest->target->is_single_issue && !nest->formula->is_ordered &&
+           tile->lanes > 1 && tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes &&
+           !nest->target->is_single_issue && !nest->formula->is_ordered &&
            !sums_across_lanes(nest) && varies_along(access, tile->vector_axis) &&
            (tile->row_axis == NO_AXIS || varies_along(access, tile->row_axis));
 }

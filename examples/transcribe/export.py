@@ -26,7 +26,9 @@ class Transcriber(torch.nn.Module):
         prompt = self.prompt.clone()
         if self.detects_language:
             prompt[:, 1] = self.whisper.detect_language(encoder_outputs=audio)
-        tokens = GenerationMixin.generate(self.whisper, encoder_outputs=audio, decoder_input_ids=prompt)
+        tokens = GenerationMixin.generate(
+            self.whisper, encoder_outputs=audio, decoder_input_ids=prompt
+        )
         return tokens[0, prompt.shape[1] :]
 
 
@@ -39,7 +41,9 @@ def token_bytes(model: Transcriber) -> list[bytes]:
 
 def vocabulary_header(tokens: list[bytes]) -> str:
     rows = ("".join(f"\\{byte:03o}" for byte in token) for token in tokens)
-    return "static const char *const vocabulary[] = {\n" + "".join(f'"{r}",\n' for r in rows) + "};\n"
+    return (
+        "static const char *const vocabulary[] = {\n" + "".join(f'"{r}",\n' for r in rows) + "};\n"
+    )
 
 
 def main() -> None:

@@ -114,7 +114,8 @@ const char *wav_read(FILE *file, Sound *sound)
             const char *error = parse_format(description, &format, &sound->rate);
             /* A recorder that writes to a pipe cannot go back, and leaves a length of 0 or 2 GB. */
             bool is_open = length == 0 || length >= 0x7fff0000;
-            return error ? error : read_samples(file, &format, is_open ? UINT64_MAX : length, sound);
+            return error ? error
+                         : read_samples(file, &format, is_open ? UINT64_MAX : length, sound);
         }
         bool is_format = memcmp(head, "fmt ", 4) == 0;
         int byte;

@@ -39,7 +39,7 @@ double allowed_ulps(ElementOp op, DType dtype)
     case ELEMENT_ATAN:
         return 2;
     case ELEMENT_EXP:
-    case ELEMENT_DECAY:
+    case ELEMENT_QUICK_EXP:
     case ELEMENT_EXPM1:
     case ELEMENT_SIN:
     case ELEMENT_COS:
@@ -65,7 +65,7 @@ long double exact_value(ElementOp op, long double x, long double y)
 {
     switch (op) {
     case ELEMENT_EXP:
-    case ELEMENT_DECAY:
+    case ELEMENT_QUICK_EXP:
         return std::exp(x);
     case ELEMENT_EXPM1:
         return std::expm1(x);
@@ -141,8 +141,9 @@ class Elements : public Probe
         if (actual.integer == expected.integer || may_flush(c, c.output.dtype, expected.real))
             return 0;
         double least_normal = dtype == DTYPE_F32 ? 0x1p-126 : 0x1p-1022;
-        if (c.op == ELEMENT_DECAY &&
-            (x[0].real > 0 || (actual.real == 0 && expected.real < least_normal)))
+        if (c.op == ELEMENT_QUICK_EXP &&
+            (x[0].real > 89 || (actual.real == 0 && expected.real < least_normal) ||
+             (std::isinf(actual.real) && expected.real > 2 / least_normal)))
             return 0;
         if (!dtype_is_float(c.output.dtype))
             return INFINITY;
