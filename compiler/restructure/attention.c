@@ -50,9 +50,48 @@ static void pack_operands(const Builder *b, const Attention *a, const Cut *score
     pack_values(b, a->product, target);
 }
 
+typedef struct {
+    Repeat repeat;
+    Value *result;
+} RowLoop;
+
+/* Narrows the block to `most` rows for each step of the loop. */
+static Builder *begin_rows(Builder *b, const Attention *a, RowLoop *loop, Block *block,
+                           int64_t most)
+{
+    loop->result = ir_undefined(b, DTYPE_F32, a->product->results[0]->shape);
+    loop->repeat = repeat_begin(b, size_div_up_int(block->rows, most), 1, &loop->result);
+    size_tune_for(loop->repeat.step, 0);
+    block->first_row = size_mul_int(loop->repeat.step, most);
+    block->rows = size_max_int(size_min_int(size_sub(block->rows, block->first_row), most), 0);
+    return &loop->repeat.body;
+}
+
+static Value *end_rows(Builder *b, const Attention *a, RowLoop *loop, const Block *block,
+                       Value *part)
+{
+    Map place = map_identity(&part->shape);
+    place.index[a->row_slot] = size_add(place.index[a->row_slot], block->first_row);
+    loop->result =
+        ir_scatter(&loop->repeat.body, loop->result, part, &place, SCATTER_REPLACE, 0, NULL, NULL);
+    repeat_finish(b, &loop->repeat);
+    return loop->result;
+}
+
+/* What the rows carry takes twice the memory of their result, so very many go in equal blocks. */
+static Value *attend_to_all(Builder *b, const Attention *a, Block block, const Target *target)
+{
+    int64_t rows = size_largest(block.rows), blocks = divide_up(rows, (int64_t)costs.online_rows);
+    if (blocks <= 1)
+        return attend_online(b, a, &block, target, true);
+    RowLoop loop;
+    Builder *body = begin_rows(b, a, &loop, &block, divide_up(rows, blocks));
+    return end_rows(b, a, &loop, &block, attend_online(body, a, &block, target, true));
+}
+
 /* NULL if there is no mask. */
-static Value *attend_in_blocks(Builder *b, const Attention *a, Block block, const Cut *scores,
-                               const Target *target)
+static Value *attend_to_visible(Builder *b, const Attention *a, Block block, const Cut *scores,
+                                const Target *target)
 {
     Cut mask = begin_cut(b, a, a->scores->shape);
     Map whole = map_identity(&mask.shape);
@@ -67,21 +106,12 @@ static Value *attend_in_blocks(Builder *b, const Attention *a, Block block, cons
     Value *may_skip = are_moderate(b, factors);
     pack_operands(b, a, scores, target); /* just once, since every block reads them */
 
-    int64_t most = (int64_t)costs.attention_rows;
-    Size rows = mask.shape.dims[a->row_axis];
-    Value *result = ir_undefined(b, DTYPE_F32, a->product->results[0]->shape);
-    Repeat r = repeat_begin(b, size_div_up_int(rows, most), 1, &result);
-    size_tune_for(r.step, 0);
-    block.first_row = size_mul_int(r.step, most);
-    block.rows = size_max_int(size_min_int(size_sub(rows, block.first_row), most), 0);
-    find_visible_keys(&r.body, a, mask.slots, may_skip, &block);
-    Value *part = keys_in_round(a, target) ? attend_online(&r.body, a, &block, target, false)
-                                           : attend_at_once(&r.body, a, &block);
-    Map place = map_identity(&part->shape);
-    place.index[a->row_slot] = size_add(place.index[a->row_slot], block.first_row);
-    result = ir_scatter(&r.body, result, part, &place, SCATTER_REPLACE, 0, NULL, NULL);
-    repeat_finish(b, &r);
-    return result;
+    RowLoop loop;
+    Builder *body = begin_rows(b, a, &loop, &block, (int64_t)costs.attention_rows);
+    find_visible_keys(body, a, mask.slots, may_skip, &block);
+    Value *part = keys_in_round(a, target) ? attend_online(body, a, &block, target, false)
+                                           : attend_at_once(body, a, &block);
+    return end_rows(b, a, &loop, &block, part);
 }
 
 static bool is_long(Size size)
@@ -101,9 +131,9 @@ static Value *attend_many_queries(Builder *b, const Attention *a, const Block *a
     block.rows = scores.shape.dims[a->row_axis];
     Value *result = NULL;
     if (!scores.stores_large && is_long(block.rows) && is_long(block.keys))
-        result = attend_in_blocks(b, a, block, &scores, target);
+        result = attend_to_visible(b, a, block, &scores, target);
     if (!scores.stores_large && !result && keys_in_round(a, target))
-        result = attend_online(b, a, &block, target, true);
+        result = attend_to_all(b, a, block, target);
     if (!result)
         pack_operands(b, a, &scores, target);
     return result;

@@ -79,8 +79,8 @@ def test_any_length(is_causal):
     def attend(x):
         return F.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
 
-    inputs = [(R(1, 2, n, 12),) for n in (1100, 2, 511, 512, 513, 1024, 1300)]
-    dynamic = [{2: Dim.DYNAMIC(max=1300)}]
+    inputs = [(R(1, 2, n, 12),) for n in (1100, 2, 511, 512, 513, 850, 1024, 1700)]
+    dynamic = [{2: Dim.DYNAMIC(max=1700)}]
     check(attend, *inputs, dynamic=dynamic, target="native", guarded=True)
 
 
