@@ -67,7 +67,9 @@ void begin_halves(Emitter *e, LoopBuilder *b)
 
 Instruction *whole_sum(const Emitter *e, LoopBuilder *b, int row, int vector, Instruction *halves)
 {
-    Instruction *wide = loop_cast(b, halves, e->nest->formula->sum->dtype);
+    if (!formula_sums_halves(e->nest->formula))
+        return halves;
+    Instruction *wide = loop_cast(b, halves, DTYPE_F32);
     return e->has_totals ? loop_binary(b, ELEMENT_ADD, loop_get(b, e->totals[row][vector]), wide)
                          : wide;
 }
