@@ -52,7 +52,7 @@ static const char *key_of(const Schedule *schedule, Question question)
     const Target *target = schedule->target;
     question_add_number(&question, schedule->options.optimize_size);
     question_add_number(&question, target->vector_bytes);
-    question_add_number(&question, target->dot.group);
+    question_add_number(&question, target->dot.group + 256 * target->panel_columns);
     return format_string(schedule->program->context, "%s %s %012" PRIx64,
                          *target->cpu ? target->cpu : "generic", question_words[question.kind],
                          question.hash >> 16);

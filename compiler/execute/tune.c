@@ -85,6 +85,7 @@ static Options *options_for(const Search *s, Build *build)
                          .targets = s->c->target.name,
                          .overrides = given->overrides,
                          .schedule = given->schedule};
+    options->overrides.panel_columns = s->c->target.panel_columns;
     options->schedule.tuning = &build->tuning;
     return options;
 }

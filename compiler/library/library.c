@@ -1,6 +1,7 @@
 /* Takes a model through the pipeline once for each target, and then through code generation. */
 #include "library/library.h"
 
+#include "cost/costs.h"
 #include "formats/elf_file.h"
 #include "library/api.h"
 #include "support/table.h"
@@ -22,6 +23,17 @@ static int64_t demands(const Target *target)
     for (const char *at = target->features; *at; at++)
         features += *at == '+';
     return ((int64_t)target->vector_bytes * 16 + target->dot.group) * 65536 + features;
+}
+
+/* Vectors of any width can read panels that are a cache line across, so those ship once. */
+static void agree_on_panels(TargetList targets)
+{
+    const Target *least = &targets.items[0], *most = &targets.items[targets.count - 1];
+    if (least->object_format != OBJECT_ELF || least->vector_bytes == most->vector_bytes ||
+        least->has_scarce_ram)
+        return;
+    for (int i = 0; i < targets.count; i++)
+        targets.items[i].panel_columns = CACHE_LINE_BYTES / sizeof(float);
 }
 
 static TargetList parse_targets(Context *context, const Options *options)
@@ -62,6 +74,7 @@ static TargetList parse_targets(Context *context, const Options *options)
         fail(context, "several arenas need a single target, as each would share them differently");
     if (options->weights_section && targets.items[0].object_format != OBJECT_ELF)
         fail(context, "--weights-section needs a target with ELF objects");
+    agree_on_panels(targets);
     return targets;
 }
 

@@ -89,13 +89,35 @@ static bool overlaps_rows(const Nest *nest, const Term *term)
            !size_is(size_mod_int(nest_extent(nest, nest->axis_count - 1), nest->tile.group), 0);
 }
 
+/* The elements of the source from one value of a digit to the next, or 0 if that varies. */
+static int64_t source_step(const Packing *p, const Term *term, const Digit *digit)
+{
+    Size stride = size_coefficient(p->nest->accesses[term->id].offset, p->leaves[digit->leaf]);
+    return stride && size_is_constant(stride) ? stride->value * digit->step : 0;
+}
+
+/* The digits so far pick a panel. In the order of the source they give the same bytes however a
+ * schedule has cut the result into bands. */
+static void order_panels_as_source(Packing *p, const Term *term)
+{
+    for (int i = 1; i < p->digit_count; i++) {
+        Digit digit = p->digits[i];
+        int at = i;
+        for (; at > 0 && source_step(p, term, &p->digits[at - 1]) < source_step(p, term, &digit);
+             at--)
+            p->digits[at] = p->digits[at - 1];
+        p->digits[at] = digit;
+    }
+}
+
 static void order_digits(Packing *p, const Term *term)
 {
     const Nest *nest = p->nest;
     const Tile *tile = &nest->tile;
     Size vector = nest->axes[tile->vector_axis], inner = nest->axes[nest->axis_count - 1];
     int64_t width = term->is_summed ? tile_panel_width(nest) : tile->lanes * tile->vectors;
-    int64_t group = max_int(tile->group, 1);
+    bool is_common = term->is_summed && tile_has_common_panels(nest, tile);
+    int64_t group = is_common && tile->adds_pairs ? PAIR_STEP : max_int(tile->group, 1);
     bool vector_is_summed = tile->vector_axis >= nest->parallel_count;
     for (int i = 0; i < p->leaf_count; i++)
         if (p->leaves[i]->kind == SIZE_SYMBOL)
@@ -113,10 +135,12 @@ static void order_digits(Packing *p, const Term *term)
         add_digit(p, vector, width,
                   tile->lanes_in_pass ? round_up(size_range(vector).high + 1, tile->lanes) / width
                                       : 0);
+    if (is_common)
+        order_panels_as_source(p, term);
     for (int axis = nest->parallel_count; axis < nest->axis_count; axis++)
         if (axis != tile->vector_axis)
             add_digit(p, nest->axes[axis], nest->axes[axis] == inner ? group : 1, 0);
-    if (tile->adds_pairs) {
+    if (tile->adds_pairs && !is_common) {
         add_digit(p, vector, tile->lanes, tile->vectors);
         add_digit(p, inner, PAIR_STEP, group / PAIR_STEP);
         width = tile->lanes;
@@ -159,15 +183,17 @@ static Address pack(KernelBuilder *k, Nest *nest, const Term *term)
     }
     Size offset = size_constant(nest->context, 0);
     int64_t count = 1, bytes = dtype_bytes(term->dtype);
+    int64_t tile_width = (int64_t)nest->tile.lanes * nest->tile.vectors;
+    int64_t width = tile_has_common_panels(nest, &nest->tile) ? tile_panel_width(nest) : tile_width;
     for (int i = p.digit_count - 1; i >= 0; i--) {
         const Digit *digit = &p.digits[i];
         Size value = size_mod_int(size_div_int(p.leaves[digit->leaf], digit->step), digit->count);
         offset = size_add(offset, size_mul_int(value, count));
         if (p.leaves[digit->leaf] == nest->axes[nest->tile.vector_axis] && digit->step > 1 &&
-            digit->step == nest->tile.lanes * nest->tile.vectors && is_in_inner_sum(nest, term) &&
-            nest->tile.panels_outside) {
+            digit->step == width && is_in_inner_sum(nest, term) && nest->tile.panels_outside) {
             nest->streamed = term;
-            nest->panel_bytes = size_constant(nest->context, count * bytes);
+            nest->panel_bytes =
+                size_constant(nest->context, count * bytes * divide_up(tile_width, width));
         }
         count *= digit->count;
     }

@@ -18,8 +18,8 @@ typedef struct {
 
 /* One vector's weights for a group of terms, and the extra steps that have been taken out. */
 typedef struct {
-    int8_t *weights; /* by step, lane and term */
-    int steps, step_bytes;
+    int8_t *weights;   /* by step, lane and term */
+    int steps, stride; /* in bytes, from one step to the next */
     int extra_count;
     Extra extras[MOST_EXTRAS];
 } Group;
@@ -27,7 +27,7 @@ typedef struct {
 /* The extra step in which the weight can join its neighbour, or NULL. */
 static Extra *extra_with_room(Group *g, int step, int at)
 {
-    int weight = g->weights[step * g->step_bytes + at];
+    int weight = g->weights[step * g->stride + at];
     for (Extra *extra = g->extras; extra < g->extras + g->extra_count; extra++)
         if (extra->step == step && abs(extra->weights[at ^ 1] + weight) <= PAIR_LIMIT)
             return extra;
@@ -41,11 +41,11 @@ static void relieve(Group *g, int first, int sign)
     for (;;) {
         int total = 0, best = 0, best_merit = 0;
         for (int i = 0; i < 2 * g->steps; i++)
-            total += (int)max_int(sign * g->weights[i / 2 * g->step_bytes + first + i % 2], 0);
+            total += (int)max_int(sign * g->weights[i / 2 * g->stride + first + i % 2], 0);
         if (total <= PAIR_LIMIT)
             return;
         for (int i = 0; i < 2 * g->steps; i++) {
-            int merit = sign * g->weights[i / 2 * g->step_bytes + first + i % 2];
+            int merit = sign * g->weights[i / 2 * g->stride + first + i % 2];
             merit += merit > 0 && extra_with_room(g, i / 2, first + i % 2) ? PAIR_LIMIT : 0;
             best = merit > best_merit ? i : best;
             best_merit = (int)max_int(merit, best_merit);
@@ -56,8 +56,8 @@ static void relieve(Group *g, int first, int sign)
             ASSERT(g->extra_count < MOST_EXTRAS);
             *(extra = &g->extras[g->extra_count++]) = (Extra){.step = step};
         }
-        extra->weights[at] = g->weights[step * g->step_bytes + at];
-        g->weights[step * g->step_bytes + at] = 0;
+        extra->weights[at] = g->weights[step * g->stride + at];
+        g->weights[step * g->stride + at] = 0;
     }
 }
 
@@ -75,6 +75,17 @@ static int64_t steps_in_panel(const Nest *nest)
     return steps;
 }
 
+static int vectors_in_panel(const Nest *nest)
+{
+    return tile_panel_width(nest) / nest->tile.lanes;
+}
+
+/* How many steps of one vector lie together, before those of the next. */
+static int adjacent_steps(const Nest *nest)
+{
+    return tile_has_common_panels(nest, &nest->tile) ? 1 : nest->tile.group / PAIR_STEP;
+}
+
 static Instruction *placed(KernelBuilder *k, const void *data, int64_t bytes)
 {
     k->step.weight_bytes += bytes;
@@ -88,17 +99,17 @@ void set_aside_weights(KernelBuilder *k, Nest *nest, int8_t *panels, int64_t cou
     const Tile *tile = &nest->tile;
     int steps = tile->group / PAIR_STEP, step_bytes = tile->lanes * PAIR_STEP;
     int64_t depth = steps_in_panel(nest), vector_count = count / (depth * step_bytes);
+    int across = vectors_in_panel(nest), adjacent = adjacent_steps(nest);
     int32_t *starts = NEW_ARRAY(context, int32_t, vector_count + 1);
     LIST(int8_t) weights = {0};
     LIST(uint16_t) places = {0};
     for (int64_t vector = 0; vector < vector_count; vector++) {
-        int64_t before =
-            vector / tile->vectors * depth * tile->vectors + vector % tile->vectors * steps;
+        int64_t before = vector / across * depth * across + vector % across * adjacent;
         for (int64_t step = 0; step < depth; step += steps) {
             Group g;
-            g.weights = panels + (before + step * tile->vectors) * step_bytes;
+            g.weights = panels + (before + step * across) * step_bytes;
             g.steps = steps;
-            g.step_bytes = step_bytes;
+            g.stride = (adjacent == steps ? 1 : across) * step_bytes;
             g.extra_count = 0;
             for (int first = 0; first < step_bytes; first += 2) {
                 relieve(&g, first, 1);
@@ -177,10 +188,10 @@ static void add_extra_steps_of(Emitter *e, LoopBuilder *b, int vector)
         p->at[axis] = size_constant(nest->context, 0);
     move_to(e, 0, vector);
     Size offset = weight_offset(e, operands[1]);
-    int64_t panel = steps_in_panel(nest) * tile->vectors * step_type(nest).lanes;
-    Size number =
-        size_add(size_mul_int(size_div_int(offset, panel), tile->vectors),
-                 size_div_int(size_mod_int(offset, panel), (int64_t)tile->lanes * tile->group));
+    int64_t panel = steps_in_panel(nest) * vectors_in_panel(nest) * step_type(nest).lanes;
+    Size number = size_add(size_mul_int(size_div_int(offset, panel), vectors_in_panel(nest)),
+                           size_div_int(size_mod_int(offset, panel),
+                                        (int64_t)tile->lanes * adjacent_steps(nest) * PAIR_STEP));
     int64_t most = INT32_MAX / step_type(nest).lanes;
     Size begin = load_size(b, DTYPE_I32, nest->extra.starts, number, most);
     Size end = load_size(b, DTYPE_I32, nest->extra.starts, size_add_int(number, 1), most), counter;

@@ -4,12 +4,13 @@
 
 #include <string.h>
 
-/* What is large suits any CPU's vectors, so that another variant can share it. */
+/* What another variant may share suits any CPU's vectors. */
 static int64_t alignment_of(const Lowering *l, int64_t bytes)
 {
     enum { LARGE_BYTES = 4096 };
     bool is_large = bytes >= LARGE_BYTES && !l->target->has_scarce_ram;
-    return is_large ? CACHE_LINE_BYTES : max_int(l->target->vector_bytes, 8);
+    return is_large || l->target->panel_columns ? CACHE_LINE_BYTES
+                                                : max_int(l->target->vector_bytes, 8);
 }
 
 static const Segment *append(Lowering *l, const char *name, const void *data, int64_t bytes)

@@ -68,7 +68,7 @@ static void choose_in_region(Choosing *c, const Region *region)
     }
 }
 
-void choose_algorithms(const Schedule *schedule)
+static void choose_all(const Schedule *schedule)
 {
     const Program *program = schedule->program;
     Choosing c = {schedule,
@@ -81,4 +81,15 @@ void choose_algorithms(const Schedule *schedule)
     for (int i = 0; i < program->functions.count; i++)
         choose_in_region(&c, program->functions.items[i]->body);
     grant_claims(schedule, c.claims);
+}
+
+/* An algorithm shapes the weights, so CPUs that share those all choose as a middling one would. */
+void choose_algorithms(const Schedule *schedule)
+{
+    Target middling = *schedule->target;
+    middling.vector_bytes = middling.panel_columns / 2 * (int)sizeof(float);
+    middling.vector_registers = 16;
+    Schedule common = {schedule->program, &middling, schedule->options};
+    common.options.tuning = NULL;
+    choose_all(middling.panel_columns ? &common : schedule);
 }

@@ -132,7 +132,10 @@ static double packed_bytes(const Convolution *c, const Target *target, const Fil
     for (int64_t width = 1; width <= min_int(vectors, target->vector_registers > 16 ? 4 : 3);
          width++)
         most = max_int(most, round_up(vectors, width));
-    return product_count(c, f) * (double)(most * lanes) *
+    int64_t columns = target->panel_columns && !is_integer(c)
+                          ? round_up(c->weights->dims[0], target->panel_columns)
+                          : most * lanes;
+    return product_count(c, f) * (double)columns *
            dtype_bytes(f ? factor_dtype(c) : c->weights->dtype);
 }
 
@@ -398,6 +401,13 @@ static Tiled padded_input(Builder *b, const Convolution *c, const Filtering *f)
     return t;
 }
 
+static int64_t late_panel_width(const Target *target, Size channels)
+{
+    if (!target->panel_columns)
+        return panel_width(target, channels);
+    return channels->value % target->panel_columns ? 0 : target->panel_columns;
+}
+
 Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const Target *target)
 {
     int tile = algorithm.number;
@@ -414,9 +424,10 @@ Value *rewrite_winograd(Builder *b, const Node *node, Algorithm algorithm, const
              "the algorithm winograd %d does not suit this filter: the number is 21, 2, 3, 4 or 6, "
              "and a larger filter needs a smaller one",
              tile);
-    Value *weights = algorithm.kind == ALGORITHM_WINOGRAD
-                         ? transform_weights(b, &c, f)
-                         : transform_weights_late(b, &c, f, panel_width(target, c.result.dims[1]));
+    Value *weights =
+        algorithm.kind == ALGORITHM_WINOGRAD
+            ? transform_weights(b, &c, f)
+            : transform_weights_late(b, &c, f, late_panel_width(target, c.result.dims[1]));
     DType dtype = node->results[0]->dtype;
 
     Tiled t = padded_input(b, &c, f);

@@ -389,6 +389,7 @@ static int list_tilings(const Target *target, const Formula *root, Tiling *tilin
                                     24, 28, 32, 40, 48, 64, 96, 120, 128, 192};
     const Value *domain = root->domain;
     int count = 1, inner = value_inner_axis(domain), lanes = target_lanes(target, DTYPE_F32);
+    lanes = (int)max_int(lanes, target->panel_columns);
     Tiling outer = tilings[0] = (Tiling){0};
     for (int depth = 0; depth < domain->shape.rank; depth++) {
         int axis = value_axis_at(domain, depth);

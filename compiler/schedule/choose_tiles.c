@@ -86,6 +86,13 @@ typedef struct {
     listed;
 } Wishes;
 
+/* It would then keep a part of a further panel in the cache. */
+static bool straddles_panels(const Nest *nest, const Tile *tile)
+{
+    int width = tile->lanes * tile->vectors, columns = nest->target->panel_columns;
+    return tile_has_common_panels(nest, tile) && width % columns && columns % width;
+}
+
 static void choose_sum_tile(Nest *nest, Wishes *wishes)
 {
     Tile base = nest->tile;
@@ -110,7 +117,8 @@ static void choose_sum_tile(Nest *nest, Wishes *wishes)
                     break;
                 double cycles =
                     nest_cycles(nest, &tile, &s) * (1 + costs.tile_size_penalty * count);
-                if (wishes->vectors && tile.vectors != wishes->vectors)
+                if ((wishes->vectors && tile.vectors != wishes->vectors) ||
+                    (tile.vectors < most_vectors && straddles_panels(nest, &tile)))
                     continue;
                 if (wishes->lists)
                     PUSH(nest->context, wishes->listed, {tile, cycles});

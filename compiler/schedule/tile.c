@@ -50,9 +50,18 @@ bool tile_can_widen(const Nest *nest, const Tile *tile)
            !tile->lanes_in_pass;
 }
 
+bool tile_has_common_panels(const Nest *nest, const Tile *tile)
+{
+    return nest->formula->is_contraction && tile->order == DOT_IN_ORDER && !tile->pairs_rows &&
+           !tile->lanes_in_pass && tile->lanes > 1 && !is_summed_axis(nest, tile->vector_axis) &&
+           tile->lanes <= nest->target->panel_columns;
+}
+
 int tile_panel_width(const Nest *nest)
 {
     const Tile *tile = &nest->tile;
+    if (tile_has_common_panels(nest, tile))
+        return nest->target->panel_columns;
     return tile->lanes_in_pass ? tile->lanes_in_pass : tile->lanes * tile->vectors;
 }
 

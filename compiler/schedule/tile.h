@@ -44,6 +44,8 @@ bool is_in_inner_sum(const Nest *nest, const Term *term);
 bool tile_has_scalar_dots(const Nest *nest, const Tile *tile);
 /* Whether a single row can take another number of vectors than the weights are packed for. */
 bool tile_can_widen(const Nest *nest, const Tile *tile);
+/* Whether its weights have the target's `panel_columns`, whatever its own width. */
+bool tile_has_common_panels(const Nest *nest, const Tile *tile);
 /* The results along the vector axis whose weights are packed together. */
 int tile_panel_width(const Nest *nest);
 /* Whether a tile can test this part of its sum's guard before the innermost loop, row by row. */

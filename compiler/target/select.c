@@ -119,6 +119,7 @@ Target target_configure(Context *context, const char *name, TargetOverrides over
     Triple triple = triple_read(text);
     Target target = {
         .name = name,
+        .panel_columns = overrides.panel_columns,
         .label = name,
         .summary = cpu.summary ? cpu.summary : text,
         .triple = text,

@@ -57,7 +57,8 @@ typedef struct Target {
     bool has_broadcast_operand; /* or a scalar from memory, as in AVX-512 */
     bool has_fixed_point;       /* MUL_HIGH and SHL_ROUND of vectors are one instruction each */
     DotShape dot;
-    int sum_unroll;             /* the steps of a long sum in one turn of its loop */
+    int sum_unroll;    /* the steps of a long sum in one turn of its loop */
+    int panel_columns; /* of all weights, so that other CPUs share them; 0 if a tile decides */
     int fma_units, fma_latency; /* full-width issues a cycle, and cycles */
     int load_units;
     int l1_bytes, l2_bytes; /* for one core; 0 if absent */
@@ -78,6 +79,7 @@ typedef struct Target {
 typedef struct TargetOverrides {
     const char *triple, *cpu, *features;
     const char *float_abi;
+    int panel_columns;
     enum { PIC_DEFAULT, PIC_ON, PIC_OFF } pic;
 } TargetOverrides;
 
