@@ -143,3 +143,20 @@ print(library.entries["peek"](1.0), "torch" in sys.modules)
     monkeypatch.setenv("PATH", "")
     done = run(sys.executable, "-c", script, stdin=subprocess.DEVNULL)
     assert done.stdout == "[11.  1.] False\n" and (tmp_path / "libm.a").exists()
+
+
+@pytest.mark.parametrize("family", [torch.clone, lambda x: x.numpy().copy()])
+def test_a_repeated_call_is_still_checked(family):
+    x, longer = torch.randn(300, 300), torch.randn(400, 300)
+    library = ingot.compile(export(lambda x: x + 1, (x,), [{0: Dim("rows", max=500)}]))
+    given = [x, x * 2, longer, longer * 2, x * 3, x * 4]
+    results = [library(family(value)) for value in given]
+    for result, value in zip(results, given):  # so none shares memory with a later one
+        assert_same(torch.as_tensor(result), value + 1)
+    assert_same(torch.as_tensor(library(family(x).T)), x.T + 1)
+    with pytest.raises(ingot.RunError, match="float32"):
+        library(family(x.int()))
+    library(family(x))
+    library.close()
+    with pytest.raises(ingot.RunError, match="closed"):
+        library(family(x))

@@ -26,11 +26,20 @@ class Signature:
         given = {name for port in self.inputs for name in size_names(port)}
         # The outputs whose capacity a call checks before it does any work.
         self.foreseen = {k for k, port in enumerate(self.outputs) if size_names(port) <= given}
+        # Whether inputs of the same forms make the same call, which then needs no more checks.
+        self.repeats = (
+            len(self.foreseen) == len(self.outputs)
+            and not self.written
+            and not any(port.is_number or port.pair for port in self.inputs + self.outputs)
+        )
 
 
 class Backend(Protocol):
     def call(self, signature: Signature, family: Family, inputs: Sequence[Any]) -> list[Any]:
         """Takes dense inputs of the right types and ranks, and writes through to them."""
+
+    def call_again(self, signature: Signature, inputs: Sequence[Any]) -> list[Any] | None:
+        """A quick way for inputs that have the forms of the last call's. Otherwise None."""
 
     def reset(self) -> None: ...
     def seed(self, number: int) -> None: ...
@@ -46,9 +55,16 @@ class Entry:
         self._structure = Structure(entry)
         self._backend = backend
         self._lock = lock
+        structure = self._structure
+        self._repeats = self._signature.repeats and structure.is_flat and not structure.updates
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature
+        if self._repeats and not kwargs:
+            with self._lock:
+                again = self._backend.call_again(signature, args)
+            if again is not None:
+                return self._structure.result.build(again)
         values = self._structure.inputs(args, kwargs)
         family = family_of(values)
         inputs = [family.dense(value, port) for value, port in zip(values, signature.inputs)]

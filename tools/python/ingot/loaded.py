@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ class Frame:
     def __init__(self, ports: Sequence[Port]) -> None:
         self.words = (c_size_t * (3 * len(ports)))()
         self.shapes = [(c_int64 * len(port.shape))() for port in ports]
+        # Of a last call that can be repeated: its family, inputs' forms and outputs' shapes.
+        self.last: tuple[Family, list[Any], list[Any]] | None = None
         for k, (port, shape) in enumerate(zip(ports, self.shapes)):
             self.words[3 * k + 1] = ctypes.addressof(shape)
             if port.is_static:
@@ -199,6 +202,7 @@ class Loaded:
         frame = self.frames.get(signature.number)
         if frame is None:
             frame = self.frames[signature.number] = Frame(signature.inputs + signature.outputs)
+        frame.last = None
         for k, (value, port) in enumerate(zip(inputs, signature.inputs)):
             frame.words[3 * k] = family.address(value)
             if not port.is_static:
@@ -207,8 +211,8 @@ class Loaded:
         for k, port in enumerate(signature.outputs, len(inputs)):
             # Room for the bound would be fresh pages each time, so try the last call's size.
             is_foreseen = k - len(inputs) in signature.foreseen
-            capacity = math.prod(frame.shapes[k]) if is_foreseen else first_capacity(port)
-            outputs.append(self.make_output(frame, k, port, family, capacity))
+            shape = frame.shapes[k][: port.rank] if is_foreseen else [first_capacity(port)]
+            outputs.append(self.make_output(frame, k, port, family, shape))
         status = self.run(self.address, signature.number, frame.words)
         while status == OUTPUT_TOO_SMALL and self.grow(signature, frame, family, outputs):
             status = self.run(self.address, signature.number, frame.words)
@@ -216,14 +220,34 @@ class Loaded:
         for k, port in enumerate(signature.outputs):
             if not port.is_static:
                 outputs[k] = trim(family, outputs[k], frame.shapes[len(inputs) + k][: port.rank])
+        if signature.repeats and all(forms := [family.form(value) for value in inputs]) and forms:
+            frame.last = family, forms, [tuple(value.shape) for value in outputs]
+            for k, value in enumerate(outputs, len(inputs)):
+                frame.words[3 * k + 2] = math.prod(value.shape)
         return outputs
 
-    def make_output(self, frame: Frame, k: int, port: Port, family: Family, capacity: int) -> Any:
+    def call_again(self, signature: Signature, inputs: Sequence[Any]) -> list[Any] | None:
+        frame = self.frames.get(signature.number)
+        if not frame or not frame.last or not self.memory or os.getpid() != self.owner:
+            return None
+        family, forms, shapes = frame.last
+        if list(map(family.form, inputs)) != forms:
+            return None
+        sources = list(map(family.address, inputs))
+        outputs = list(map(family.empty, shapes, signature.outputs, repeat(sources[0])))
+        frame.words[::3] = [*sources, *map(family.address, outputs)]
+        if status := self.run(self.address, signature.number, frame.words):
+            self.check(status)
+        return outputs
+
+    def make_output(
+        self, frame: Frame, k: int, port: Port, family: Family, shape: Sequence[int]
+    ) -> Any:
         if port.is_static:
-            value = family.empty(port.shape[: port.rank], port)
+            value = family.empty(port.shape[: port.rank], port, frame.words[0])
         else:
-            value = family.empty((capacity // 2 if port.pair else capacity,), port)
-            frame.words[3 * k + 2] = capacity
+            value = family.empty(shape, port, frame.words[0])
+            frame.words[3 * k + 2] = math.prod(shape) * (2 if port.pair else 1)
         frame.words[3 * k] = family.address(value)
         return value
 
@@ -231,8 +255,9 @@ class Loaded:
         has_grown = False
         for number, port in enumerate(signature.outputs):
             k = len(signature.inputs) + number
-            if (needed := math.prod(frame.shapes[k])) > frame.words[3 * k + 2]:
-                outputs[number] = self.make_output(frame, k, port, family, needed)
+            if math.prod(frame.shapes[k]) > frame.words[3 * k + 2]:
+                shape = frame.shapes[k][: port.rank]
+                outputs[number] = self.make_output(frame, k, port, family, shape)
                 has_grown = True
         return has_grown
 
@@ -282,11 +307,13 @@ def load(folder: str | os.PathLike[str], *, name: str | None = None, threads: in
 def first_capacity(port: Port) -> int:
     if port.largest_count is None:
         return 0
-    return min(port.largest_count, FIRST_GUESS_BYTES // port.item_bytes)
+    return min(port.largest_count, FIRST_GUESS_BYTES // port.item_bytes) // (2 if port.pair else 1)
 
 
-def trim(family: Family, flat: Any, shape: Sequence[int]) -> Any:
+def trim(family: Family, room: Any, shape: Sequence[int]) -> Any:
     """Copies a result that would otherwise keep a much larger buffer alive."""
-    count = math.prod(shape)
+    if room.shape == tuple(shape):
+        return room
+    count, flat = math.prod(shape), room.reshape(-1)
     used = flat[:count].reshape(shape)
     return used if 2 * count >= len(flat) else family.copy(used)

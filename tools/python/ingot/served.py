@@ -112,6 +112,9 @@ class Served:
                     raise EOFError
         return outputs
 
+    def call_again(self, signature: Signature, inputs: Sequence[Any]) -> list[Any] | None:
+        return None
+
     def reset(self) -> None:
         with self.exchange():
             self.ask({"reset": True})

@@ -14,7 +14,9 @@ import numpy as np
 
 from ingot.errors import RunError
 
-CACHE_LINE_BYTES, ALIGNED_FROM_BYTES, REUSED_FROM_BYTES = 64, 1 << 16, 1 << 18
+CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
+ALIGNED_FROM_BYTES, REUSED_FROM_BYTES = 1 << 16, 1 << 18
+BYTE = np.dtype(np.uint8)
 COMPLEX_TYPES = {"float16": "complex32", "float32": "complex64", "float64": "complex128"}
 NUMBER_TYPES: dict[str, tuple[type, ...]] = {
     "bool": (bool, np.bool_),
@@ -63,24 +65,36 @@ class Family(Protocol):
     def dense(self, value: Any, port: Port) -> Any:
         """The value itself if it is contiguous and aligned, else a copy. Checks its type."""
 
+    def form(self, value: Any) -> Any:
+        """Equal only for values of one shape that dense() treats alike. False if in doubt."""
+
     def address(self, value: Any) -> int: ...
-    def empty(self, shape: Sequence[int], port: Port) -> Any: ...
+    def empty(self, shape: Sequence[int], port: Port, source: int = 0) -> Any:
+        """`source` is the address of an input, from which it will be computed."""
+
     def copy(self, value: Any) -> Any: ...
     def write_back(self, value: Any, dense: Any) -> None: ...
 
 
-def aligned_bytes(length: int) -> Any:
-    """NumPy aligns to 16 bytes, and a vector that straddles two cache lines is slow to store."""
-    memory = np.empty(length + CACHE_LINE_BYTES, np.uint8)
-    start = -ARRAYS.address(memory) % CACHE_LINE_BYTES
-    return memory[start : start + length]
+def aligned_array(shape: Sequence[int], dtype: Any, length: int, source: int) -> Any:
+    """NumPy aligns to 16 bytes, and a vector that straddles two cache lines is slow to store. A
+    load also waits for a store at the same place in another page, so it starts far from `source`."""
+    memory = np.empty(length + PAGE_BYTES, BYTE)
+    wanted = source - source % CACHE_LINE_BYTES + PAGE_BYTES // 2
+    start = (wanted - ctypes.addressof(ctypes.c_char.from_buffer(memory))) % PAGE_BYTES
+    return np.ndarray(shape, dtype, memory, start)
 
 
 class Arrays:
     def dense(self, value: Any, port: Port) -> Any:
         if port.is_number:
             return number_array(value, port)
-        if type(value) is np.ndarray and value.dtype is port.dtype and value.flags.carray and value.ndim:
+        if (
+            type(value) is np.ndarray
+            and value.dtype is port.dtype
+            and value.flags.carray
+            and value.ndim
+        ):
             return value
         if not isinstance(value, np.ndarray | np.generic):
             raise port.refuse(f"a {type(value).__name__}")
@@ -93,20 +107,22 @@ class Arrays:
             return value
         return np.require(value, value.dtype.newbyteorder("="), ["C", "A"])
 
+    def form(self, value: Any) -> Any:
+        return type(value) is np.ndarray and (value.dtype, value.shape, value.flags.num)
+
     def address(self, value: Any) -> int:
         try:  # a third of the time of value.ctypes, for an array that is writable and not empty
             return ctypes.addressof(ctypes.c_char.from_buffer(value))
         except (TypeError, ValueError):
             return int(value.ctypes.data)
 
-    def empty(self, shape: Sequence[int], port: Port) -> Any:
-        try:
-            length = math.prod(shape) * port.item_bytes * (2 if port.pair else 1)
-            if length < ALIGNED_FROM_BYTES:
-                return np.empty(shape, port.type)
-            return aligned_bytes(length).view(port.type).reshape(shape)
-        except TypeError:
-            raise RunError(f"NumPy has no {port.type}; call the library with tensors") from None
+    def empty(self, shape: Sequence[int], port: Port, source: int = 0) -> Any:
+        if port.dtype is None:
+            raise RunError(f"NumPy has no {port.type}; call the library with tensors")
+        length = math.prod(shape) * port.dtype.itemsize
+        if length < ALIGNED_FROM_BYTES:
+            return np.empty(shape, port.dtype)
+        return aligned_array(shape, port.dtype, length, source)
 
     def copy(self, value: Any) -> Any:
         return value.copy()
@@ -134,14 +150,21 @@ class Tensors:
             return value
         return value.detach().resolve_conj().resolve_neg().contiguous()
 
+    def form(self, value: Any) -> Any:
+        if type(value) is not self.torch.Tensor or value.layout is not self.torch.strided:
+            return False
+        is_plain = value.is_cpu and value.is_contiguous() and not value.is_neg()
+        return is_plain and (value.dtype, value.shape)
+
     def address(self, value: Any) -> int:
         return int(value.data_ptr())
 
-    def empty(self, shape: Sequence[int], port: Port) -> Any:
+    def empty(self, shape: Sequence[int], port: Port, source: int = 0) -> Any:
         # PyTorch's aligned allocation rarely gets the block that the last result freed, which is
         # still in the cache. NumPy's does.
-        if port.dtype is not None and math.prod(shape) * port.item_bytes >= REUSED_FROM_BYTES:
-            return self.torch.from_numpy(ARRAYS.empty(shape, port))
+        length = 0 if port.dtype is None else math.prod(shape) * port.dtype.itemsize
+        if length >= REUSED_FROM_BYTES:
+            return self.torch.from_numpy(aligned_array(shape, port.dtype, length, source))
         return self.torch.empty(shape, dtype=getattr(self.torch, port.type), device=self.cpu)
 
     def copy(self, value: Any) -> Any:
