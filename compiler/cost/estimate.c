@@ -83,3 +83,22 @@ double lane_efficiency(Size extent, int lanes)
         return (double)count / ((double)count + (lanes - 1) / 2.0);
     return (double)count / (double)round_up(count, lanes);
 }
+
+void believe_batch_sizes(const Program *program)
+{
+    for (int f = 0; f < program->functions.count; f++) {
+        const Region *body = program->functions.items[f]->body;
+        for (int i = 0; i < body->parameters.count; i++) {
+            const Shape *shape = &body->parameters.items[i]->shape;
+            bool is_batch = shape->rank >= 3 && shape->dims[0]->kind == SIZE_SYMBOL &&
+                            shape->dims[0]->symbol->has_example &&
+                            shape->dims[0]->symbol->example > 0;
+            for (int axis = 1; axis < shape->rank; axis++)
+                is_batch &= shape->dims[axis] != shape->dims[0] &&
+                            (shape->rank > 3 || (double)size_typical(shape->dims[axis]) >=
+                                                    costs.smallest_typical_size);
+            if (is_batch)
+                shape->dims[0]->symbol->is_typical = true;
+        }
+    }
+}

@@ -12,6 +12,9 @@ int64_t size_typical(Size size);
 int64_t size_typical_at(Size size, int slot, int64_t value);
 /* Sets it for a symbol that the schedule has made. */
 void size_tune_for(Size symbol, int64_t value);
+/* A batch's example is likely however small it is, since one image or sequence has rows enough for
+ * any tile. This marks the inputs' first sizes for which that holds. */
+void believe_batch_sizes(const Program *program);
 /* The largest value that memory would be planned for, or a typical one if there is no bound. */
 int64_t size_largest(Size size);
 

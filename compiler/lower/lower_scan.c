@@ -76,18 +76,21 @@ static void scan_columns(KernelBuilder *k, const Scan *s, Size count)
         emit_scans(s, &ragged, first, 1, rest);
 }
 
+/* Takes one vector of totals down so many rows. */
 static void step_in_strip(const Scan *s, LoopBuilder *b, Instruction *totals, Size first,
-                          Size column, Size active)
+                          Size column, int rows, Size active)
 {
-    Size at = size_add(first, column);
-    Size below = size_mul_int(size_add(at, s->columns), dtype_bytes(s->dtype));
-    loop_prefetch(b, s->in, below);
-    loop_prefetch(b, s->out, below);
-    Instruction *x = loop_load_masked(b, loop_type(s->dtype, s->lanes), s->in, at, active, NULL);
-    x = loop_binary(b, s->op, loop_load(b, loop_type(s->wide, s->lanes), totals, column),
-                    loop_cast(b, x, s->wide));
-    loop_store(b, totals, column, x);
-    loop_store_masked(b, s->out, at, loop_cast(b, x, s->dtype), active, NULL);
+    Instruction *total = loop_load(b, loop_type(s->wide, s->lanes), totals, column), *x[MOST_ROWS];
+    Size at[MOST_ROWS];
+    for (int row = 0; row < rows; row++) {
+        at[row] = size_add(size_add(first, column), size_mul_int(s->columns, row));
+        x[row] = loop_load_masked(b, loop_type(s->dtype, s->lanes), s->in, at[row], active, NULL);
+    }
+    for (int row = 0; row < rows; row++) {
+        total = loop_binary(b, s->op, total, loop_cast(b, x[row], s->wide));
+        loop_store_masked(b, s->out, at[row], loop_cast(b, total, s->dtype), active, NULL);
+    }
+    loop_store(b, totals, column, total);
 }
 
 /* Long rows are read a wide strip at a time, whose totals stay in memory. */
@@ -106,12 +109,20 @@ static void scan_strips(KernelBuilder *k, const Scan *s, Size count)
     loop_store(
         &clearing, totals, size_mul_int(i, s->lanes),
         loop_constant(&clearing, loop_type(s->wide, s->lanes), element_identity(s->op, s->wide)));
-    LoopBuilder rows = repeat(&b, s->length, &row), vectors = repeat(&rows, whole, &i);
-    Size first = size_add(size_mul(size_add(size_mul(at[0], s->length), row), s->columns), start);
-    step_in_strip(s, &vectors, totals, first, size_mul_int(i, s->lanes), NULL);
-    if (!size_is(rest, 0)) {
-        LoopBuilder ragged = loop_if(&rows, size_less(size_mul_int(whole, s->lanes), own), NULL);
-        step_in_strip(s, &ragged, totals, first, size_mul_int(whole, s->lanes), rest);
+    Size groups = size_div_int(s->length, MOST_ROWS), done = size_constant(b.context, 0);
+    for (int rows = MOST_ROWS; done != s->length; rows = 1) {
+        LoopBuilder group = repeat(&b, groups, &row), vectors = repeat(&group, whole, &i);
+        row = size_add(done, size_mul_int(row, rows));
+        Size first =
+            size_add(size_mul(size_add(size_mul(at[0], s->length), row), s->columns), start);
+        step_in_strip(s, &vectors, totals, first, size_mul_int(i, s->lanes), rows, NULL);
+        if (!size_is(rest, 0)) {
+            LoopBuilder ragged =
+                loop_if(&group, size_less(size_mul_int(whole, s->lanes), own), NULL);
+            step_in_strip(s, &ragged, totals, first, size_mul_int(whole, s->lanes), rows, rest);
+        }
+        done = rows == 1 ? s->length : size_mul_int(groups, rows);
+        groups = size_sub(s->length, done);
     }
 }
 
@@ -136,7 +147,7 @@ KernelBuilder *lower_scan(Lowering *l, const Node *node)
         scan_rows(k, &s, count, overlaps ? MOST_ROWS : 1);
     } else if (spends_memory(l->schedule) && target_lanes(l->target, s.wide) > 1 &&
                (double)size_typical(s.columns) >= costs.scanned_columns / 2) {
-        s.lanes = CACHE_LINE_BYTES / (int)max_int(dtype_bytes(s.dtype), 4);
+        s.lanes = target_lanes(l->target, s.wide);
         scan_strips(k, &s, count);
     } else {
         int most = target_lanes(l->target, s.wide) > 1

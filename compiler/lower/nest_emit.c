@@ -1,4 +1,5 @@
 /* Emits a nest's loops, and at each tile applies the tail to the sums and stores. */
+#include "cost/costs.h"
 #include "lower/nest_emitter.h"
 
 Extent extent_at(Emitter *e, LoopBuilder *b, int axis, const Stretch *stretch, Size counter)
@@ -147,6 +148,15 @@ static void emit_nest(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     emit_loops(e, &body, 0);
 }
 
+/* Where the weights come from memory, a few rows do better one by one too: the first streams the
+ * panels in, and the others find them in the cache. */
+static int most_lone_rows(const Nest *nest)
+{
+    return nest->streamed && !nest->tile.group && nest->streamed->dtype == DTYPE_F32
+               ? (int)costs.lone_rows
+               : 1;
+}
+
 /* The same loops for a single row, whose tile spans several panels. It is faster without prefetch:
  * the core follows each panel as a stream of its own. */
 static Nest *lone_nest(const Nest *nest)
@@ -161,7 +171,6 @@ static Nest *lone_nest(const Nest *nest)
     tile->vectors = tile->lone_vectors;
     tile->rows = 1;
     tile->halves_rows = 0;
-    tile->is_lone = true;
     return lone;
 }
 
@@ -183,7 +192,7 @@ void nest_emit(KernelBuilder *k, Nest *nest, LoopBuilder *b)
     const Tile *tile = &nest->tile;
     Size one = size_constant(nest->context, 1);
     Size rows = tile->row_axis == NO_AXIS ? one : nest_extent(nest, tile->row_axis);
-    Size is_lone = size_equal(rows, one);
+    Size is_lone = size_less_equal(rows, size_constant(nest->context, most_lone_rows(nest)));
     Truth truth = tile->lone_vectors ? size_truth(is_lone) : REFUTED;
     if (truth != UNKNOWN) {
         emit_nest(k, truth == PROVED ? lone_nest(nest) : nest, b);

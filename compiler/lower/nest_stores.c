@@ -42,21 +42,23 @@ static void apply_together(Emitter *e, const Term *function, int first, int coun
     }
 }
 
-void store_tile(Emitter *e)
+void join_functions(Emitter *e, int number, bool is_summed)
 {
     const Nest *nest = e->nest;
-    const Formula *formula = nest->formula;
-    int total = e->rows.units * e->vectors.units, count = MOST_JOINED;
-    for (int first = 0; first < total; first += count) {
-        while (count > total - first)
-            count /= 2;
-        for (int i = 0; i < formula->terms.count && count > 1; i++)
-            if (tile_joins_vectors(nest, term_at(nest, i)))
-                apply_together(e, term_at(nest, i), first, count);
-        for (int i = first; i < first + count; i++) {
-            move_to_vector(e, i);
-            point_store(&e->point, point_term(&e->point, formula->result));
-        }
+    int left = e->rows.units * e->vectors.units - number, count = MOST_JOINED;
+    while (count > left)
+        count /= 2;
+    for (int i = 0; i < nest->formula->terms.count && count > 1 && number % MOST_JOINED == 0; i++)
+        if (term_at(nest, i)->is_summed == is_summed && tile_joins_vectors(nest, term_at(nest, i)))
+            apply_together(e, term_at(nest, i), number, count);
+}
+
+void store_tile(Emitter *e)
+{
+    for (int i = 0; i < e->rows.units * e->vectors.units; i++) {
+        join_functions(e, i, false);
+        move_to_vector(e, i);
+        point_store(&e->point, point_term(&e->point, e->nest->formula->result));
     }
 }
 

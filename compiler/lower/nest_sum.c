@@ -121,6 +121,7 @@ static void emit_products(Emitter *e, LoopBuilder *b, Instruction *sums[][MAX_TI
             if (nest->tile.pairs_rows && row % 2 == 0)
                 add_blocks(e, sums, row);
             for (int vector = 0; vector < e->vectors.units && !nest->tile.pairs_rows; vector++) {
+                join_functions(e, row * e->vectors.units + vector, true);
                 move_to(e, row, vector);
                 sums[row][vector] = accumulate(e, sums[row][vector]);
             }

@@ -1,4 +1,5 @@
 /* The pipeline as one list, and the loop that runs, checks, dumps and times it. */
+#include "cost/estimate.h"
 #include "import/dump.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -245,6 +246,8 @@ void run_pipeline(Compilation *c, const char *last)
             continue;
         show_progress(c->options, pass->name);
         double start = seconds_now();
+        if (c->model.program && c->model.program->stage >= STAGE_PURE)
+            believe_batch_sizes(c->model.program);
         if (pass->on_compilation)
             pass->on_compilation(c);
         else if (pass->on_program)

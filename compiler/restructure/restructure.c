@@ -160,7 +160,7 @@ static Value *rewrite_rows(Builder *b, Node *node, void *data)
 static Value *rewrite_functions(Builder *b, Node *node, void *data)
 {
     const Restructuring *r = data;
-    if (node->op == OP_ELEMENTWISE)
+    if (node->op == OP_ELEMENTWISE || node->op == OP_REDUCE)
         rewrite_logistic(b->program, node, r->uses);
     return NULL;
 }

@@ -25,7 +25,7 @@ Value *rewrite_split(Builder *b, const Node *node, int parts);
 /* These may give NULL. */
 Value *rewrite_attention(Builder *b, Node *node, const Schedule *schedule, const int *uses);
 Value *rewrite_scan(Builder *b, const Node *node);
-/* Changes an elementwise node's operands in place. */
+/* Changes the operands of an elementwise node or a reduction in place. */
 void rewrite_logistic(Program *program, const Node *node, const int *uses);
 
 /* Whether to skip the zeros of a banded constant. Lowering does that, so there is no rewrite. */

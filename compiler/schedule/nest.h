@@ -45,7 +45,6 @@ typedef struct {
     bool unrolls_sum;      /* it is short, and gets no loop at all */
     bool adds_pairs;       /* of products in 16 bits: see cost/byte_pairs.h */
     bool pairs_rows;       /* BLOCK_DOT takes two rows at a time */
-    bool is_lone;          /* the code for just one row, with `lone_vectors` */
     bool has_short_sums;   /* those of a block fit 16 bits, two to a lane */
     Unpacking unpacking;
 } Tile;

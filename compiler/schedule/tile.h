@@ -51,7 +51,7 @@ int tile_panel_width(const Nest *nest);
 /* Whether a tile can test this part of its sum's guard before the innermost loop, row by row. */
 bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard);
 
-/* Whether the term is a long chain of dependent steps, in the tail. Up to MOST_JOINED vectors then
+/* Whether the term is a long chain of dependent steps. Up to MOST_JOINED vectors then
  * take each step together, since a core looks too few instructions ahead to overlap the chains. */
 bool tile_joins_vectors(const Nest *nest, const Term *term);
 /* The short axis whose points are stored between one lane of `axis` and the next, or NO_AXIS. */

@@ -26,10 +26,11 @@ bool tile_joins_vectors(const Nest *nest, const Term *term)
     bool is_chain = term->element == ELEMENT_EXP || term->element == ELEMENT_QUICK_EXP ||
                     term->element == ELEMENT_TANH || term->element == ELEMENT_ERF ||
                     term->element == ELEMENT_LOG;
-    return term->kind == TERM_ELEMENT && is_chain && term->dtype == DTYPE_F32 && !term->is_summed &&
-           tile->lanes > 1 && tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes &&
+    return term->kind == TERM_ELEMENT && is_chain && term->dtype == DTYPE_F32 && tile->lanes > 1 &&
+           tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes &&
            !nest->target->is_single_issue && !nest->formula->is_ordered &&
-           !sums_across_lanes(nest) && varies_along(access, tile->vector_axis) &&
+           (term->is_summed ? !tile->slide : !sums_across_lanes(nest)) &&
+           varies_along(access, tile->vector_axis) &&
            (tile->row_axis == NO_AXIS || varies_along(access, tile->row_axis));
 }
 
@@ -71,8 +72,7 @@ int unit_of(const Nest *nest, int axis)
 
 Stretches stretches_of(const Nest *nest, int axis, int units)
 {
-    Size one = size_constant(nest->context, 1);
-    Size extent = nest->tile.is_lone && axis == nest->tile.row_axis ? one : nest_extent(nest, axis);
+    Size extent = nest_extent(nest, axis), one = size_constant(nest->context, 1);
     int64_t unit = unit_of(nest, axis), tile = unit * units;
     Size count = size_div_int(extent, tile), rest = size_mod_int(extent, tile);
     Size start = size_mul_int(count, tile);

@@ -172,7 +172,7 @@ def test_distances_follow_eagers_method(target):
 @every_target
 def test_one_row_takes_several_panels(cpu, tmp_path):
     model = All(nn.Linear(300, 403), nn.Sequential(nn.Linear(300, 72), nn.Linear(72, 130)))
-    inputs = [(R(rows, 300),) for rows in (3, 1, 2, 7)]
+    inputs = [(R(rows, 300),) for rows in (5, 1, 2, 3, 4)]
     for example, dynamic in [(inputs[0], [{0: Dim("rows", max=64)}]), (inputs[1], None)]:
         torch.export.save(export(model, example, dynamic), path := tmp_path / "model.pt2")
         library = ingot.compile(path, cpu, guarded=True, threads=3 if cpu == "native" else 1)
@@ -188,6 +188,22 @@ def test_long_columns_are_read_a_block_of_rows_at_a_time(cpu):
         return x.sum(0), x.amax(0), planes.mean((0, 1)), row @ x, x[:9].cumsum(0), x.cummax(0)[0]
 
     check(columns, (R(293, 1045), R(2, 293)), target=cpu, guarded=True)
+
+
+@every_target
+def test_sums_of_exponentials(cpu):
+    def totals(x):
+        return x.log_softmax(1), (x * 50).log_softmax(0), x.logsumexp(1), x.exp().sum(0)
+
+    check(totals, (R(19, 77),), (with_specials(R(19, 77)),), target=cpu, guarded=True)
+
+
+def test_a_batch_is_scheduled_for_its_example(tmp_path):
+    layer, inputs = nn.Conv2d(16, 16, 1).requires_grad_(False), [(R(n, 16, 5, 5),) for n in (2, 9)]
+    program = export(layer, inputs[0], [{0: Dim("batch", max=64)}])
+    torch.export.save(program, path := tmp_path / "model.pt2")
+    assert_matches_eager(ingot.compile(path), layer, inputs)
+    assert "axes 0:~2 " in run_ingot("inspect", path, "--dump-after", "choose-tiles").stdout
 
 
 @every_target
