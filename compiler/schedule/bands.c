@@ -241,19 +241,25 @@ static bool is_stage(const Trial *trial, const Value *value)
 }
 
 /* Bands that cut a buffer's rows into pieces shorter than a cache line each fetch whole lines.
- * Rows as short as a pixel share their lines anyway. */
+ * Longer pieces still defeat the core's prefetch. Rows as short as a pixel share their lines
+ * anyway. */
 static double short_run_cycles(const Trial *trial, const Value *value, const Span *span)
 {
     int inner = value_inner_axis(value);
     int64_t run = inner < 0 ? 0 : span_extent(span, &value->shape, inner);
-    if (trial->count == 1 || inner < 0 || run == size_typical(value->shape.dims[inner]) ||
-        run * dtype_bytes(value->dtype) >= CACHE_LINE_BYTES ||
+    const Target *target = trial->count > 1 ? trial->search->schedule->target : NULL;
+    if (!target || inner < 0 || run == size_typical(value->shape.dims[inner]) ||
         size_typical(value->shape.dims[inner]) * dtype_bytes(value->dtype) <=
             CACHE_LINE_BYTES / 4 ||
-        trial->search->schedule->target->has_scarce_ram)
+        target->has_scarce_ram)
         return 0;
-    return costs.short_run_cycles * trial->band_count * span_count(span, &value->shape) /
-           (double)run;
+    double each = costs.short_run_cycles;
+    if (run * dtype_bytes(value->dtype) >= CACHE_LINE_BYTES)
+        each = dtype_bytes(value->dtype) * shape_typical_count(&value->shape) >
+                       costs.l2_usable * target->l2_bytes
+                   ? costs.cut_run_cycles
+                   : 0;
+    return each * trial->band_count * span_count(span, &value->shape) / (double)run;
 }
 
 /* Nothing prefetches pieces of long rows, which matters if they come from beyond the caches. */

@@ -77,6 +77,9 @@ Summand describe_summand(const Nest *nest, const Tile *tile)
         if (by_vector && !by_row)
             s.vector_bytes +=
                 tile->lanes * dtype_bytes(term->dtype) * (double)max_int(tile->group, 1);
+        const Array *weights = value_array(term->source);
+        s.far_weights += by_row && by_vector && weights && nest->target->l2_bytes &&
+                         (double)array_bytes(weights) > costs.l1_usable * nest->target->l1_bytes;
         Size stride = by_row ? nest_stride(nest, access, tile->row_axis) : NULL;
         s.has_dynamic_rows |= by_row && !(stride && size_is_constant(stride));
         Size step = nest_stride(nest, access, nest->axis_count - 1);
@@ -156,6 +159,15 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
            !(s->has_dynamic_rows && tile->rows > costs.dynamic_rows);
 }
 
+/* Whether a row of results ends inside a cache line, which the next tile must then fetch again. */
+static bool splits_lines(const Nest *nest, const Tile *tile)
+{
+    int width = tile->lanes * tile->vectors,
+        bytes = width * dtype_bytes(nest->formula->root->dtype);
+    return bytes > CACHE_LINE_BYTES && bytes % CACHE_LINE_BYTES && tile->rows > 1 &&
+           typical_extent(nest, tile->vector_axis) > width;
+}
+
 static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, int rows,
                           int vectors)
 {
@@ -201,6 +213,7 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
     cycles = fmax(cycles, costs.latency_margin * target->fma_latency) +
              costs.issue_cycles * (loads + costs.loop_issues);
 
+    cycles = fmax(cycles, costs.l2_vector_cycles * s->far_weights * rows * vectors);
     if (s->has_far_rows)
         cycles *= 1 + costs.far_row_penalty * (rows - 1);
 
@@ -211,7 +224,8 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
     if (panel_bytes > costs.l2_panel_share * target->l2_bytes)
         cycles *= 1 + costs.far_panel_penalty *
                           fmin(panel_bytes / target->l2_bytes, costs.far_panel_most_l2s);
-    return steps * cycles + costs.tile_start_cycles + rows * vectors;
+    return steps * cycles + costs.tile_start_cycles + rows * vectors +
+           (splits_lines(nest, tile) ? costs.split_line_cycles * rows : 0);
 }
 
 static double column_cycles(const Nest *nest, const Tile *tile, const Summand *s, int vectors)

@@ -9,6 +9,7 @@ typedef struct {
     double loads[2][2], operations[2][2];
     double vector_bytes;  /* for each vector, that the rows share */
     double guarded_loads; /* with a condition that the whole tile does not share */
+    double far_weights;   /* loads of constants that are too many for L1, and that no row shares */
     bool has_dynamic_rows;
     bool has_far_rows; /* each takes vectors from far-apart lines, which no other row uses */
 } Summand;
