@@ -30,6 +30,7 @@ TARGETS = ["native"] * 4 + ["x86-64", "x86-64-v3", "cortex-a53", "cortex-a76", "
 TARGETS += ["cortex-m4", "cortex-m55"]
 MODES = ["plain", "ram", "weights", "quantize", "forced", "rings"]
 HOST_MODES = ["threads", "c", "xnnpack"]
+HALF_MODE = "half"  # for the targets that have the arithmetic
 # The largest RMS error, as a share. Random weights have no structure that survives rounding.
 LOSS = {"f16": 0.02, "int8": 0.3, "int8-dynamic": 0.3, "int4": 0.7}
 FAIR_REFUSALS = ["in every calibration sample", "will not fit in region", "does not fit the board"]
@@ -271,6 +272,8 @@ def options_for(r, mode, inputs):
             return {"quantize": "int8", "calibration": inputs}
         case "quantize":
             return {"quantize": "int8-dynamic"}
+        case "half":
+            return {"precision": "f16"}
         case "xnnpack":
             return {"flags": ["--kernels=xnnpack"], "guarded": False}
         case "forced" | "rings" if r.random() < 0.3:
@@ -327,7 +330,7 @@ def trial(seed, target, mode, folder, notes):
         got, want = library(x), model(x)
         if mode == "weights" and x.numel() < 10000:
             assert_same(got, ingot.compile(graph, "reference", weights=options["weights"])(x))
-        if loss := LOSS.get(options.get("weights") or options.get("quantize")):
+        if loss := LOSS.get(options.get("weights") or options.get("quantize") or options.get("precision")):
             error = (first(got) - first(want)).norm()
             assert error <= loss * first(want).norm(), f"RMS error {error / first(want).norm():.3f}"
         else:
@@ -352,7 +355,7 @@ if __name__ == "__main__":
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--target")
-    parser.add_argument("--mode", choices=MODES + HOST_MODES)
+    parser.add_argument("--mode", choices=[*MODES, *HOST_MODES, HALF_MODE])
     given = parser.parse_args()
     os.environ.setdefault("INGOT", str(ROOT / "build" / "bin" / "ingot"))
     failed = refused = 0

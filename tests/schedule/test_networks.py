@@ -2,7 +2,7 @@
 
 import pytest
 
-from networks import HOST_MODES, MODES, fuzz
+from networks import HALF_MODE, HOST_MODES, MODES, fuzz
 
 
 def reports(seeds, target=None, mode=None):
@@ -20,6 +20,15 @@ def test_each_mode(mode):
 )
 def test_forced_choices_on_arm(cpu, seed):
     assert reports([seed], cpu, "forced") == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("cpu", "mode"),
+    [("cortex-a76", HALF_MODE), ("cortex-m55", HALF_MODE), ("x86-64,x86-64-v3", "plain")],
+)
+def test_halves_and_shared_panels(cpu, mode):
+    assert [line for is_fair, line in fuzz(range(300, 320), cpu, mode) if not is_fair] == []
 
 
 @pytest.mark.full
