@@ -66,14 +66,17 @@ static Instruction *load_spaced(Point *p, const Term *term, Size offset, int str
 {
     enum { MAX_LANES = 64 };
     int lanes = p->nest->tile.lanes, picks[MAX_LANES];
-    int count = p->active ? (int)p->active->value : lanes, distance = abs(stride);
+    bool is_fixed = !p->active || size_is_constant(p->active);
+    int count = p->active && is_fixed ? (int)p->active->value : lanes, distance = abs(stride);
     int wide = lanes * (distance == 3 ? 4 : distance), span = (count - 1) * distance + 1;
     for (int i = 0; i < lanes; i++)
         picks[i] = i < count ? (stride < 0 ? count - 1 - i : i) * distance : 0;
+    Size active = span < wide ? size_constant(p->b->context, span) : NULL;
+    if (!is_fixed)
+        active = size_add_int(size_mul_int(p->active, distance), 1 - distance);
     Instruction *all =
         loop_load_masked(p->b, loop_type(term->dtype, wide), p->nest->accesses[term->id].pointer,
-                         at_lane(p, offset, stride < 0 ? count - 1 : 0),
-                         span < wide ? size_constant(p->b->context, span) : NULL, NULL);
+                         at_lane(p, offset, stride < 0 ? count - 1 : 0), active, NULL);
     return loop_shuffle(p->b, all, all, lanes, picks);
 }
 
@@ -179,7 +182,8 @@ static Instruction *load(Point *p, const Term *term, Size offset, Size guard)
         nest_has_unit_stride(nest, access, nest->tile.row_axis))
         return load_transposed(p, term, offset);
     if (stride && !mask && size_is_constant(stride) && llabs(stride->value) <= 4 && lanes <= 16 &&
-        (!p->active || size_is_constant(p->active)))
+        (!p->active || size_is_constant(p->active) ||
+         (stride->value > 0 && nest->target->has_masked_memory && dtype_bytes(term->dtype) >= 4)))
         return load_spaced(p, term, offset, (int)stride->value);
     return gather(p, term, offset, mask);
 }

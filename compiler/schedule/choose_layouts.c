@@ -246,6 +246,7 @@ static void order_region(const Ordering *o, Region *region)
         node_resolve(node);
         Value *better = node->op == OP_REDUCE ? separate_windows(&b, node, schedule) : NULL;
         better = better ? better : separate_columns(&b, node, schedule);
+        better = better ? better : pad_to_panels(&b, node, schedule);
         if (better) {
             value_replace(node->results[0], better);
             node_remove(node);

@@ -79,6 +79,27 @@ static Value *contract_blocks(Builder *b, const Node *node, int64_t start, int64
     return ir_drop_axes(b, blocks > 1 ? ir_reduce(b, ELEMENT_ADD, sums, 1) : sums, 1);
 }
 
+/* Few where each element is used once or twice. Where both operands are tall and the result is
+ * small, as many as stay in the cache. Otherwise 0. */
+static int64_t rows_of_block(const Node *node, const Schedule *schedule)
+{
+    const Value *result = node->results[0];
+    double depth = node_summed_count(node);
+    bool are_tall = depth > costs.deepest_sum;
+    for (int i = 0; i < 2; i++) {
+        const Value *x = node->operands[i];
+        if (!x->placement.has_order || value_array(node->operands[1 - i]))
+            return 0;
+        double uses = shape_largest_count(&result->shape) * depth / shape_largest_count(&x->shape);
+        double stride = (double)stride_of_slot(x, node->attributes.maps[i], result->shape.rank);
+        if (is_large(x, schedule) && uses >= 1 && uses <= costs.column_uses &&
+            stride >= costs.evicting_stride)
+            return (int64_t)costs.column_block;
+        are_tall &= is_large(x, schedule) && stride > 1 && uses <= costs.tall_block;
+    }
+    return are_tall ? (int64_t)costs.tall_block : 0;
+}
+
 static Value *separate_product(Builder *b, const Node *node, const Schedule *schedule)
 {
     const Value *result = node->results[0];
@@ -88,22 +109,13 @@ static Value *separate_product(Builder *b, const Node *node, const Schedule *sch
         !size_is_constant(a->sizes[0]) || (double)a->sizes[0]->value < costs.long_column ||
         result->placement.algorithm.kind == ALGORITHM_BANDED)
         return NULL;
-    int64_t depth = a->sizes[0]->value, rows = (int64_t)costs.column_block;
-    for (int i = 0; i < 2; i++) {
-        const Value *x = node->operands[i];
-        double uses =
-            shape_largest_count(&result->shape) * (double)depth / shape_largest_count(&x->shape);
-        if (!is_large(x, schedule) || uses < 1 || uses > costs.column_uses ||
-            (double)stride_of_slot(x, a->maps[i], rank) < costs.evicting_stride ||
-            value_array(node->operands[1 - i]))
-            continue;
-        Value *total = contract_blocks(b, node, 0, depth / rows, rows);
-        return depth % rows
-                   ? ir_add(b, total,
-                            contract_blocks(b, node, depth - depth % rows, 1, depth % rows))
-                   : total;
-    }
-    return NULL;
+    int64_t depth = a->sizes[0]->value, rows = rows_of_block(node, schedule);
+    if (!rows)
+        return NULL;
+    Value *total = contract_blocks(b, node, 0, depth / rows, rows);
+    if (depth % rows == 0)
+        return total;
+    return ir_add(b, total, contract_blocks(b, node, depth - depth % rows, 1, depth % rows));
 }
 
 Value *separate_columns(Builder *b, const Node *node, const Schedule *schedule)

@@ -33,6 +33,8 @@ bool transpose_part(Builder *b, Node *node, int i, int vector_slot);
 Value *separate_windows(Builder *b, const Node *reduce, const Schedule *schedule);
 /* The same for a reduction or a contraction down the columns of a large matrix. */
 Value *separate_columns(Builder *b, const Node *node, const Schedule *schedule);
+/* And for a product whose operand could be packed if its columns were whole panels. */
+Value *pad_to_panels(Builder *b, const Node *node, const Schedule *schedule);
 /* Where it pays, a gather of pixels reads from a copy with the channels innermost. */
 void order_sampled(Builder *b, Node *gather, const Schedule *schedule);
 

@@ -51,6 +51,41 @@ bool pack_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule
     return true;
 }
 
+Value *pad_to_panels(Builder *b, const Node *node, const Schedule *schedule)
+{
+    const Target *target = schedule->target;
+    if (node->op != OP_CONTRACT || node->attributes.size_count != 1 || !target->l2_bytes ||
+        !target->vector_bytes || !spends_memory(schedule))
+        return NULL;
+    const Value *result = node->results[0];
+    const Map *const *maps = (const Map *const *)node->attributes.maps;
+    Value *y = node->operands[1];
+    int last = result->shape.rank - 1, axis = last < 0 ? -1 : unit_step_axis(maps[1], last);
+    if (axis < 0 || y->dtype != DTYPE_F32 || !y->placement.has_order || maps[1]->condition ||
+        map_slots(maps[0]) >> last & 1)
+        return NULL;
+    Size columns = result->shape.dims[last];
+    double depth = node_summed_count(node), row = (double)size_typical(columns);
+    if (panel_width(target, columns) || maps[1]->index[axis] != size_index(last, columns) ||
+        __builtin_popcount(map_slots(maps[1])) >= MAX_RANK - 1 || y->shape.dims[axis] != columns ||
+        depth < costs.padded_panel_depth || row < costs.padded_panel_depth ||
+        shape_typical_count(&result->shape) * depth <
+            costs.packing_rows * shape_typical_count(&y->shape))
+        return NULL;
+    int64_t width = 2 * (int64_t)target_lanes(target, DTYPE_F32);
+    Shape padded = y->shape, shape = result->shape, space = shape;
+    padded.dims[axis] = shape.dims[last] = space.dims[last] =
+        size_mul_int(size_div_up_int(columns, width), width);
+    shape_append(&space, node->attributes.sizes[0]);
+    Map inside = map_identity(&padded), point = map_identity(&space);
+    map_require(&inside, map_in_bounds(b->context, &inside, &y->shape));
+    Map x_map = map_at(maps[0], point.index), y_map = map_at(maps[1], point.index);
+    Value *wide =
+        ir_contract(b, result->dtype, shape, shape_of(1, node->attributes.sizes), node->operands[0],
+                    &x_map, ir_map_or(b, y, padded, &inside, ir_number(b, y->dtype, 0)), &y_map);
+    return ir_slice(b, wide, last, ir_size(b, 0), columns, 1);
+}
+
 bool transpose_part(Builder *b, Node *node, int i, int vector_slot)
 {
     OperandCopy copy;

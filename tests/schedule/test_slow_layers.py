@@ -245,3 +245,23 @@ def test_strided_first_layers_take_phases_as_channels(cpu, tmp_path):
     assert_matches_eager(ingot.compile(path, cpu, guarded=True), model, inputs)
     dump = run_ingot("inspect", path, "--target", cpu, "--dump-after", "restructure").stdout
     assert ("f32[2, 12, " in dump) == (cpu != "cortex-m55")
+
+
+@every_target
+def test_products_of_tall_or_ragged_activations(cpu):
+    def products(tall, x, y):
+        return tall.T @ tall.flip(0), x @ y, x @ y.T[:259, :259].T.contiguous()
+
+    check(products, (R(1601, 45), R(67, 259), R(259, 301)), target=cpu, guarded=True)
+    inputs = [(R(67, 259), R(259, columns)) for columns in (301, 3, 320)]
+    check(torch.mm, *inputs, dynamic=[None, sizes([1], 400)], target=cpu, guarded=True)
+
+
+@every_target
+def test_strided_rows_of_any_length(cpu):
+    def moves(x):
+        return x[:, ::2] + 1, x[:, 1::3] * 2, x.repeat_interleave(2, 1), x.flip(1)[:, ::2]
+
+    inputs = [(R(3, width),) for width in (40, *range(8, 33))]
+    library = compile_model(moves, inputs[:1], via="capture", dynamic=[{1: Dim("n", max=64)}], target=cpu, guarded=True)
+    assert_matches_eager(library, moves, inputs)

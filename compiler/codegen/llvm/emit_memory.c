@@ -249,6 +249,27 @@ static void store_vector(Emitter *e, const Access *access, LLVMValueRef x)
     }
 }
 
+/* Fewer than all lanes, as a plain store for each bit of their count. */
+static void store_by_halves(Emitter *e, const Access *access, LLVMValueRef x)
+{
+    LLVMBuilderRef b = e->builder;
+    LLVMValueRef address = access->address;
+    for (int half = access->lanes / 2; half; half /= 2) {
+        LLVMValueRef bit = LLVMBuildAnd(b, access->active, lane_number(e, half), "");
+        LLVMValueRef low = build_slice(e, x, 0, 1, half);
+        LLVMValueRef branch = begin_branch(e, LLVMBuildIsNotNull(b, bit, ""));
+        store_lanes(e, access, address, low);
+        x = end_branch(e, branch, build_slice(e, x, half, 1, half), low);
+        address = lane_address(e, access, address, bit);
+    }
+}
+
+static bool has_slow_masks(const Emitter *e, const Access *access)
+{
+    return e->target->vector_bytes == 32 && is_power_of_two(access->lanes) && can_mask(e, access) &&
+           !e->options.optimize_size;
+}
+
 /* Most stores with a run-time count are full, and take a plain store where masks are slow. */
 static void store_if_partial(Emitter *e, const Access *access, LLVMValueRef x)
 {
@@ -259,7 +280,10 @@ static void store_if_partial(Emitter *e, const Access *access, LLVMValueRef x)
     store_lanes(e, access, access->address, x);
     LLVMBuildBr(e->builder, join);
     LLVMPositionBuilderAtEnd(e->builder, LLVMGetSuccessor(full, 1));
-    store_vector(e, access, x);
+    if (has_slow_masks(e, access))
+        store_by_halves(e, access, x);
+    else
+        store_vector(e, access, x);
     LLVMBuildBr(e->builder, join);
     LLVMPositionBuilderAtEnd(e->builder, join);
 }
@@ -272,7 +296,7 @@ void emit_store(Emitter *e, const Instruction *store)
         x = LLVMBuildZExt(e->builder, x, vector_type(access.element, access.lanes), "");
 
     LLVMValueRef branch = access.guard ? begin_branch(e, access.guard) : NULL;
-    if (access.active && !access.mask && !can_mask(e, &access))
+    if (access.active && !access.mask && (!can_mask(e, &access) || has_slow_masks(e, &access)))
         store_if_partial(e, &access, x);
     else
         store_vector(e, &access, x);
