@@ -38,6 +38,9 @@ static Vectorising vectorise_along(const Node *node, int slot, Size extent, cons
                 choice.cycles += costs.transposition_cycles * shape_typical_count(&x->shape);
         }
     }
+    if (varying == 1 && result->dtype == DTYPE_F32 && size_largest(extent) <= lanes &&
+        !target->has_lane_multiply && !target->is_single_issue)
+        work *= costs.one_vector_factor;
     choice.cycles += work * (varying == 2 ? costs.two_vector_loads_factor : 1);
     if (slot >= result->shape.rank) /* each result ends in a sum across the lanes */
         choice.cycles += costs.summed_vectors_penalty * work +
