@@ -62,8 +62,8 @@ void hoist_guard(Emitter *e);
 void branch_on_rows(Emitter *e, LoopBuilder *b, void (*emit)(Emitter *e, LoopBuilder *b));
 
 /* nest_stores.c */
-/* If a group of the tile's vectors starts at `number`, applies the long functions of the summand
- * or of the tail to them all. */
+/* If a group of the tile's vectors starts at `number`, takes the steps of the summand or of the
+ * tail with them all. */
 void join_functions(Emitter *e, int number, bool is_summed);
 void store_tile(Emitter *e); /* with the tail applied */
 /* All the rows of one vector, where they are the interleaved_axis(). */

@@ -2,7 +2,7 @@
  * complex numbers or the copies of a pixel, are stored as one run. */
 #include "lower/nest_emitter.h"
 
-enum { MOST_LANES = 64 };
+enum { MOST_LANES = 128 };
 
 static Instruction *joined(LoopBuilder *b, Instruction *x, Instruction *y)
 {
@@ -20,37 +20,61 @@ static void move_to_vector(Emitter *e, int number)
     e->point.sum = e->sums[row][vector];
 }
 
-/* Applies the function to `count` vectors as if they were one, which interleaves their steps. */
-static void apply_together(Emitter *e, const Term *function, int first, int count)
+/* Vectors of a tile that take each step as if they were one. */
+typedef struct {
+    Emitter *emitter;
+    int first, count;
+    Instruction **values; /* by term, or NULL */
+} Together;
+
+static Instruction *joined_value(Together *t, const Term *term)
 {
-    Point *p = &e->point;
-    int lanes = e->nest->tile.lanes, picks[MOST_LANES];
+    Point *p = &t->emitter->point;
+    if (t->values[term->id])
+        return t->values[term->id];
+    if (term->kind == TERM_NUMBER)
+        return point_term(p, term);
     Instruction *parts[MOST_JOINED] = {0};
-    for (int i = 0; i < count; i++) {
-        move_to_vector(e, first + i);
-        parts[i] = loop_splat(p->b, point_term(p, function->operands[0]), lanes);
+    for (int i = 0; i < t->count; i++) {
+        move_to_vector(t->emitter, t->first + i);
+        parts[i] = loop_splat(p->b, point_term(p, term), p->nest->tile.lanes);
     }
-    for (int step = 1; step < count; step *= 2)
-        for (int i = 0; i < count; i += 2 * step)
-            parts[i] = joined(p->b, parts[i], parts[i + step]);
-    Instruction *all = loop_element(p->b, function->element, function->dtype, parts);
-    for (int i = 0; i < count; i++) {
+    for (int step = 1; step < t->count; step *= 2)
+        for (int i = 0; i < t->count; i += 2 * step)
+            parts[i] = joined(p->b, parts[i], parts[i + step < t->count ? i + step : i]);
+    return t->values[term->id] = parts[0];
+}
+
+static void apply_together(Together *t, const Term *term)
+{
+    Point *p = &t->emitter->point;
+    const Term *operands[3] = {0};
+    ElementOp op = fused_operands(term, operands);
+    Instruction *x[3] = {0};
+    for (int i = 0; i < 3 && operands[i]; i++)
+        x[i] = joined_value(t, operands[i]);
+    Instruction *all = t->values[term->id] = lanewise(p->b, op, term->dtype, x[0], x[1], x[2]);
+    int lanes = p->nest->tile.lanes, picks[MOST_LANES];
+    for (int i = 0; i < t->count; i++) {
         for (int lane = 0; lane < lanes; lane++)
             picks[lane] = i * lanes + lane;
-        move_to_vector(e, first + i);
-        point_set_term(p, function, loop_shuffle(p->b, all, all, lanes, picks));
+        move_to_vector(t->emitter, t->first + i);
+        point_set_term(p, term, loop_shuffle(p->b, all, all, lanes, picks));
     }
 }
 
 void join_functions(Emitter *e, int number, bool is_summed)
 {
     const Nest *nest = e->nest;
-    int left = e->rows.units * e->vectors.units - number, count = MOST_JOINED;
-    while (count > left)
-        count /= 2;
-    for (int i = 0; i < nest->formula->terms.count && count > 1 && number % MOST_JOINED == 0; i++)
-        if (term_at(nest, i)->is_summed == is_summed && tile_joins_vectors(nest, term_at(nest, i)))
-            apply_together(e, term_at(nest, i), number, count);
+    int total = e->rows.units * e->vectors.units;
+    int even = (int)divide_up(total, divide_up(total, MOST_JOINED));
+    Together t = {e, number, (int)min_int(even, total - number), NULL};
+    if (number % even || t.count == 1 || !tile_joins_vectors(nest, is_summed))
+        return;
+    t.values = NEW_ARRAY(nest->context, Instruction *, nest->formula->terms.count);
+    for (int i = 0; i < nest->formula->terms.count; i++)
+        if (term_at(nest, i)->is_summed == is_summed && tile_can_join(nest, term_at(nest, i)))
+            apply_together(&t, term_at(nest, i));
 }
 
 void store_tile(Emitter *e)

@@ -201,28 +201,36 @@ Instruction *point_condition(Point *p, Size condition)
     return binary(p, is_comparison ? ELEMENT_LE : ELEMENT_NE, number(p, x->type.dtype, 0), x);
 }
 
+ElementOp fused_operands(const Term *term, const Term *operands[3])
+{
+    for (int i = 0; i < 2 && term->element == ELEMENT_ADD && dtype_is_float(term->dtype); i++) {
+        const Term *product = term->operands[i];
+        if (product->kind == TERM_ELEMENT && product->element == ELEMENT_MUL) {
+            operands[0] = product->operands[0];
+            operands[1] = product->operands[1];
+            operands[2] = term->operands[1 - i];
+            return ELEMENT_MULADD;
+        }
+    }
+    for (int i = 0; i < term->operand_count; i++)
+        operands[i] = term->operands[i];
+    return term->element;
+}
+
 static Instruction *element_at(Point *p, const Term *term)
 {
     if (term->element == ELEMENT_CAST && term->dtype == DTYPE_F16 &&
         formula_sums_halves(p->nest->formula))
         return point_half(p, term->operands[0]);
+    const Term *terms[3] = {0};
+    ElementOp op = fused_operands(term, terms);
     Instruction *operands[3] = {0};
-    for (int i = 0; i < 2 && term->element == ELEMENT_ADD && dtype_is_float(term->dtype); i++) {
-        const Term *product = term->operands[i];
-        if (product->kind == TERM_ELEMENT && product->element == ELEMENT_MUL) {
-            operands[0] = point_term(p, product->operands[0]);
-            operands[1] = point_term(p, product->operands[1]);
-            operands[2] = point_term(p, term->operands[1 - i]);
-            return lanewise(p->b, ELEMENT_MULADD, term->dtype, operands[0], operands[1],
-                            operands[2]);
-        }
+    for (int i = 0; i < 3 && terms[i]; i++) {
+        operands[i] = point_term(p, terms[i]);
+        if (op == ELEMENT_SELECT && i == 0 && operands[0]->op == LOOP_CONSTANT)
+            return point_term(p, terms[operands[0]->scalar.integer ? 1 : 2]);
     }
-    for (int i = 0; i < term->operand_count; i++) {
-        operands[i] = point_term(p, term->operands[i]);
-        if (term->element == ELEMENT_SELECT && i == 0 && operands[0]->op == LOOP_CONSTANT)
-            return point_term(p, term->operands[operands[0]->scalar.integer ? 1 : 2]);
-    }
-    return lanewise(p->b, term->element, term->dtype, operands[0], operands[1], operands[2]);
+    return lanewise(p->b, op, term->dtype, operands[0], operands[1], operands[2]);
 }
 
 static Instruction *compute_term(Point *p, const Term *term)

@@ -38,6 +38,8 @@ Instruction *point_load_group(Point *p, const Term *term, int count);
 /* A term rounded to float16, in a nest that sums halves. */
 Instruction *point_half(Point *p, const Term *term);
 
+/* The operation that computes an element term, which may take in a product, and its operands. */
+ElementOp fused_operands(const Term *term, const Term *operands[3]);
 /* Splats whichever operands need it. */
 Instruction *lanewise(LoopBuilder *b, ElementOp op, DType result, Instruction *x, Instruction *y,
                       Instruction *z);

@@ -98,6 +98,8 @@ static void quantize_layer(Quantizer *q, Node *node)
     note->replacement = q->options->avoids_floats ? quantize_spectrum(q, &b, node) : NULL;
     if (note->replacement && node->op == OP_CONTRACT)
         PUSH(b.context, q->layers, (Layer){node->results[0], note->replacement, node->location});
+    if (q->options->mode == QUANTIZE_INT8 && !q->options->is_integer_only)
+        roughen_logistic(q, node);
     if (note->replacement || note->is_delicate ||
         (node->op != OP_CONTRACT && node->op != OP_GATHER))
         return;

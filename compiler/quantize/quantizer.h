@@ -166,6 +166,9 @@ bool is_table_lookup(const Node *node);
 void choose_half_layers(Quantizer *q);
 Value *halve_layer(Quantizer *q, Builder *b, const Node *node);
 
+/* logistic.c */
+void roughen_logistic(Quantizer *q, const Node *node);
+
 /* curves.c */
 void find_curves(Quantizer *q);
 Value *first_ancestor(const Quantizer *q, Value *value); /* through `parent` */

@@ -211,11 +211,9 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
     } else if (tile->lanes > 1 && !nest->formula->is_ordered && !optimize_size) {
         Size extent = nest_extent(nest, tile->vector_axis);
         int64_t vectors = size_is_constant(extent) ? divide_up(extent->value, tile->lanes) : 1;
-        bool joins = false;
-        for (int i = 0; i < nest->formula->terms.count; i++)
-            joins |= tile_joins_vectors(nest, term_at(nest, i));
-        if (joins && typical_extent(nest, tile->vector_axis) >= (int64_t)MOST_JOINED * tile->lanes)
-            tile->vectors = MOST_JOINED;
+        if (tile_joins_vectors(nest, false) &&
+            typical_extent(nest, tile->vector_axis) >= (int64_t)MOST_JOINED / 2 * tile->lanes)
+            tile->vectors = MOST_JOINED / 2;
         else if ((double)vectors <= costs.unrolled_vectors &&
                  formula_cost(nest->formula) < costs.unrolled_instructions)
             tile->vectors = (int)max_int(vectors, 1);

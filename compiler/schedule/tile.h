@@ -4,7 +4,7 @@
 
 #include "schedule/nest.h"
 
-enum { MAX_STRETCHES = 3, MOST_INTERLEAVED = 4, MOST_JOINED = 4 };
+enum { MAX_STRETCHES = 3, MOST_INTERLEAVED = 4, MOST_JOINED = 8 };
 
 /* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
 typedef struct {
@@ -51,9 +51,11 @@ int tile_panel_width(const Nest *nest);
 /* Whether a tile can test this part of its sum's guard before the innermost loop, row by row. */
 bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard);
 
-/* Whether the term is a long chain of dependent steps. Up to MOST_JOINED vectors then
- * take each step together, since a core looks too few instructions ahead to overlap the chains. */
-bool tile_joins_vectors(const Nest *nest, const Term *term);
+/* Whether up to MOST_JOINED vectors take the steps of the summand or the tail together. That
+ * overlaps long chains, for which a core looks too few instructions ahead, and narrows to bytes a
+ * register at a time. */
+bool tile_joins_vectors(const Nest *nest, bool is_summed);
+bool tile_can_join(const Nest *nest, const Term *term); /* whether it is one of those steps */
 /* The short axis whose points are stored between one lane of `axis` and the next, or NO_AXIS. */
 int interleaved_axis(const Nest *nest, int axis, int lanes);
 

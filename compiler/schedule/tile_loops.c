@@ -19,19 +19,64 @@ bool tests_before_sum(const Nest *nest, const Tile *tile, Size guard)
            !size_contains(guard, nest->axes[tile->vector_axis]);
 }
 
-bool tile_joins_vectors(const Nest *nest, const Term *term)
+static bool is_long_chain(const Term *term)
+{
+    return term->element == ELEMENT_EXP || term->element == ELEMENT_QUICK_EXP ||
+           term->element == ELEMENT_TANH || term->element == ELEMENT_ERF ||
+           term->element == ELEMENT_LOG;
+}
+
+static bool is_plain_step(const Term *term)
+{
+    switch (term->element) {
+    case ELEMENT_CAST:
+        return dtype_is_integer(term->operands[0]->dtype) &&
+               dtype_bytes(term->operands[0]->dtype) <= (int)sizeof(float);
+    case ELEMENT_XOR:
+    case ELEMENT_BITCAST:
+        return true;
+    case ELEMENT_NEG:
+    case ELEMENT_ADD:
+    case ELEMENT_SUB:
+    case ELEMENT_MUL:
+    case ELEMENT_DIV:
+    case ELEMENT_MIN:
+    case ELEMENT_MAX:
+        return term->dtype == DTYPE_F32;
+    default:
+        return false;
+    }
+}
+
+bool tile_can_join(const Nest *nest, const Term *term)
 {
     const Tile *tile = &nest->tile;
     const Access *access = &nest->accesses[term->id];
-    bool is_chain = term->element == ELEMENT_EXP || term->element == ELEMENT_QUICK_EXP ||
-                    term->element == ELEMENT_TANH || term->element == ELEMENT_ERF ||
-                    term->element == ELEMENT_LOG;
-    return term->kind == TERM_ELEMENT && is_chain && term->dtype == DTYPE_F32 && tile->lanes > 1 &&
-           tile->lanes * (int)sizeof(float) <= nest->target->vector_bytes &&
-           !nest->target->is_single_issue && !nest->formula->is_ordered &&
-           (term->is_summed ? !tile->slide : !sums_across_lanes(nest)) &&
+    bool is_narrow =
+        dtype_is_integer(term->dtype) && dtype_bytes(term->dtype) <= (int)sizeof(float);
+    return term->kind == TERM_ELEMENT && term != nest->biased &&
+           (term->dtype == DTYPE_F32 || is_narrow) &&
+           (is_long_chain(term) || is_plain_step(term)) &&
            varies_along(access, tile->vector_axis) &&
            (tile->row_axis == NO_AXIS || varies_along(access, tile->row_axis));
+}
+
+bool tile_joins_vectors(const Nest *nest, bool is_summed)
+{
+    const Tile *tile = &nest->tile;
+    if (tile->lanes == 1 || tile->lanes * (int)sizeof(float) > nest->target->vector_bytes ||
+        nest->target->is_single_issue || nest->formula->is_ordered ||
+        (is_summed ? tile->slide : sums_across_lanes(nest)))
+        return false;
+    for (int i = 0; i < nest->formula->terms.count; i++) {
+        const Term *term = term_at(nest, i);
+        if (term->is_summed == is_summed && tile_can_join(nest, term) &&
+            (is_long_chain(term) ||
+             (term->element == ELEMENT_CAST && dtype_bytes(term->dtype) == 1 &&
+              term->operands[0]->dtype == DTYPE_I32)))
+            return true;
+    }
+    return false;
 }
 
 int interleaved_axis(const Nest *nest, int axis, int lanes)

@@ -1,12 +1,14 @@
 """The two ways in which x86 without VNNI sums bytes quickly are both exact, whatever the input."""
 
+from itertools import pairwise, zip_longest
+
 import numpy as np
 import pytest
 import torch
 
 import ingot
 from onnx_files import one_node, save
-from support import run_ingot
+from support import assert_same, export, run_ingot
 
 random = np.random.default_rng(0)
 AVX2 = ("--target", "x86-64-v3")
@@ -125,3 +127,18 @@ def test_our_own_weights_need_no_extra_steps(tmp_path, channels, size):
     assert "u8x32" in loops and "u16 = load" not in loops
     got, want = ingot.compile(path, target=AVX2[1], flags=list(map(str, flags[2:])))(x), layer(x)
     assert (got - want).norm() < 0.025 * want.norm()
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v3"])
+def test_results_are_rounded_and_packed_as_the_reference_does(cpu):
+    """With even and odd zero points, ragged tiles, and inputs far beyond the samples."""
+    torch.manual_seed(0)
+    nn, widths = torch.nn, [5, 40, 19, 8, 64, 27, 16, 3]
+    steps = [nn.ReLU(), nn.Identity(), nn.Hardtanh(-0.1, 0.3), nn.Identity(), nn.ReLU6()]
+    layers = [nn.Conv1d(*pair, 1) for pair in pairwise(widths)]
+    model = nn.Sequential(*[x for pair in zip_longest(layers, steps) for x in pair if x])
+    x = torch.randn(1, 5, 37)
+    program, options = export(model, (x,)), {"quantize": "int8", "calibration": [(x,)]}
+    compiled, reference = (ingot.compile(program, t, **options) for t in (cpu, "reference"))
+    for given in x, 30 * x, 1e30 * x:
+        assert_same(compiled(given), reference(given), 1e-6)

@@ -130,3 +130,12 @@ def test_rounding_errors_of_a_filter_cancel():
     step = layer.weight.abs().amax((1, 2, 3), keepdim=True) / 127
     nearest = nn.functional.conv2d(x, (layer.weight / step).round() * step)
     assert (got - layer(x)).norm() < 0.4 * (nearest - layer(x)).norm()
+
+
+def test_a_sigmoid_after_an_integer_layer_keeps_its_tails(target):
+    """The inputs lie on the grid, so that only the rough exponential is left to differ."""
+    model = nn.Sequential(nn.Linear(16, 16, bias=False), nn.Sigmoid()).requires_grad_(False)
+    model[0].weight.copy_(torch.diag(torch.linspace(0.01, 0.55, 16)))
+    x = torch.arange(-128.0, 128)[:, None].repeat(1, 16)
+    got = ingot.compile(export(model, (x,)), target, quantize="int8", calibration=[(x,)])(x)
+    assert 1e-4 < (got / model(x) - 1).abs().max() < 3e-3

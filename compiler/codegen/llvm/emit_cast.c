@@ -75,8 +75,7 @@ static Interval interval_of(const Instruction *x, int depth)
     }
 }
 
-/* NaN gives the lowest integer. */
-static LLVMValueRef convert_x86(Emitter *e, const LLVMValueRef *x, const void *rounds)
+LLVMValueRef convert_x86(Emitter *e, const LLVMValueRef *x, const void *rounds)
 {
     const char *extra = *(const bool *)rounds ? "" : "t";
     int lanes = lanes_of(x[0]);
@@ -209,6 +208,8 @@ LLVMValueRef emit_cast(Emitter *e, const Instruction *cast)
     bool makes_bytes =
         from == DTYPE_I32 && (to == DTYPE_I8 || to == DTYPE_U8) && cast->type.lanes == 4;
     LLVMValueRef bytes = is_helium && makes_bytes ? saturate_to_byte(e, source) : NULL;
+    if (!is_helium && (to == DTYPE_I8 || to == DTYPE_U8))
+        bytes = emit_packed_bytes(e, source);
     if (bytes)
         return bytes;
     if (is_half(from))

@@ -121,6 +121,11 @@ LLVMValueRef emit_rounding_shift(Emitter *e, const LLVMValueRef *operands);
 
 /* emit_cast.c */
 LLVMValueRef emit_cast(Emitter *e, const Instruction *cast);
+/* A register of f32 to i32, truncating unless the bool is set. NaN gives the lowest integer. */
+LLVMValueRef convert_x86(Emitter *e, const LLVMValueRef *x, const void *rounds);
+
+/* emit_pack.c: the low bytes of an i32, or NULL where LLVM does as well. */
+LLVMValueRef emit_packed_bytes(Emitter *e, const Instruction *source);
 
 /* emit_dot.c */
 LLVMValueRef emit_dot(Emitter *e, const Instruction *dot);
