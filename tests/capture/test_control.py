@@ -10,7 +10,7 @@ from torch import nn, randn, tensor
 from torch.export import Dim
 
 import ingot
-from support import assert_matches_eager, assert_same
+from support import assert_matches_eager, assert_same, check
 
 pytestmark = pytest.mark.filterwarnings("error::ingot.GuardWarning", "ignore::ingot.CompileWarning")
 
@@ -309,3 +309,15 @@ def asks_for_types(x):
 )
 def test_everyday_python_on_a_dynamic_length(model, target):
     captured(model, rows(1, 9, 2, 40, 1, 17), target, ROWS)
+
+
+def test_a_bool_that_both_paths_know_is_no_result_of_their_branch():
+    def gate(x, has_mask=True):
+        is_causal = x.shape[0] > 1 and not has_mask
+        y = x * 2
+        return y.cumsum(0) if is_causal else y
+
+    dynamic = ({0: torch.export.Dim("n", min=1, max=9)},)
+    inputs = [(torch.randn(n),) for n in (4, 1, 9)]
+    library = check(gate, *inputs, target="native", via="capture", dynamic=dynamic)
+    assert "cumsum" not in str(library.report["operator_counts"])

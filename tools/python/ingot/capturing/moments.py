@@ -18,7 +18,7 @@ import torch
 from . import frames, holdings
 from .baseline import Global, Owner, Saved, save_parts
 from .bytecode import bytecode_of
-from .ir import Location, Memory, Slot, identity
+from .ir import Location, Memory, Slot, Value, identity
 from .paths import ROOT
 from .sequences import Counter, Growing, kind_of_leaf, plain_number
 from .symbolic import numpy_type, origin_of
@@ -44,6 +44,7 @@ class Leaf:
     origins: frozenset[Any] = frozenset()
     fragile: frozenset[Slot] = frozenset()
     shares: frozenset[int] = frozenset()  # the paths of the leaves in the same memory
+    truth: bool | None = None  # of a bool, if it is plain or this path has asked for it
 
 
 @dataclass
@@ -211,7 +212,14 @@ class View:
         if len(kind) == 1:
             origin = origin_of(item)
             number = origin.value if origin and origin.is_live else plain_number(item)
-            self.moment.leaves[path] = Leaf(kind, number, identity(number), can_change)
+            truth = self.recorder.answers.known(number) if isinstance(number, Value) else number
+            self.moment.leaves[path] = Leaf(
+                kind,
+                number,
+                identity(number),
+                can_change,
+                truth=truth if type(truth) is bool and not numpy_type(item) else None,
+            )
             return
         memory, value = self.recorder.memory_of(item), self.recorder.values.get(item)
         if value is None and id(item) not in self.baseline.names:

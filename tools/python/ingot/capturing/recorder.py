@@ -77,7 +77,7 @@ class Recorder:
         self.fault: Exception | None = None  # of capture's own
         self._memories: ByIdentity[Memory] = ByIdentity()
         self._numbered: list[Memory] = []
-        self._answers = Answers()
+        self.answers = Answers()
         self._calls: Counter[Any] = Counter()
 
     def refuse(self, message: str) -> CaptureError:
@@ -160,7 +160,7 @@ class Recorder:
                 *(key_of(x) if isinstance(x, Value) else repr(x) for x in arguments.values()),
             )
             value.formula = formulas.setdefault(formula, len(formulas))
-            self._answers.note_call(value, name, list(arguments.values()))
+            self.answers.note_call(value, name, list(arguments.values()))
         from_float = any(isinstance(x, Value) and x.kind == (float,) for x in arguments.values())
         if type(real) is int and (from_data or from_float):
             self.observe(node, real)
@@ -174,9 +174,9 @@ class Recorder:
         self, value: Value, real: Number, can_force: bool = True, others: tuple[Number, ...] = ()
     ) -> Number:
         """Notes that Python went on with this value, and gives the value to go on with."""
-        if (known := self._answers.known(value)) is not None and (can_force or known == real):
+        if (known := self.answers.known(value)) is not None and (can_force or known == real):
             return known
-        if known is not None or self._answers.contradicts(value, real):
+        if known is not None or self.answers.contradicts(value, real):
             self.route.fail()
         frames, is_test = stack.frames(), type(real) is bool
         question = Question(value, real, *self.place(frames), can_force, others)
@@ -198,7 +198,7 @@ class Recorder:
             self._limit_recursion(len(frames))
             self.on_repeat(frames)
         answer = self.route.ask(question, is_fork)
-        self._answers.note(value, answer)
+        self.answers.note(value, answer)
         return answer
 
     def _limit_recursion(self, depth: int) -> None:
@@ -209,7 +209,7 @@ class Recorder:
             self.route.fail()
 
     def forget_answers(self) -> None:
-        self._answers.forget()
+        self.answers.forget()
 
     def remember_number(self, tensor: torch.Tensor, number: Any) -> None:
         self._numbered.append(memory := self.memory_of(tensor))

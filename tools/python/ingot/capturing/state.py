@@ -45,7 +45,7 @@ class Start:
 @dataclass(eq=False)
 class Form:
     moments: list[Moment] = field(default_factory=list)
-    template: Template = field(default_factory=lambda: Template(BETWEEN_CALLS, {}, []))
+    template: Template = field(default_factory=lambda: Template(BETWEEN_CALLS, {}, [], {}))
     flows: dict[str, Flow] = field(default_factory=dict)  # by entry
     examples: list[Any] = field(default_factory=list)  # a real value for each parameter
     start: Start = field(init=False)

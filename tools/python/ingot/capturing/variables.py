@@ -52,6 +52,7 @@ class Template:
     place: Any
     grown: dict[int, tuple[int, ...]]  # the lists whose length varies, and their columns' paths
     variables: list[Variable]
+    truths: dict[int, bool]  # of bools that differ only in how each path came to know them
 
     @property
     def parameters(self) -> list[Variable]:
@@ -129,8 +130,13 @@ def unify(moments: list[Moment], place: Any, knowledge: Knowledge) -> Template |
         return None
     columns = {column: path for path, paths in grown.items() for column in paths}
     groups: dict[Any, list[int]] = defaultdict(list)
+    truths = {}
     for path, first in tables[0].items():
         known = tuple(table[path].identity for table in tables)
+        if first.truth is not None and place != BETWEEN_CALLS and len(set(known)) > 1:
+            if all(t[path].truth is first.truth and t[path].can_change for t in tables):
+                truths[path] = first.truth
+                continue
         is_stale = place == BETWEEN_CALLS and isinstance(first.item, Value)
         if is_stale or path in columns or known.count(known[0]) < len(known):
             is_own = path in columns or all(isinstance(item, str) for item in known)
@@ -152,7 +158,7 @@ def unify(moments: list[Moment], place: Any, knowledge: Knowledge) -> Template |
         if variable.paths[0] in columns or (_is_shared(variable) and place != BETWEEN_CALLS):
             variable = dataclasses.replace(variable, fragile=variable.fragile | slots)
         variables.append(variable)
-    return Template(place, grown, sorted(variables, key=lambda variable: variable.paths))
+    return Template(place, grown, sorted(variables, key=lambda variable: variable.paths), truths)
 
 
 def enlarges_a_table(before: Moment, after: Moment) -> bool:
@@ -258,6 +264,8 @@ def bind(template: Template, view: View, names: list[Any] | None = None) -> list
             reals[variable.paths[0]] = reals[variable.paths[0]].clone()
     else:
         recorder.forget_numbers(keeping=[x for x in reals.values() if isinstance(x, torch.Tensor)])
+    for path, truth in template.truths.items():
+        view.put(path, truth)
     values: list[tuple[Value, Any]] = []
     for variable in template.variables:
         item = reals[variable.paths[0]]
