@@ -115,7 +115,8 @@ static Value *draw_by_totals(Builder *b, Value *totals, Value *whole, Size sampl
     Value *shares = ir_random(b, totals->dtype, draws);
     Value *marks = ir_unsqueeze(b, ir_mul(b, shares, whole), last + 1);
     totals = ir_unsqueeze(b, totals, last);
-    Value *is_passed = ir_and(b, ir_le(b, totals, marks), ir_lt(b, totals, ir_unsqueeze(b, whole, last)));
+    Value *is_passed =
+        ir_and(b, ir_le(b, totals, marks), ir_lt(b, totals, ir_unsqueeze(b, whole, last)));
     uint32_t classes = axis_bit(last + 1);
     return ir_drop_axes(b, sum_over(b, ir_cast(b, is_passed, DTYPE_I64), classes), classes);
 }

@@ -31,8 +31,8 @@ static bool is_zero(Reader *reader, int64_t column)
     return dtype_is_float(reader->array->dtype) ? x.real == 0 : x.integer == 0;
 }
 
-const NonzeroRuns *find_nonzero_runs(Context *context, const Value *x, const Map *map,
-                                     const Shape *result, Size summed)
+static const NonzeroRuns *find_runs(Context *context, const Value *x, const Map *map,
+                                    const Shape *result, Size summed, bool with_elements)
 {
     Reader reader = {value_array(x), size_constant(context, 0), summed, 0, 0};
     uint32_t slots = map_slots(map), row_slots = slots & ~(1U << summed->value);
@@ -61,12 +61,20 @@ const NonzeroRuns *find_nonzero_runs(Context *context, const Value *x, const Map
         runs->total += end - first;
         runs->longest = max_int(runs->longest, end - first);
     }
+    if (!with_elements)
+        return runs;
     size_t bytes = (size_t)dtype_bytes(x->dtype);
     char *next = runs->elements = allocate(context, (size_t)runs->total + 1, bytes);
     for (reader.row = 0; reader.row < runs->count; reader.row++)
         for (int i = 0; i < runs->rows[reader.row][1]; i++, next += bytes)
             memcpy(next, element_at(&reader, runs->rows[reader.row][0] + i), bytes);
     return runs;
+}
+
+const NonzeroRuns *find_nonzero_runs(Context *context, const Value *x, const Map *map,
+                                     const Shape *result, Size summed)
+{
+    return find_runs(context, x, map, result, summed, true);
 }
 
 bool choose_banded(const Schedule *schedule, const Node *node)
@@ -81,8 +89,8 @@ bool choose_banded(const Schedule *schedule, const Node *node)
         summed = size_is(a->sizes[i], 1) ? summed : size_index(result->shape.rank + i, a->sizes[i]);
     }
     for (int i = 0; summed && summed->kind == SIZE_INDEX && i < 2; i++) {
-        const NonzeroRuns *runs = find_nonzero_runs(schedule->program->context, node->operands[i],
-                                                    a->maps[i], &result->shape, summed);
+        const NonzeroRuns *runs = find_runs(schedule->program->context, node->operands[i],
+                                            a->maps[i], &result->shape, summed, false);
         if (!runs)
             continue;
         double all = (double)runs->count * (double)summed->operands[0]->value;

@@ -61,8 +61,18 @@ static bool widens_floats(const Value *x)
            dtype_bytes(x->node->operands[0]->dtype) == 2;
 }
 
+static double uses_of_each(const Node *product, int operand)
+{
+    const Shape *shape = &product->results[0]->shape;
+    double uses = 1;
+    for (int slot = 0; slot < shape->rank; slot++)
+        if (!(map_slots(product->attributes.maps[operand]) >> slot & 1))
+            uses *= (double)size_typical(shape->dims[slot]);
+    return uses;
+}
+
 /* What the model computes from a whole cache before a product, such as a scaling, is computed from
- * the block's keys alone. The product widens 16 bits itself. */
+ * the block's keys alone. A product widens 16 bits itself, unless many queries would each do so. */
 static void trim_operand(const Attention *a, const Block *block, Builder *b, Node *product,
                          int operand, int key_slot)
 {
@@ -70,8 +80,12 @@ static void trim_operand(const Attention *a, const Block *block, Builder *b, Nod
     Map map = *product->attributes.maps[operand];
     if (widens_floats(*x))
         *x = (*x)->node->operands[0];
+    bool is_widened = dtype_bytes((*x)->dtype) == 2 && product->results[0]->dtype == DTYPE_F32 &&
+                      uses_of_each(product, operand) >= costs.widened_cache_uses;
+    if (map.condition || !(is_widened || value_is(*x, OP_ELEMENTWISE)))
+        return;
     Size key = size_index(key_slot, block->keys);
-    for (int axis = 0; axis < map.rank && value_is(*x, OP_ELEMENTWISE) && !map.condition; axis++) {
+    for (int axis = 0; axis < map.rank; axis++) {
         if (map.index[axis] != size_add(key, block->first_key))
             continue;
         Builder before = builder_before(b->program, product);
@@ -81,6 +95,7 @@ static void trim_operand(const Attention *a, const Block *block, Builder *b, Nod
         Map at = map_identity(&c.shape);
         at.index[axis] = size_add(at.index[axis], block->first_key);
         *x = cut(&c, *x, &at);
+        *x = is_widened ? ir_cast(&before, *x, DTYPE_F32) : *x;
         map.index[axis] = key;
         product->attributes.maps[operand] = ir_keep_map(b, &map);
         return;
@@ -109,9 +124,9 @@ static Value *attend_to(Builder *b, const Attention *a, const Block *block)
     Map weight = map_at(a->product->attributes.maps[0], slots);
     slots[shape.rank] = size_add(slots[shape.rank], block->first_key);
     Map value = map_at(a->product->attributes.maps[1], slots);
-    Value *result =
-        ir_contract(b, DTYPE_F32, shape, shape_of(1, &block->keys),
-                    ir_binary(b, a->scales, powers, scale), &weight, a->product->operands[1], &value);
+    Value *result = ir_contract(b, DTYPE_F32, shape, shape_of(1, &block->keys),
+                                ir_binary(b, a->scales, powers, scale), &weight,
+                                a->product->operands[1], &value);
     trim_operand(a, block, b, result->node, 1, shape.rank);
     return result;
 }

@@ -37,8 +37,8 @@ static void demand(Trimming *t, const Value *x, const Map *map)
 {
     Demand *d = &t->demands[x->id];
     for (int axis = 0; axis < x->shape.rank; axis++) {
-        Size at = map && is_sure_index(map->index[axis], x->shape.dims[axis]) ? map->index[axis]
-                                                                              : NULL;
+        Size at =
+            map && is_sure_index(map->index[axis], x->shape.dims[axis]) ? map->index[axis] : NULL;
         d->at[axis] = !d->is_read || d->at[axis] == at ? at : NULL;
     }
     d->is_read = true;
@@ -53,7 +53,8 @@ static bool is_trimmed(const Trimming *t, const Node *node)
     return false;
 }
 
-/* The map by which a node that passes demands on reads an operand, at the points that are wanted. */
+/* The map by which a node that passes demands on reads an operand, at the points that are wanted.
+ */
 static Map wanted_part(const Trimming *t, const Node *node, int operand)
 {
     const Value *result = node->results[0];

@@ -297,6 +297,7 @@ typedef struct {
     double whole_bytes;    /* of those that vary from run to run */
     double band_bytes;     /* read for one band */
     double repeated_bytes; /* read again by later bands */
+    double weight_bytes;
 } Inputs;
 
 static Inputs measure_inputs(const Trial *trial)
@@ -322,8 +323,11 @@ static Inputs measure_inputs(const Trial *trial)
             inputs.band_bytes += element * count;
             inputs.repeated_bytes +=
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
-            if (value_array(source))
+            if (value_array(source)) {
+                inputs.weight_bytes +=
+                    element * fmin(count * trial->band_count, shape_typical_count(&source->shape));
                 continue;
+            }
             inputs.run_cycles +=
                 short_run_cycles(trial, source, &span) + far_run_cycles(trial, source, &span);
             if (readers > 1)
@@ -375,6 +379,8 @@ static double trial_cycles(const Trial *trial)
     if (footprint > costs.peak_growth *
                         trial->search->unfused_peak_bytes) /* scratch must not raise the arena */
         cycles += work * footprint / trial->search->unfused_peak_bytes;
+    /* A product with one row waits for its weights, and threads share that too. */
+    work = fmax(work, inputs.weight_bytes / costs.cold_bytes_per_cycle);
     return cycles + uneven_cycles(target, work, trial->band_count);
 }
 

@@ -226,6 +226,22 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
     }
 }
 
+/* The rows of a tile that sums across lanes. If an outer axis would read all that the last one
+ * walks once more, as grouped queries read their keys, it is that one. */
+static int axis_sharing_stream(const Nest *nest)
+{
+    int last = nest->parallel_count - 1, axis = last - 1;
+    if (axis < 0 || !nest->formula->is_contraction || !size_is_constant(nest_extent(nest, axis)) ||
+        (double)typical_extent(nest, axis) > costs.reduction_sums ||
+        typical_extent(nest, axis) >= typical_extent(nest, last))
+        return last;
+    for (int i = 0; i < nest->formula->terms.count; i++)
+        if (term_at(nest, i)->is_summed && term_at(nest, i)->source &&
+            varies_along(&nest->accesses[i], last) && varies_along(&nest->accesses[i], axis))
+            return last;
+    return axis;
+}
+
 static void choose_shape(Nest *nest, Wishes *wishes)
 {
     Tile *tile = &nest->tile;
@@ -236,7 +252,7 @@ static void choose_shape(Nest *nest, Wishes *wishes)
         return;
     } else if (sums_across_lanes(nest)) {
         /* Several sums at once hide the latency of each. Each takes at least two steps. */
-        tile->row_axis = nest->parallel_count - 1;
+        tile->row_axis = axis_sharing_stream(nest);
         tile->rows =
             (int)min_int(typical_extent(nest, tile->row_axis), (int64_t)costs.reduction_rows);
         tile->vectors =

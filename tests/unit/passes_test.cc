@@ -19,6 +19,7 @@ extern "C" {
 #include "lower/lower.h"
 #include "passes/passes.h"
 #include "restructure/restructure.h"
+#include "restructure/trim.h"
 #include "schedule/schedule.h"
 }
 
@@ -62,6 +63,13 @@ Pass schedule_for_avx2(int count)
     };
 }
 
+void trim_for_avx2(Program *program)
+{
+    Target target = target_find(program->context, "x86-64-v3");
+    const Schedule schedule = {.program = program, .target = &target};
+    trim(&schedule);
+}
+
 Pass find_pass(const std::string &folder)
 {
     const std::map<std::string, Pass> passes = {
@@ -72,6 +80,7 @@ Pass find_pass(const std::string &folder)
         {"functionalize", on_program(functionalize)},
         {"simplify", on_program(simplify)},
         {"hoist", on_program(hoist)},
+        {"trim", on_program(trim_for_avx2)},
         {"choose-algorithms", schedule_for_avx2(1)},
         {"restructure", schedule_for_avx2(2)},
         {"choose-layouts", schedule_for_avx2(3)},

@@ -1,9 +1,9 @@
 /* `ingot serve`: how the Python package calls what it cannot load into its own process.
  *
  * The server writes the model's report as one line of JSON, and then answers lines until its input
- * ends. {"reset": true} resets the state, and {"seed": "digits"} sets the random seed. {"entry": k, "shapes": [...]}, followed by the bytes of
- * each input, calls the model. The answer is {"error": text}, or {"shapes": [...]} followed by the
- * bytes of each output and of each mutated input.
+ * ends. {"reset": true} resets the state, and {"seed": "digits"} sets the random seed. {"entry": k,
+ * "shapes": [...]}, followed by the bytes of each input, calls the model. The answer is {"error":
+ * text}, or {"shapes": [...]} followed by the bytes of each output and of each mutated input.
  *
  * With --shared, a model that this machine can run is instead written as a shared object, and the
  * report says so. */
