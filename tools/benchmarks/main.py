@@ -5,6 +5,7 @@
   tools/benchmark peers resnet18 --peers ingot onnxruntime
   tools/benchmark layers [vocoders] [topk_5]    single layers, against eager and ONNX Runtime
   tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech | streaming
+  tools/benchmark decoders                      SmolLM2's decoding and prefill, beside llama.cpp
   tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
@@ -21,6 +22,7 @@ import torch
 
 from arm_loops import arm_loops
 from cases import CASES, GROUPS
+from decoders import decoders
 from layer_cases import LAYER_GROUPS, LAYERS
 from layers import layers
 from microcontrollers import microcontrollers
@@ -41,6 +43,7 @@ ALONE = {
     "cortex-m": microcontrollers,
     "speech": speech_models,
     "streaming": streaming,
+    "decoders": decoders,
 }
 MODEL_PEERS = ["ingot", "onnxruntime", "openvino", "mnn", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
