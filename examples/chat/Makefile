@@ -1,0 +1,20 @@
+# Builds `chat`. The first time, export.py downloads the model and captures it.
+# For a Raspberry Pi 5:  make TARGET=cortex-a76 CC=aarch64-linux-gnu-gcc
+
+INGOT ?= ingot
+PYTHON ?= python3
+TARGET ?= native
+CFLAGS ?= -O2
+MODEL_FLAGS ?= --quantize int8-dynamic --cache f16
+EXPORTED ?= build
+OUT ?= build/$(TARGET)
+
+$(OUT)/chat: main.c tokenizer.c tokenizer.h $(OUT)/libdecoder.a
+	$(CC) $(CFLAGS) -I$(EXPORTED) -I$(OUT) $(filter-out %.h,$^) -pthread -o $@
+
+$(OUT)/libdecoder.a: $(EXPORTED)/decoder.ingot $(shell command -v $(INGOT))
+	$(INGOT) compile $< -o $(OUT) --target $(TARGET) --with-pool $(MODEL_FLAGS)
+
+# This writes the tokenizer's files and slots.h too.
+$(EXPORTED)/decoder.ingot:
+	$(PYTHON) export.py $(EXPORTED) $(EXPORT_FLAGS)
