@@ -18,6 +18,8 @@ static bool has_element(const Formula *formula, ElementOp op)
 /* The extents of the summed axes that slide over the first operand, as "3x3". */
 static const char *product_name(Context *context, const Formula *formula)
 {
+    if (formula->block_sum)
+        return "matmul";
     Text window = text_new(context);
     int window_axes = 0;
     for (int i = 0; i < formula->terms.count; i++) {

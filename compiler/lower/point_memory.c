@@ -147,13 +147,20 @@ Instruction *point_load_group(Point *p, const Term *term, int count)
     return repeat_lanes(p->b, run, step < 0 ? 0 : step * count, count, tile->lanes * count);
 }
 
+/* As unpack nibbles. A shift by a number takes fewer instructions, and some fold away. */
+static bool is_pair_of_shifts(const Array *array)
+{
+    return dtype_is_integer(array->dtype) && array_count(array) == 2;
+}
+
 static Instruction *load_scalar(Point *p, const Term *term, Size offset, Instruction *mask)
 {
     const Nest *nest = p->nest;
     const Access *access = &nest->accesses[term->id];
     const Array *array = access->is_packed ? NULL : value_array(term->source);
     LoopType type = loop_type(term->dtype, 1);
-    if (array && !mask && size_is_constant(offset) && value_is_sparse(term->source))
+    if (array && !mask && size_is_constant(offset) &&
+        (value_is_sparse(term->source) || (is_pair_of_shifts(array) && (uint64_t)offset->value < 2)))
         return loop_constant(p->b, type, scalar_load(term->dtype, array->data, offset->value));
     if (nest->tile.multiplies_lanes && term->is_summed && p->steps == nest->tile.unroll &&
         varies_along(access, nest->tile.row_axis) && !varies_along(access, nest->tile.vector_axis))

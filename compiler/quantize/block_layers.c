@@ -7,6 +7,7 @@
  * mixed, so that one large term becomes eight of a third its size. */
 #include "quantize/quantizer.h"
 
+#include "cost/estimate.h"
 #include "ir/evaluate.h"
 #include "quantize/block_rows.h"
 #include "quantize/round_blocks.h"
@@ -14,8 +15,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { NIBBLE_ZERO = 8 };
-enum { LONGEST_WHOLE_ROW = 64 }; /* at 8 bits, one grid serves so few terms as well as blocks */
+enum { NIBBLE_ZERO = 8, MIXED_LENGTH = 8 };
 
 typedef struct {
     int bits;
@@ -49,7 +49,7 @@ static void round_weights(const Array *weights, void *data)
             for (int i = 0; r->balance && i < BLOCK_LENGTH; i++)
                 x[i] /= r->balance[first + i];
             if (r->bits == BYTE_BITS)
-                unmix(x, BLOCK_LENGTH);
+                unmix(x, BLOCK_LENGTH, MIXED_LENGTH);
             scales[block] = round_block(x, r->importance + first, BLOCK_LENGTH, r->bits, integers);
             store_block(r, block, integers);
         }
@@ -93,27 +93,19 @@ static Constant *blocks_constant(Context *context, DType dtype, const Shape *sha
     return constant;
 }
 
-/* Whether it gives a number for each row of some table, as a language model's head does. Four bits
- * there would cost half as much again as in all the other layers. */
-static bool scores_vocabulary(const Quantizer *q, const WeightLayout *layout)
+bool scores_vocabulary(const Quantizer *q, const Node *node)
 {
-    enum { SMALLEST_RATIO = 4 }; /* to the depth, which a feed-forward layer may have */
-    if (layout->shape.rank != 2 || layout->channel_rank != 1)
-        return false;
-    int64_t channels = layout->shape.dims[0]->value;
-    for (int i = 0; i < q->tables.count; i++) {
+    enum { LARGEST_RATIO = 4 }; /* of a feed-forward layer's width to its depth */
+    int side = weight_side(node);
+    const Array *weights = side < 0 ? NULL : value_array(node->operands[side]);
+    for (int i = 0; weights && weights->rank == 2 && i < q->tables.count; i++) {
         const Array *table = value_array(q->tables.items[i]);
-        if (table->dims[0] == channels && channels > SMALLEST_RATIO * layout->shape.dims[1]->value)
+        int64_t words = table->dims[0], depth = array_count(weights) / max_int(words, 1);
+        if (table == weights ||
+            ((weights->dims[0] == words || weights->dims[1] == words) &&
+             words > LARGEST_RATIO * depth && node_summed_count(node) == (double)depth))
             return true;
     }
-    return false;
-}
-
-static bool is_table(const Quantizer *q, const Value *weights)
-{
-    for (int i = 0; i < q->tables.count; i++)
-        if (value_array(q->tables.items[i]) == value_array(weights))
-            return true;
     return false;
 }
 
@@ -125,8 +117,8 @@ static IntegerWeights weights_in_blocks(Quantizer *q, Builder *b, const Node *no
     IntegerWeights *made = cached_weights(q, weights, layout, WEIGHTS_IN_BLOCKS, NULL);
     if (made->integers)
         return *made;
-    bool has_nibbles = q->options->mode == QUANTIZE_INT4_DYNAMIC && !is_table(q, weights) &&
-                       !scores_vocabulary(q, layout);
+    /* Four bits in a head would cost half as much again as in all the other layers. */
+    bool has_nibbles = q->options->mode == QUANTIZE_INT4_DYNAMIC && !scores_vocabulary(q, node);
     Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
     Rounder r = {has_nibbles ? NIBBLE_BITS : BYTE_BITS, shape_count(b->context, &summed)->value,
                  .made = made};
@@ -154,10 +146,6 @@ Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node)
     if (side < 0 || !suits_blocks(node, side) ||
         !integer_layout_of(b->context, node, side, &layout))
         return NULL;
-    Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
-    if (q->options->mode == QUANTIZE_INT8_DYNAMIC &&
-        shape_count(b->context, &summed)->value <= LONGEST_WHOLE_ROW)
-        return NULL;
     if (!cached_weights(q, node->operands[side], &layout, WEIGHTS_IN_BLOCKS, NULL)->integers &&
         !array_is_within(value_array(node->operands[side]), largest))
         return NULL;
@@ -172,7 +160,7 @@ Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node)
                             ir_cast(b, ir_constant(b, made.scales), DTYPE_F32),
                             has_nibbles ? ir_number(b, DTYPE_F32, NIBBLE_ZERO) : NULL, columns.map};
     return ir_block_contract(b, node->results[0]->shape,
-                             round_input(b, has_nibbles ? rows : mixed(b, rows), &view), weights);
+                             round_input(b, has_nibbles ? rows : mixed(b, rows, MIXED_LENGTH), &view), weights);
 }
 
 bool is_table_lookup(const Node *node)
@@ -204,7 +192,7 @@ Value *look_up_in_blocks(Quantizer *q, Builder *b, const Node *node)
     Value *scales = gather_from(b, node, ir_constant(b, made->scales), &map);
     map.index[2] = size_mod_int(term, BLOCK_LENGTH);
     Value *rows =
-        mixed(b, ir_mul(b, gather_from(b, node, ir_constant(b, made->integers), &map), scales));
+        mixed(b, ir_mul(b, gather_from(b, node, ir_constant(b, made->integers), &map), scales), MIXED_LENGTH);
     Map terms = {2, {map.index[1], map.index[2]}, NULL};
     return made->balance ? ir_mul(b, rows, ir_map(b, ir_constant(b, made->balance), shape, &terms))
                          : rows;

@@ -84,12 +84,12 @@ BlockOperand round_input(Builder *b, Value *rows, const BlockView *view)
     return (BlockOperand){round_to_int8(b, ir_mul(b, rows, gains), 0), scales, NULL, view->map};
 }
 
-Value *mixed(Builder *b, Value *x)
+Value *mixed(Builder *b, Value *x, int count)
 {
-    Array signs = array_new(b->context, DTYPE_F32, 2, (int64_t[]){MIXED_LENGTH, MIXED_LENGTH});
-    for (int i = 0; i < MIXED_LENGTH * MIXED_LENGTH; i++)
-        ((float *)signs.data)[i] = __builtin_parity(i / MIXED_LENGTH & i % MIXED_LENGTH) ? -1 : 1;
-    Size length = ir_size(b, MIXED_LENGTH);
+    Array signs = array_new(b->context, DTYPE_F32, 2, (int64_t[]){count, count});
+    for (int i = 0; i < count * count; i++)
+        ((float *)signs.data)[i] = __builtin_parity(i / count & i % count) ? -1 : 1;
+    Size length = ir_size(b, count);
     Shape shape = x->shape;
     int last = shape.rank;
     shape.dims[last - 1] = size_div(shape.dims[last - 1], length);

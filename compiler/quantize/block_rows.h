@@ -21,7 +21,8 @@ BlockView block_view(Builder *b, const Node *contraction, int side, int64_t leng
 Value *seen_in_blocks(Builder *b, Value *operand, const BlockView *view);
 BlockOperand round_input(Builder *b, Value *rows, const BlockView *view);
 
-/* Each MIXED_LENGTH numbers along the last axis, times Hadamard's matrix. */
-Value *mixed(Builder *b, Value *x);
+/* Each `count` numbers along the last axis, times Hadamard's matrix. One large number becomes that
+ * many, each smaller beside the rest by the root of `count`. */
+Value *mixed(Builder *b, Value *x, int count);
 
 #endif

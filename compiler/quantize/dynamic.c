@@ -30,6 +30,33 @@ static Constant *balance_of(Builder *b, const Value *x, uint32_t axes)
     return least < worthwhile_factor ? balance : NULL;
 }
 
+/* How many terms to mix, so that an outlier does not take up the grid. A short row loses little to
+ * one. */
+static int mixed_length_of(const Quantizer *q, const Node *node, int side, int64_t depth)
+{
+    enum { LONGEST_UNMIXED = 64, USUAL_LENGTH = 16, SHORTEST_LENGTH = 4 };
+    if (depth <= LONGEST_UNMIXED || q->options->has_slow_floats || !suits_blocks(node, side))
+        return 0;
+    int64_t length = min_int(depth & -depth, USUAL_LENGTH);
+    return length < SHORTEST_LENGTH ? 0 : (int)length;
+}
+
+/* The input as [..., depth], mixed, with the map that reads it. */
+static Value *mixed_rows(Builder *b, const Node *node, int side, Value *x, int length, Map *read)
+{
+    const Attributes *a = &node->attributes;
+    Shape summed = shape_of(a->size_count, a->sizes);
+    BlockView view = block_view(b, node, !side, shape_count(b->context, &summed)->value);
+    Size term = ir_size(b, 0);
+    for (int i = 0; i < summed.rank; i++)
+        term = size_add(size_mul(term, summed.dims[i]),
+                        size_index(node->results[0]->shape.rank + i, summed.dims[i]));
+    *read = view.map;
+    read->index[read->rank++] = ir_size(b, 0);
+    read->index[read->rank++] = term;
+    return mixed(b, seen_in_blocks(b, x, &view), length);
+}
+
 /* The grid runs from the row's least value to its greatest, and has 0 on it. NaN or infinity in a
  * row reaches the result through the grid's step. */
 Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
@@ -56,8 +83,18 @@ Value *quantize_dynamic(Quantizer *q, Builder *b, const Node *node)
         divisor.map = map_at(&in_sum, layout.point);
         x = ir_mul(b, x, factors);
     }
-    IntegerWeights weights =
-        quantize_weights(q, b, node->operands[side], &layout, &divisor, (RowForm){0});
+    Map flat;
+    divisor.mixed_length = mixed_length_of(q, node, side, shape_count(b->context, &summed)->value);
+    if (divisor.mixed_length) {
+        x = mixed_rows(b, node, side, x, divisor.mixed_length, &flat);
+        read = &flat;
+        axes = 1U << (flat.rank - 1);
+    }
+    /* Mixing gains more than a step that suits 16-bit sums loses. */
+    Node reader = *node;
+    reader.attributes.maps[!side] = read;
+    RowForm form = divisor.mixed_length ? row_form_of(&reader, side, &layout, true) : (RowForm){0};
+    IntegerWeights weights = quantize_weights(q, b, node->operands[side], &layout, &divisor, form);
 
     Value *high = ir_binary_number(b, ELEMENT_MAX, ir_reduce(b, ELEMENT_MAX, x, axes), 1e-30);
     Value *low = ir_binary_number(b, ELEMENT_MIN, ir_reduce(b, ELEMENT_MIN, x, axes), 0);

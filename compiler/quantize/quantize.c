@@ -78,16 +78,21 @@ static bool is_kept_float(Pass *p, const Node *node)
     return is_kept;
 }
 
-static bool has_blocks(const QuantizeOptions *options)
+/* Blocks cost 8-bit layers a third of their speed. They pay where a small error moves the odds of
+ * the next word, and there the time goes to reading the weights anyway. */
+static bool wants_blocks(const Quantizer *q)
 {
-    return options->mode == QUANTIZE_INT4_DYNAMIC ||
-           (options->mode == QUANTIZE_INT8_DYNAMIC && !options->has_slow_floats);
+    bool has_head = false;
+    for (int i = 0; i < q->nodes.count && !has_head; i++)
+        has_head = scores_vocabulary(q, q->nodes.items[i]);
+    return q->options->mode == QUANTIZE_INT4_DYNAMIC ||
+           (q->options->mode == QUANTIZE_INT8_DYNAMIC && has_head && !q->options->has_slow_floats);
 }
 
 /* A table may turn out to be a layer's weights too, so it waits for the layers. */
 static bool goes_last(const Quantizer *q, const Node *node)
 {
-    return has_blocks(q->options) && is_table_lookup(node);
+    return q->has_blocks && is_table_lookup(node);
 }
 
 static void quantize_layer(Quantizer *q, Node *node)
@@ -106,7 +111,7 @@ static void quantize_layer(Quantizer *q, Node *node)
     Value *after = NULL;
     if (q->options->mode == QUANTIZE_INT8)
         after = quantize_static(q, &b, node);
-    if (has_blocks(q->options))
+    if (q->has_blocks)
         after = is_table_lookup(node) ? look_up_in_blocks(q, &b, node)
                                       : quantize_in_blocks(q, &b, node);
     if (!after && is_dynamic_mode(q->options->mode))
@@ -198,9 +203,10 @@ LayerList quantize(Program *program, const QuantizeOptions *options)
     note_exceptions(&p);
     if (options->has_half_precision)
         choose_half_layers(q);
+    q->has_blocks = wants_blocks(q);
     if (options->mode == QUANTIZE_INT8)
         calibrate(q);
-    else if (has_blocks(options) && options->samples.count)
+    else if (q->has_blocks && options->samples.count)
         measure_powers(q);
     if (stays_in_integers) {
         find_curves(q);

@@ -80,6 +80,7 @@ typedef struct Quantizer {
     Table *balances;  /* from factors to the constant that holds them */
     ValueList tables; /* the float matrices that are looked up */
     Table *halved;    /* the arrays of the weights that become float16 operands */
+    bool has_blocks;  /* its dynamic layers have, where they can */
     LayerList layers;
     LIST(Node *) nodes; /* in order, each after those of its regions */
 } Quantizer;
@@ -129,6 +130,7 @@ typedef struct IntegerWeights {
 typedef struct Divisor {
     Constant *numbers;
     Map map;
+    int mixed_length; /* they then undo mixed() of so many terms, unless this is 0 */
 } Divisor;
 
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
@@ -161,6 +163,8 @@ float *input_sizes(Quantizer *q, Builder *b, const Node *node, int side, int64_t
 Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node);
 Value *look_up_in_blocks(Quantizer *q, Builder *b, const Node *node); /* in a layer's weights */
 bool is_table_lookup(const Node *node);
+/* Whether it gives a number for each row of some table, as a language model's head does. */
+bool scores_vocabulary(const Quantizer *q, const Node *node);
 
 /* halves.c, for --precision f16. The second gives the value that replaces the node's, or NULL. */
 void choose_half_layers(Quantizer *q);

@@ -74,11 +74,11 @@ uint16_t round_block(const float *weights, const float *importance, int length, 
     return (uint16_t)(bits_of(scales[best]) >> HALF_SHIFT);
 }
 
-void unmix(float *numbers, int64_t count)
+void unmix(float *numbers, int64_t count, int length)
 {
-    for (float *x = numbers; x < numbers + count; x += MIXED_LENGTH) {
-        for (int apart = 1; apart < MIXED_LENGTH; apart *= 2) {
-            for (int i = 0; i < MIXED_LENGTH / 2; i++) {
+    for (float *x = numbers; x < numbers + count; x += length) {
+        for (int apart = 1; apart < length; apart *= 2) {
+            for (int i = 0; i < length / 2; i++) {
                 int at = i + (i & -apart);
                 float first = x[at] / 2, second = x[at + apart] / 2;
                 x[at] = first + second;

@@ -3,9 +3,11 @@
 #include "quantize/quantizer.h"
 
 #include "ir/evaluate.h"
+#include "quantize/round_blocks.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 Constant *pack_constant(Builder *b, const Value *value)
 {
@@ -109,6 +111,7 @@ typedef struct {
     int channel_rank;
     RowForm form;
     IntegerWeights *made;
+    int mixed_length;
 } RowRounding;
 
 /* There are millions, and the evaluator would take ten times as long. */
@@ -143,18 +146,33 @@ static void round_rows(const Array *weights, void *data)
     }
 }
 
+static void unmix_and_round(const Array *weights, void *data)
+{
+    const RowRounding *r = data;
+    Array copy = *weights;
+    copy.data = malloc(array_bytes(weights));
+    if (!copy.data)
+        fail(r->context, "out of memory while quantizing weights");
+    memcpy(copy.data, weights->data, array_bytes(weights));
+    unmix(copy.data, array_count(weights), r->mixed_length);
+    round_rows(&copy, data);
+    free(copy.data);
+}
+
 IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
                                 const WeightLayout *layout, const Divisor *divisor, RowForm form)
 {
     Constant *divisors = divisor ? divisor->numbers : NULL;
-    IntegerWeights *made = cached_weights(q, weights, layout, WEIGHTS_INT8, divisors);
+    int mixed_length = divisor ? divisor->mixed_length : 0;
+    IntegerWeights *made =
+        cached_weights(q, weights, layout, mixed_length ? WEIGHTS_MIXED : WEIGHTS_INT8, divisors);
     if (made->integers)
         return *made;
     Value *x = laid_out(b, weights, layout);
     if (divisors)
         x = ir_div(b, x, ir_map(b, ir_constant(b, divisors), layout->shape, &divisor->map));
-    if (!evaluate_briefly(x, round_rows,
-                          &(RowRounding){b->context, layout->channel_rank, form, made}))
+    if (!evaluate_briefly(x, mixed_length ? unmix_and_round : round_rows,
+                          &(RowRounding){b->context, layout->channel_rank, form, made, mixed_length}))
         fail(b->context, "out of memory while quantizing weights");
     made->integers->name = weights->node->attributes.constant->name;
     return *made;

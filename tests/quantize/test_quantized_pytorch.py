@@ -17,10 +17,12 @@ from torch import nn
 from torch.ao import quantization as old
 from torch.ao.quantization import quantize_fx
 from torchao import quantization as ao
+from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import ingot
+from support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*from the exact")
 full = pytest.mark.full
@@ -203,6 +205,29 @@ def test_torchao(tmp_path, target, case, way):
     subject, (config, options) = Subject(feed_forward), TORCHAO[case]
     ao.quantize_(subject.module, config)
     check(subject, subject.module, way(subject, subject.module, tmp_path), target, **options)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        PrototypeInt4WeightOnlyConfig(group_size=64, set_inductor_config=False),
+        ao.IntxWeightOnlyConfig(torch.int4, ao.PerAxis(0)),
+        ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(32)),
+    ],
+    ids=["tinygemm", "for each channel", "with its own activations"],
+)
+def test_torchao_four_bits_take_integer_sums_on_request(tmp_path, target, config):
+    model = nn.Sequential(nn.Linear(256, 128), nn.GELU(), nn.Linear(128, 48)).requires_grad_(False)
+    ao.quantize_(model, config)
+    x = torch.randn(5, 256)
+    ingot.capture(model, [(x,)]).save(path := tmp_path / "m.ingot")
+    library, want = ingot.compile(path, target, quantize="int4-dynamic"), model(x)
+    assert (library(x) - want).norm() / want.norm() < 0.02
+    assert library.report["memory"]["weight_bytes"] < 0.8 * (256 * 128 + 128 * 48)
+    assert adopted(path, "--quantize=int4-dynamic")[0] == {"i32", "f32"}
+    assert adopted(path, "--quantize=int4-dynamic", "--keep-float=*")[0] == {"f32"}
+    if not hasattr(config, "act_mapping_type"):
+        assert_same(ingot.compile(path, target)(x), want)
 
 
 @full

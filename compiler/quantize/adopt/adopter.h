@@ -92,7 +92,7 @@ Value *fold_total(Adopter *a, Builder *b, const Node *reduction);
 bool fits_nibbles(const Value *integers);
 Value *narrow_zero(Builder *b, Value *zero, DType dtype); /* stored in as few bytes as hold it */
 
-/* blocks.c. A layer in blocks, for 4-bit weights that meet floats; or NULL. */
+/* blocks.c. A layer in blocks, for 4-bit weights; or NULL. */
 Value *adopt_blocks(Adopter *a, Builder *b, const Node *contraction, int side);
 
 /* rounding.c */

@@ -94,7 +94,7 @@ Value *adopt_blocks(Adopter *a, Builder *b, const Node *node, int side)
         is_wanted &= !pattern_covers(b->context, a->options->keep_float[i], node->location);
     const Linear *found = linear_of(a, node->operands[side]);
     if (!is_wanted || node->results[0]->dtype != DTYPE_F32 || !is_fixed(a, node->operands[side]) ||
-        node->attributes.maps[side]->condition || !suits_blocks(node, side) ||
+        is_fixed(a, node->operands[!side]) || node->attributes.maps[side]->condition || !suits_blocks(node, side) ||
         !fits_nibbles(found->terms[0].integers))
         return NULL;
     for (int64_t length = BLOCK_LENGTH; length >= BLOCK_LENGTH / 2; length /= 2) {

@@ -108,10 +108,9 @@ Value *adopt_layer(Adopter *a, Builder *b, const Node *node)
     Value *weights = node->operands[side], *input = node->operands[!side];
     if (weights->dtype != dtype || input->dtype != dtype || !is_narrow(a, weights))
         return NULL;
-    if (!is_narrow(a, input)) {
-        Value *blocks = adopt_blocks(a, b, node, side);
+    Value *blocks = adopt_blocks(a, b, node, side);
+    if (blocks || !is_narrow(a, input))
         return blocks ? blocks : adopt_weights(a, b, node, side, NULL);
-    }
 
     const Term *w = grid_of(a, weights), *x = grid_of(a, input);
     Side sides[2];

@@ -11,7 +11,7 @@ import torch
 from .. import private
 from .recorder import Recorder, unobserved
 
-_INT8, _INTX = "Int8Tensor", "IntxUnpackedToInt8Tensor"
+_INT8, _INTX, _INT4 = "Int8Tensor", "IntxUnpackedToInt8Tensor", "Int4OpaqueTensor"
 
 
 def is_torchao(tensor: torch.Tensor) -> bool:
@@ -72,16 +72,37 @@ def _parts(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tens
     return weight.int_repr().contiguous(), scale, zero
 
 
+def _opaque_parts(weight: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Integers from -8 to 7, and each group's scale and offset.
+
+    The order of the nibbles depends on the CPU, so PyTorch's kernel reads them out.
+    """
+    (rows, depth), group = weight.shape, weight.block_size[1]
+    scale, offset = weight.scale_and_zero.float().permute(2, 1, 0)[:, :rows, :, None]
+    units = torch.tensor([1.0, 0.0]).expand(weight.scale_and_zero.shape).contiguous()
+    product = torch.ops.aten._weight_int4pack_mm_for_cpu
+    integers = product(torch.eye(depth), weight.qdata, group, units).T[:rows].to(torch.int8)
+    return integers.reshape(rows, -1, group).contiguous(), scale.contiguous(), offset.contiguous()
+
+
 def dequantized(recorder: Recorder, weight: torch.Tensor) -> torch.Tensor:
     """Must be called under the modes."""
+    known = recorder.knowledge.unpacked
+    if type(weight).__name__ == _INT4 and getattr(weight, "act_mapping_type", None) is None:
+        if id(weight) not in known:
+            with unrecorded(recorder), private.without_dispatch_stack():
+                known[id(weight)] = weight, *_opaque_parts(weight)
+        _, integers, scale, offset = known[id(weight)]
+        groups: torch.Tensor = integers.float() * scale + offset
+        return groups.flatten(1).to(weight.dtype)
     if is_torchao(weight):
         if type(weight).__name__ not in (_INT8, _INTX):
             raise recorder.refuse(
                 f"torchao's {type(weight).__name__} is not supported; {_INT8} and {_INTX} are. "
-                "For four bits, use IntxWeightOnlyConfig(torch.int4, PerGroup(32))"
+                "For four bits, use IntxWeightOnlyConfig(torch.int4, PerGroup(32)) or "
+                "PrototypeInt4WeightOnlyConfig"
             )
         return weight.dequantize()
-    known = recorder.knowledge.unpacked
     if id(weight) not in known:
         with unobserved():
             known[id(weight)] = weight, *_parts(weight)
