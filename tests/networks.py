@@ -32,7 +32,7 @@ MODES = ["plain", "ram", "weights", "quantize", "forced", "rings"]
 HOST_MODES = ["threads", "c", "xnnpack"]
 HALF_MODE = "half"  # for the targets that have the arithmetic
 # The largest RMS error, as a share. Random weights have no structure that survives rounding.
-LOSS = {"f16": 0.02, "int8": 0.3, "int8-dynamic": 0.3, "int4": 0.7}
+LOSS = {"f16": 0.02, "int8": 0.3, "int8-dynamic": 0.3, "int4-dynamic": 0.7, "int4": 0.7}
 FAIR_REFUSALS = ["in every calibration sample", "will not fit in region", "does not fit the board"]
 
 
@@ -271,13 +271,13 @@ def options_for(r, mode, inputs):
         case "quantize" if r.random() < 0.6:
             return {"quantize": "int8", "calibration": inputs}
         case "quantize":
-            return {"quantize": "int8-dynamic"}
+            return {"quantize": r.choice(["int8-dynamic", "int4-dynamic"])}
         case "half":
             return {"precision": "f16"}
         case "xnnpack":
             return {"flags": ["--kernels=xnnpack"], "guarded": False}
         case "forced" | "rings" if r.random() < 0.3:
-            return {"quantize": "int8-dynamic"}
+            return {"quantize": r.choice(["int8-dynamic", "int4-dynamic"])}
     return {}
 
 

@@ -89,15 +89,23 @@ typedef struct {
 
 enum { MOST_STEPS = 6 };
 
+static bool has_integer_weights(const Node *contraction)
+{
+    const Value *weights = contraction->operands[1];
+    weights = value_is_element(weights, ELEMENT_CAST) ? weights->node->operands[0] : weights;
+    return dtype_is_integer(weights->dtype);
+}
+
 static bool mark_steps(const Search *s, const Value *value, const Region *region, int steps)
 {
     const Node *node = value->node;
     if (!node || node->parent != region || s->uses[value->id] != 1 || !steps)
         return false;
     bool is_found = false;
-    if (node->op == OP_CONTRACT && value->dtype == DTYPE_I32) {
+    if (node->op == OP_CONTRACT && has_integer_weights(node)) {
         Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
         is_found = shape_is_static(&summed) && summed.rank &&
+                   !node->attributes.maps[0]->condition &&
                    shape_count(summed.dims[0]->context, &summed)->value > 1;
     }
     for (int i = 0; node->op == OP_ELEMENTWISE && i < node->operand_count && !is_found; i++)

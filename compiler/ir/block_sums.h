@@ -1,6 +1,7 @@
 /* The integer form of a layer whose scales change along its sum: an integer contraction within each
  * block, and a float one over the blocks, with only elementwise steps between. The schedule makes
- * one nest of the two, so the sums of the blocks never reach memory. */
+ * one nest of the two, so the sums of the blocks never reach memory. Where only the weights
+ * are integers, the first contraction may be a float one too. */
 #ifndef INGOT_IR_BLOCK_SUMS_H
 #define INGOT_IR_BLOCK_SUMS_H
 
@@ -19,8 +20,8 @@ typedef struct BlockOperand {
 
 Value *ir_block_contract(Builder *b, Shape shape, BlockOperand x, BlockOperand weights);
 
-/* For each value id, whether it is the integer contraction of such a layer, or a step from that to
- * the float one. */
+/* For each value id, whether it is the first contraction of such a layer, or a step from that to
+ * the second. */
 const bool *find_block_sums(const Program *program);
 
 #endif

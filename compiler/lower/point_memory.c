@@ -160,7 +160,8 @@ static Instruction *load_scalar(Point *p, const Term *term, Size offset, Instruc
     const Array *array = access->is_packed ? NULL : value_array(term->source);
     LoopType type = loop_type(term->dtype, 1);
     if (array && !mask && size_is_constant(offset) &&
-        (value_is_sparse(term->source) || (is_pair_of_shifts(array) && (uint64_t)offset->value < 2)))
+        (value_is_sparse(term->source) ||
+         (is_pair_of_shifts(array) && (uint64_t)offset->value < 2)))
         return loop_constant(p->b, type, scalar_load(term->dtype, array->data, offset->value));
     if (nest->tile.multiplies_lanes && term->is_summed && p->steps == nest->tile.unroll &&
         varies_along(access, nest->tile.row_axis) && !varies_along(access, nest->tile.vector_axis))

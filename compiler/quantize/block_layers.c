@@ -8,7 +8,6 @@
 #include "quantize/quantizer.h"
 
 #include "cost/estimate.h"
-#include "ir/evaluate.h"
 #include "quantize/block_rows.h"
 #include "quantize/round_blocks.h"
 
@@ -82,17 +81,6 @@ static Constant *balance_terms(Quantizer *q, float *sizes, int64_t count, int bi
     return balance;
 }
 
-static Constant *blocks_constant(Context *context, DType dtype, const Shape *shape, int64_t last)
-{
-    int64_t dims[MAX_RANK];
-    for (int axis = 0; axis < shape->rank; axis++)
-        dims[axis] = axis == shape->rank - 1 ? last : shape->dims[axis]->value;
-    Constant *constant = NEW(context, Constant);
-    *constant =
-        (Constant){.array = array_new(context, dtype, shape->rank, dims), .is_packed = true};
-    return constant;
-}
-
 bool scores_vocabulary(const Quantizer *q, const Node *node)
 {
     enum { LARGEST_RATIO = 4 }; /* of a feed-forward layer's width to its depth */
@@ -133,8 +121,7 @@ static IntegerWeights weights_in_blocks(Quantizer *q, Builder *b, const Node *no
                                      BLOCK_LENGTH * r.bits / BYTE_BITS);
     made->integers->name = weights->node->attributes.constant->name;
     made->scales = blocks_constant(b->context, DTYPE_BF16, shape, 1);
-    if (!evaluate_briefly(laid_out(b, weights, layout), round_weights, &r))
-        fail(b->context, "out of memory while quantizing weights");
+    evaluate_in_order(b, weights, layout, round_weights, &r);
     return *made;
 }
 
@@ -159,8 +146,9 @@ Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node)
     BlockOperand weights = {ir_constant(b, made.integers),
                             ir_cast(b, ir_constant(b, made.scales), DTYPE_F32),
                             has_nibbles ? ir_number(b, DTYPE_F32, NIBBLE_ZERO) : NULL, columns.map};
-    return ir_block_contract(b, node->results[0]->shape,
-                             round_input(b, has_nibbles ? rows : mixed(b, rows, MIXED_LENGTH), &view), weights);
+    return ir_block_contract(
+        b, node->results[0]->shape,
+        round_input(b, has_nibbles ? rows : mixed(b, rows, MIXED_LENGTH), &view), weights);
 }
 
 bool is_table_lookup(const Node *node)
@@ -192,7 +180,8 @@ Value *look_up_in_blocks(Quantizer *q, Builder *b, const Node *node)
     Value *scales = gather_from(b, node, ir_constant(b, made->scales), &map);
     map.index[2] = size_mod_int(term, BLOCK_LENGTH);
     Value *rows =
-        mixed(b, ir_mul(b, gather_from(b, node, ir_constant(b, made->integers), &map), scales), MIXED_LENGTH);
+        mixed(b, ir_mul(b, gather_from(b, node, ir_constant(b, made->integers), &map), scales),
+              MIXED_LENGTH);
     Map terms = {2, {map.index[1], map.index[2]}, NULL};
     return made->balance ? ir_mul(b, rows, ir_map(b, ir_constant(b, made->balance), shape, &terms))
                          : rows;

@@ -3,15 +3,14 @@
 #include "quantize/quantizer.h"
 
 #include "ir/evaluate.h"
+#include "quantize/block_rows.h"
 #include "quantize/blocks.h"
+#include "quantize/round_blocks.h"
 
 #include <float.h>
 #include <math.h>
 
-enum {
-    SMALLEST_NARROWED = 256, /* elements; below this the scales cost more than is saved */
-    INT4_GROUP = 32,         /* weights that share a scale */
-};
+enum { SMALLEST_NARROWED = 256 }; /* elements; below this the scales cost more than is saved */
 
 /* Whether all the weights at some index of some axis, such as those of one input or one output, are
  * too small for float16. Single small weights among large ones do no harm. */
@@ -104,27 +103,73 @@ static bool split_into_groups(Builder *b, const Node *node, Node *copy)
     int axis = longest_even_sum(node);
     int64_t length = axis < 0 ? 0 : node->attributes.sizes[axis]->value;
     return length &&
-           split_into_pairs(b, node, axis, length % INT4_GROUP ? length : INT4_GROUP, copy);
+           split_into_pairs(b, node, axis, length % BLOCK_LENGTH ? length : BLOCK_LENGTH, copy);
 }
 
-static Value *as_nibbles(Quantizer *q, Builder *b, Value *weights, const WeightLayout *layout)
+typedef struct {
+    const IntegerWeights *made;
+    int length;
+    const float *importance;
+    int8_t *integers; /* of one group */
+} Groups;
+
+static void round_groups(const Array *weights, void *data)
 {
-    int last = layout->shape.rank - 1;
+    const Groups *g = data;
+    uint8_t *bytes = g->made->integers->array.data;
+    uint16_t *scales = g->made->scales->array.data;
+    for (int64_t first = 0, count = array_count(weights); first < count; first += g->length) {
+        *scales++ = round_block((const float *)weights->data + first, g->importance, g->length,
+                                NIBBLE_BITS, g->integers);
+        for (int i = 0; i < g->length; i += 2)
+            *bytes++ = (uint8_t)((uint8_t)g->integers[i] << NIBBLE_BITS |
+                                 (g->integers[i + 1] & NIBBLE_MASK));
+    }
+}
+
+static IntegerWeights as_nibbles(Quantizer *q, Builder *b, Value *weights,
+                                 const WeightLayout *layout)
+{
     IntegerWeights *made = cached_weights(q, weights, layout, WEIGHTS_INT4, NULL);
     if (!made->integers) {
-        Value *x = laid_out(b, weights, layout);
-        made->scales = symmetric_scales(b, x, 3U << (last - 1), 7, LEAST_STEP);
-        made->integers = pack_nibbles(b, ir_cast(b, rounded(b, x, made->scales), DTYPE_I8));
+        Shape shape = layout->shape;
+        int length = 2 * (int)shape.dims[shape.rank - 2]->value;
+        float *ones = NEW_ARRAY(b->context, float, length);
+        for (int i = 0; i < length; i++)
+            ones[i] = 1;
+        made->integers = blocks_constant(b->context, DTYPE_I8, &shape, 1);
         made->integers->name = weights->node->attributes.constant->name;
+        shape.dims[shape.rank - 2] = ir_size(b, 1);
+        made->scales = blocks_constant(b->context, DTYPE_BF16, &shape, 1);
+        evaluate_in_order(b, weights, layout, round_groups,
+                          &(Groups){made, length, ones, NEW_ARRAY(b->context, int8_t, length)});
     }
-    Value *integers = unpack_nibbles(b, made->integers);
-    return ir_mul(b, ir_cast(b, integers, DTYPE_F32), ir_constant(b, made->scales));
+    return *made;
 }
 
 static Value *contract_with(Builder *b, const Node *node, int side, Value *weights, const Map *map)
 {
     return contract_again(b, node, DTYPE_F32, side, ir_cast(b, weights, DTYPE_F32), map,
                           node->operands[!side], node->attributes.maps[!side]);
+}
+
+/* A matrix product scales each block's sum, and anything else each weight. */
+static Value *contract_nibbles(Builder *b, const Node *paired, int side, IntegerWeights made,
+                               const WeightLayout *layout)
+{
+    const Attributes *a = &paired->attributes;
+    Value *integers = ir_cast(b, unpack_nibbles(b, made.integers), DTYPE_F32);
+    Value *scales = ir_cast(b, ir_constant(b, made.scales), DTYPE_F32);
+    Shape shape = paired->results[0]->shape, blocked = shape;
+    Map read = *ir_keep_map(b, a->maps[!side]), per_block = layout->map;
+    if (a->size_count != 3 || read.condition || !suits_blocks(paired, side))
+        return contract_with(b, paired, side, ir_mul(b, integers, scales), &layout->map);
+    shape_append(&blocked, a->sizes[0]);
+    Value *sums = ir_contract(b, DTYPE_F32, blocked, shape_of(2, a->sizes + 1),
+                              paired->operands[!side], &read, integers, &layout->map);
+    Map each = map_identity(&blocked);
+    per_block.index[per_block.rank - 2] = per_block.index[per_block.rank - 1] = ir_size(b, 0);
+    return ir_contract(b, DTYPE_F32, shape, shape_of(1, a->sizes), sums, &each, scales, &per_block);
 }
 
 static Value *narrow_contraction(Quantizer *q, Builder *b, const Node *node, int side)
@@ -135,7 +180,7 @@ static Value *narrow_contraction(Quantizer *q, Builder *b, const Node *node, int
     bool has_layout = integer_layout_of(b->context, node, side, &layout);
     if (q->options->weights == WEIGHTS_INT4 && has_layout && split_into_groups(b, node, &paired) &&
         integer_layout_of(b->context, &paired, side, &pairs))
-        return contract_with(b, &paired, side, as_nibbles(q, b, weights, &pairs), &pairs.map);
+        return contract_nibbles(b, &paired, side, as_nibbles(q, b, weights, &pairs), &pairs);
     IntegerWeights made = {0};
     if (q->options->weights == WEIGHTS_F16)
         made = as_halves(q, b, weights, has_layout ? &layout : NULL);

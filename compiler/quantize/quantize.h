@@ -18,7 +18,8 @@ typedef enum {
     WEIGHTS_F16,
     WEIGHTS_INT8,
     WEIGHTS_INT4,
-    WEIGHTS_MIXED, WEIGHTS_IN_BLOCKS /* for dynamic layers */
+    WEIGHTS_MIXED,
+    WEIGHTS_IN_BLOCKS /* for dynamic layers */
 } WeightFormat;
 
 /* Inputs for the program's first function. */

@@ -139,12 +139,16 @@ IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
 IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightLayout *layout,
                                WeightFormat format, const Constant *divisors);
 Value *laid_out(Builder *b, Value *weights, const WeightLayout *layout);
+/* Shows `use` the weights in their layout's order, though perhaps not in its shape. */
+void evaluate_in_order(Builder *b, Value *weights, const WeightLayout *layout,
+                       void (*use)(const Array *array, void *data), void *data);
+/* Zeros in a packed constant of that shape, but `last` long along its last axis. */
+Constant *blocks_constant(Context *context, DType dtype, const Shape *shape, int64_t last);
 WeightLayout plain_layout(const Value *weights, int channel_rank);
 uint32_t row_axes(const WeightLayout *layout);
 #define LEAST_STEP 1e-20 /* of integer weights, so that a product of two steps is still a float */
 /* The step that takes the largest magnitude along `axes` to `steps`. */
 Constant *symmetric_scales(Builder *b, Value *x, uint32_t axes, double steps, double least);
-Value *rounded(Builder *b, Value *x, Constant *scales);
 /* A constant with one element for each channel, shaped to broadcast against the result. */
 Value *per_channel(Builder *b, Value *channels, const WeightLayout *layout, int result_rank);
 

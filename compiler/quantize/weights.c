@@ -65,16 +65,39 @@ Value *laid_out(Builder *b, Value *weights, const WeightLayout *layout)
     return ir_map_or(b, weights, layout->shape, &layout->source, ir_number(b, weights->dtype, 0));
 }
 
+Constant *blocks_constant(Context *context, DType dtype, const Shape *shape, int64_t last)
+{
+    int64_t dims[MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        dims[axis] = axis == shape->rank - 1 ? last : shape->dims[axis]->value;
+    Constant *constant = NEW(context, Constant);
+    *constant =
+        (Constant){.array = array_new(context, dtype, shape->rank, dims), .is_packed = true};
+    return constant;
+}
+
+void evaluate_in_order(Builder *b, Value *weights, const WeightLayout *layout,
+                       void (*use)(const Array *array, void *data), void *data)
+{
+    Size from = ir_size(b, 0), to = from;
+    for (int axis = 0; axis < weights->shape.rank; axis++)
+        from = size_add(size_mul(from, weights->shape.dims[axis]), layout->source.index[axis]);
+    for (int axis = 0; axis < layout->shape.rank; axis++)
+        to = size_add(size_mul(to, layout->shape.dims[axis]),
+                      size_index(axis, layout->shape.dims[axis]));
+    Size condition = layout->source.condition;
+    if (from == to && (!condition || size_truth(condition) == PROVED) &&
+        shape_count(b->context, &weights->shape) == shape_count(b->context, &layout->shape))
+        use(value_array(weights), data);
+    else if (!evaluate_briefly(laid_out(b, weights, layout), use, data))
+        fail(b->context, "out of memory while quantizing weights");
+}
+
 Constant *symmetric_scales(Builder *b, Value *x, uint32_t axes, double steps, double least)
 {
     Value *peak = ir_reduce(b, ELEMENT_MAX, ir_unary(b, ELEMENT_ABS, x), axes);
     Value *step = ir_binary_number(b, ELEMENT_DIV, peak, steps);
     return plain_constant(b, ir_binary_number(b, ELEMENT_MAX, step, least));
-}
-
-Value *rounded(Builder *b, Value *x, Constant *scales)
-{
-    return ir_unary(b, ELEMENT_ROUND, ir_div(b, x, ir_constant(b, scales)));
 }
 
 IntegerWeights *cached_weights(Quantizer *q, const Value *weights, const WeightLayout *layout,
@@ -171,8 +194,9 @@ IntegerWeights quantize_weights(Quantizer *q, Builder *b, Value *weights,
     Value *x = laid_out(b, weights, layout);
     if (divisors)
         x = ir_div(b, x, ir_map(b, ir_constant(b, divisors), layout->shape, &divisor->map));
-    if (!evaluate_briefly(x, mixed_length ? unmix_and_round : round_rows,
-                          &(RowRounding){b->context, layout->channel_rank, form, made, mixed_length}))
+    if (!evaluate_briefly(
+            x, mixed_length ? unmix_and_round : round_rows,
+            &(RowRounding){b->context, layout->channel_rank, form, made, mixed_length}))
         fail(b->context, "out of memory while quantizing weights");
     made->integers->name = weights->node->attributes.constant->name;
     return *made;

@@ -157,23 +157,15 @@ static bool wants_panels_outside(const Nest *nest)
                                  bytes[1] < costs.l2_usable * target->l2_bytes));
 }
 
-/* The terms of a sum that follow one another, also where narrow weights cut them into blocks. */
-static double weights_in_a_row(const Nest *nest)
-{
-    bool is_unpacked = nest->block_axes;
-    for (int i = 0; i < nest->formula->terms.count; i++)
-        is_unpacked |= term_at(nest, i)->is_summed && term_at(nest, i)->element == ELEMENT_SHR;
-    return is_unpacked ? formula_summed_count(nest->formula)
-                       : (double)typical_extent(nest, nest->axis_count - 1);
-}
-
 /* Whether the nest is a matrix product in which, at some size, one row is all that uses the
  * vectors' operand, as in a classifier or a decoder's step. */
 static bool may_have_lone_row(const Nest *nest)
 {
     const Tile *tile = &nest->tile;
+    if (nest->block_axes) /* nibbles come 1.4 times as fast in one stream, with prefetch */
+        return false;
     if (!tile_can_widen(nest, tile) || nest->target->has_scarce_ram || nest->sum_guard ||
-        weights_in_a_row(nest) < costs.lone_depth)
+        (double)typical_extent(nest, nest->axis_count - 1) < costs.lone_depth)
         return false;
     for (int i = 0; i < nest->formula->terms.count; i++) {
         const Access *access = &nest->accesses[i];

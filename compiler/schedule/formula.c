@@ -424,8 +424,9 @@ double formula_cost(const Formula *formula)
         if (term->kind == TERM_ELEMENT)
             *(term->is_summed ? &summand : &once) += element_info(term->element)->cost;
     }
-    return once + (formula->sum ? (formula->block_sum ? costs.block_product_instructions
-                                                      : fmax(summand, 1)) *
+    return once + (formula->sum ? (formula->block_sum && formula->block_sum->dtype == DTYPE_I32
+                                       ? costs.block_product_instructions
+                                       : fmax(summand, 1)) *
                                       formula_summed_count(formula)
                                 : 0);
 }

@@ -44,7 +44,7 @@ typedef struct Formula {
     LIST(Term *) terms; /* operands first */
     Term *result;
     Term *sum;           /* at most one, or NULL */
-    Term *block_sum;     /* an integer sum within its summand (ir/block_sums.h), or NULL */
+    Term *block_sum;     /* a sum within its summand (ir/block_sums.h), or NULL */
     int block_indices;   /* the last of `summed`, over which that one runs instead */
     Value *sum_value;    /* that it computes */
     bool is_contraction; /* that sum is one, and not a reduction */

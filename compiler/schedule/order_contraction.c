@@ -148,7 +148,8 @@ void order_in_blocks(Builder *b, Node *node)
     for (int axis = 0; axis < result->shape.rank; axis++)
         if (channels >> axis & 1)
             move_innermost(result, axis);
-    if ((*x)->placement.has_order && value_inner_axis(*x) != (*x)->shape.rank - 1) {
+    if (dtype_is_integer((*x)->dtype) && (*x)->placement.has_order &&
+        value_inner_axis(*x) != (*x)->shape.rank - 1) {
         *x = ir_clone(b, *x);
         order_as_given(*x);
     }

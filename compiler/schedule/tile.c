@@ -68,7 +68,7 @@ int tile_panel_width(const Nest *nest)
 bool is_in_inner_sum(const Nest *nest, const Term *term)
 {
     return term->is_summed &&
-           (!nest->block_axes || varies_along(&nest->accesses[term->id], nest->axis_count - 1));
+           (!nest->block_axes || nest->accesses[term->id].axes >> first_block_axis(nest));
 }
 
 /* How the loads that vary by row move along the last summed axis. */

@@ -168,6 +168,15 @@ static bool splits_lines(const Nest *nest, const Tile *tile)
            typical_extent(nest, tile->vector_axis) > width;
 }
 
+/* Whether narrow weights are made floats in x86's sixteen registers. */
+static bool widens_weights(const Nest *nest, const Tile *tile, const Summand *s)
+{
+    const Target *target = nest->target;
+    return nest->formula->is_contraction && nest->formula->sum->dtype == DTYPE_F32 &&
+           !tile->group && s->operations[0][1] > 0 && tile->lanes > 1 &&
+           !target->has_lane_multiply && !target->has_broadcast_operand;
+}
+
 static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, int rows,
                           int vectors)
 {
@@ -208,6 +217,10 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
                         (tile->unrolls_sum ? 0 : costs.loop_instructions / tile->unroll)) +
                costs.tile_start_cycles + rows * vectors;
 
+    if (widens_weights(nest, tile, s)) {
+        operations -= (1 - costs.widening_share) * s->operations[0][1] * vectors;
+        loads *= vectors == 1 ? costs.one_column_loads : 1;
+    }
     double cycles = fmax(operations / (double)max_int(target->fma_units, 1),
                          loads / (double)max_int(target->load_units, 1));
     cycles = fmax(cycles, costs.latency_margin * target->fma_latency) +

@@ -1,4 +1,4 @@
-"""Layers in blocks: `--quantize int4-dynamic`, and int8-dynamic where rows are long."""
+"""Layers in blocks: `--quantize int4-dynamic`, and int8-dynamic in a language model."""
 
 import json
 from pathlib import Path
@@ -28,10 +28,12 @@ class Layers(nn.Module):
     def __init__(self, *sizes):
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(depth, channels) for depth, channels in sizes)
+        self.table = nn.Embedding(11, 72)  # which is a head too, so that 8 bits get blocks
         self.requires_grad_(False)
 
-    def forward(self, *inputs):
-        return tuple(layer(x) for layer, x in zip(self.layers, inputs, strict=True))
+    def forward(self, tokens, *inputs):
+        scores = self.table(tokens) @ self.table.weight.T
+        return scores, *(layer(x) for layer, x in zip(self.layers, inputs, strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def edges(tmp_path_factory):
     model.layers[3].weight[:2] = 0.07
     model.layers[3].weight[:2, ::32] = -0.08
     path = tmp_path_factory.mktemp("blocks") / "edges.ingot"
-    ingot.capture(model, [tuple(inputs)]).save(path)
+    ingot.capture(model, [(torch.tensor([10, 0, 3]), *inputs)]).save(path)
     return path
 
 
@@ -150,14 +152,18 @@ def test_zeros_tiny_numbers_and_nan_stay_in_their_rows(target, mode):
     assert error(got[3:] / sizes, layer(x[3:]) / sizes) < MODES[mode]
 
 
-def test_an_outlier_spoils_little(target):
-    """One grid for the row would be 25% off, and plain blocks of 32 about 6%."""
-    layer = nn.Linear(512, 64, bias=False).requires_grad_(False)
-    layer.weight[:, 7] = 0
-    plain, x = torch.randn(30, 512), torch.randn(30, 512)
+@pytest.mark.parametrize("has_head", [False, True])
+def test_an_outlier_spoils_little(target, has_head):
+    """One plain grid for the row would be 23% off, and plain blocks of 32 would be 11%."""
+    model = Layers((512, 64))
+    model.layers[0].weight[:, 7] = 0
+    tokens, (plain, x) = torch.tensor([1, 2]), torch.randn(2, 30, 512).unbind()
     x[:, 7] = 200
-    library = ingot.compile(export(layer, (plain,)), target, quantize="int8-dynamic")
-    assert error(library(x), layer(x)) < 0.06
+    layer = model.layers[0]
+    program = export(model, (tokens, plain)) if has_head else export(layer, (plain,))
+    library = ingot.compile(program, target, quantize="int8-dynamic")
+    got = library(tokens, x)[1] if has_head else library(x)
+    assert error(got, layer(x)) < (0.06 if has_head else 0.13)
 
 
 def q4_0(weights):

@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import select
+import runpy
 import shutil
 import subprocess
 import sys
@@ -168,6 +169,13 @@ def test_cmake_links_the_other_forms(prefix, tmp_path, form):
     build(tmp_path)
     assert not list(tmp_path.glob("ingot/*/*.a"))
     assert_hears_every_clip(tmp_path / "listen")
+
+
+def test_a_project_with_four_bit_weights(prefix, tmp_path):
+    runpy.run_path(str(COMPATIBILITY / "blocks" / "script.py"))["main"](tmp_path)
+    configure(COMPATIBILITY / "blocks", tmp_path, prefix, f"-DSAVED={tmp_path}")
+    build(tmp_path)
+    assert run(tmp_path / "score").stdout == "ok\n"
 
 
 def test_a_version_1_project(prefix, tmp_path):

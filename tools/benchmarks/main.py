@@ -7,6 +7,7 @@
   tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech | streaming
   tools/benchmark decoders                      SmolLM2's decoding and prefill, beside llama.cpp
   tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
+  tools/benchmark divergence                    what 4 and 8 bits cost a language model
 
 Converted models and each peer's log are kept in ~/.cache/ingot/benchmarks.
 `tools/setup --peers` installs the peers that the tests do not need.
@@ -23,6 +24,7 @@ import torch
 from arm_loops import arm_loops
 from cases import CASES, GROUPS
 from decoders import decoders
+from divergence import divergence
 from layer_cases import LAYER_GROUPS, LAYERS
 from layers import layers
 from microcontrollers import microcontrollers
@@ -44,7 +46,9 @@ ALONE = {
     "speech": speech_models,
     "streaming": streaming,
     "decoders": decoders,
+    "divergence": divergence,
 }
+PAGES = {"tflite": "tflite.md", "divergence": "quantization.md"}
 MODEL_PEERS = ["ingot", "onnxruntime", "openvino", "mnn", "aotinductor", "executorch", "eager"]
 OPERATOR_PEERS = ["ingot", "xnnpack", "executorch", "onnxruntime", "peak"]
 
@@ -118,7 +122,7 @@ def main() -> None:
             text = ALONE[arguments.command](Path(folder), arguments.target)
     print(text, end="")
     if arguments.manual:
-        page = MANUAL.with_name("tflite.md") if arguments.command == "tflite" else MANUAL
+        page = MANUAL.with_name(PAGES.get(arguments.command, MANUAL.name))
         write_section(page, arguments.manual, text)
 
 

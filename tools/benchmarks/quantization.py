@@ -28,6 +28,7 @@ MODES = {
     "int8": ["--quantize=int8"],
     "int8, integer only": ["--quantize=int8", "--integer-only"],
     "int8-dynamic": ["--quantize=int8-dynamic"],
+    "int4-dynamic": ["--quantize=int4-dynamic"],
     "f16 weights": ["--weights=f16"],
     "int8 weights": ["--weights=int8"],
     "int4 weights": ["--weights=int4"],

@@ -55,12 +55,8 @@ static void join_halves(const Array *integers, void *data)
 
 static Value *packed(Builder *b, Value *integers, double least, const BlockView *view)
 {
-    int64_t dims[MAX_RANK];
-    for (int axis = 0; axis < view->shape.rank; axis++)
-        dims[axis] = view->shape.dims[axis]->value / (axis == view->shape.rank - 1 ? 2 : 1);
-    Constant *bytes = NEW(b->context, Constant);
-    *bytes = (Constant){.array = array_new(b->context, DTYPE_U8, view->shape.rank, dims),
-                        .is_packed = true};
+    int64_t length = view->shape.dims[view->shape.rank - 1]->value;
+    Constant *bytes = blocks_constant(b->context, DTYPE_U8, &view->shape, length / 2);
     Value *raised = ir_cast(b, ir_binary_number(b, ELEMENT_SUB, integers, least), DTYPE_U8);
     if (!evaluate_briefly(seen_in_blocks(b, raised, view), join_halves, &bytes->array))
         fail(b->context, "out of memory while quantizing weights");
@@ -94,8 +90,8 @@ Value *adopt_blocks(Adopter *a, Builder *b, const Node *node, int side)
         is_wanted &= !pattern_covers(b->context, a->options->keep_float[i], node->location);
     const Linear *found = linear_of(a, node->operands[side]);
     if (!is_wanted || node->results[0]->dtype != DTYPE_F32 || !is_fixed(a, node->operands[side]) ||
-        is_fixed(a, node->operands[!side]) || node->attributes.maps[side]->condition || !suits_blocks(node, side) ||
-        !fits_nibbles(found->terms[0].integers))
+        is_fixed(a, node->operands[!side]) || node->attributes.maps[side]->condition ||
+        !suits_blocks(node, side) || !fits_nibbles(found->terms[0].integers))
         return NULL;
     for (int64_t length = BLOCK_LENGTH; length >= BLOCK_LENGTH / 2; length /= 2) {
         BlockView columns = block_view(b, node, side, length);
