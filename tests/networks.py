@@ -330,7 +330,9 @@ def trial(seed, target, mode, folder, notes):
         got, want = library(x), model(x)
         if mode == "weights" and x.numel() < 10000:
             assert_same(got, ingot.compile(graph, "reference", weights=options["weights"])(x))
-        if loss := LOSS.get(options.get("weights") or options.get("quantize") or options.get("precision")):
+        if loss := LOSS.get(
+            options.get("weights") or options.get("quantize") or options.get("precision")
+        ):
             error = (first(got) - first(want)).norm()
             assert error <= loss * first(want).norm(), f"RMS error {error / first(want).norm():.3f}"
         else:

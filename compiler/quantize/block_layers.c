@@ -133,6 +133,9 @@ Value *quantize_in_blocks(Quantizer *q, Builder *b, const Node *node)
     if (side < 0 || !suits_blocks(node, side) ||
         !integer_layout_of(b->context, node, side, &layout))
         return NULL;
+    if (q->options->mode == QUANTIZE_INT8_DYNAMIC && node_summed_count(node) <= SHORT_ROW &&
+        !scores_vocabulary(q, node))
+        return NULL;
     if (!cached_weights(q, node->operands[side], &layout, WEIGHTS_IN_BLOCKS, NULL)->integers &&
         !array_is_within(value_array(node->operands[side]), largest))
         return NULL;

@@ -3,6 +3,7 @@
 #include "quantize/quantizer.h"
 
 #include "quantize/block_rows.h"
+#include "quantize/round_blocks.h"
 
 #include <math.h>
 
@@ -30,12 +31,11 @@ static Constant *balance_of(Builder *b, const Value *x, uint32_t axes)
     return least < worthwhile_factor ? balance : NULL;
 }
 
-/* How many terms to mix, so that an outlier does not take up the grid. A short row loses little to
- * one. */
+/* How many terms to mix, so that an outlier does not take up the grid. */
 static int mixed_length_of(const Quantizer *q, const Node *node, int side, int64_t depth)
 {
-    enum { LONGEST_UNMIXED = 64, USUAL_LENGTH = 16, SHORTEST_LENGTH = 4 };
-    if (depth <= LONGEST_UNMIXED || q->options->has_slow_floats || !suits_blocks(node, side))
+    enum { USUAL_LENGTH = 16, SHORTEST_LENGTH = 4 };
+    if (depth <= SHORT_ROW || q->options->has_slow_floats || !suits_blocks(node, side))
         return 0;
     int64_t length = min_int(depth & -depth, USUAL_LENGTH);
     return length < SHORTEST_LENGTH ? 0 : (int)length;

@@ -2,6 +2,9 @@
  * to what was built. */
 #include "quantize/quantizer.h"
 
+#include "cost/estimate.h"
+#include "quantize/block_rows.h"
+
 #include <fnmatch.h>
 
 typedef struct {
@@ -78,15 +81,24 @@ static bool is_kept_float(Pass *p, const Node *node)
     return is_kept;
 }
 
-/* Blocks cost 8-bit layers a third of their speed. They pay where a small error moves the odds of
- * the next word, and there the time goes to reading the weights anyway. */
+/* Blocks make the arithmetic of 8-bit layers a third slower. That shows only in a large model that
+ * uses each weight many times, and is worth it even there if errors move the odds of a word. */
 static bool wants_blocks(const Quantizer *q)
 {
-    bool has_head = false;
-    for (int i = 0; i < q->nodes.count && !has_head; i++)
-        has_head = scores_vocabulary(q, q->nodes.items[i]);
-    return q->options->mode == QUANTIZE_INT4_DYNAMIC ||
-           (q->options->mode == QUANTIZE_INT8_DYNAMIC && has_head && !q->options->has_slow_floats);
+    if (q->options->mode != QUANTIZE_INT8_DYNAMIC || q->options->has_slow_floats)
+        return q->options->mode == QUANTIZE_INT4_DYNAMIC;
+    double products = 0, weights = 0;
+    for (int i = 0; i < q->nodes.count; i++) {
+        const Node *node = q->nodes.items[i];
+        int side = weight_side(node);
+        if (side < 0 || !suits_blocks(node, side))
+            continue;
+        if (scores_vocabulary(q, node))
+            return true;
+        products += shape_typical_count(&node->results[0]->shape) * node_summed_count(node);
+        weights += shape_typical_count(&node->operands[side]->shape);
+    }
+    return products < costs.unblocked_products || products < costs.paired_uses * weights;
 }
 
 /* A table may turn out to be a layer's weights too, so it waits for the layers. */

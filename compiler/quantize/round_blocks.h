@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum { BLOCK_LENGTH = 32 };
+enum { SHORT_ROW = 64 }; /* at 8 bits, one plain grid serves so few terms well */
 
 /* Gives the bits of the bfloat16 scale with the least squared error, each term of which counts by
  * its `importance`. The integers are from -8 to 7 with 4 `bits`, and within 127 of 0 with 8. */

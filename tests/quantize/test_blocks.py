@@ -1,4 +1,4 @@
-"""Layers in blocks: `--quantize int4-dynamic`, and int8-dynamic in a language model."""
+"""Layers in blocks: `--quantize int4-dynamic`, and int8-dynamic in most models."""
 
 import json
 from pathlib import Path
@@ -28,12 +28,12 @@ class Layers(nn.Module):
     def __init__(self, *sizes):
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(depth, channels) for depth, channels in sizes)
-        self.table = nn.Embedding(11, 72)  # which is a head too, so that 8 bits get blocks
+        self.table = nn.Embedding(11, 72)
         self.requires_grad_(False)
 
     def forward(self, tokens, *inputs):
-        scores = self.table(tokens) @ self.table.weight.T
-        return scores, *(layer(x) for layer, x in zip(self.layers, inputs, strict=True))
+        results = (layer(x) for layer, x in zip(self.layers, inputs, strict=True))
+        return self.table(tokens), inputs[0][:, :72] @ self.table.weight.T, *results
 
 
 @pytest.fixture(scope="module")
@@ -152,18 +152,24 @@ def test_zeros_tiny_numbers_and_nan_stay_in_their_rows(target, mode):
     assert error(got[3:] / sizes, layer(x[3:]) / sizes) < MODES[mode]
 
 
-@pytest.mark.parametrize("has_head", [False, True])
-def test_an_outlier_spoils_little(target, has_head):
-    """One plain grid for the row would be 23% off, and plain blocks of 32 would be 11%."""
-    model = Layers((512, 64))
-    model.layers[0].weight[:, 7] = 0
-    tokens, (plain, x) = torch.tensor([1, 2]), torch.randn(2, 30, 512).unbind()
-    x[:, 7] = 200
-    layer = model.layers[0]
-    program = export(model, (tokens, plain)) if has_head else export(layer, (plain,))
-    library = ingot.compile(program, target, quantize="int8-dynamic")
-    got = library(tokens, x)[1] if has_head else library(x)
-    assert error(got, layer(x)) < (0.06 if has_head else 0.13)
+def on_grids(x, length):
+    parts = x.unflatten(-1, (-1, length))
+    steps = parts.abs().amax(-1, keepdim=True) / 127
+    return ((parts / steps).round() * steps).flatten(-2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "plain_length"), [(30, 32), (400, 512)], ids=["blocks", "mixed rows"]
+)
+def test_outliers_spoil_less_than_on_plain_grids(target, rows, plain_length):
+    """The larger product is of the kind that goes without blocks."""
+    layer = nn.Linear(512, 512, bias=False).requires_grad_(False)
+    ordinary, x = torch.randn(rows, 512), torch.randn(rows, 512)
+    for channel, size in ((7, 100), (300, -100)):
+        x[:, channel] = size
+        layer.weight[:, channel] /= 10
+    library = ingot.compile(export(layer, (ordinary,)), target, quantize="int8-dynamic")
+    assert error(library(x), layer(x)) < 0.6 * error(layer(on_grids(x, plain_length)), layer(x))
 
 
 def q4_0(weights):

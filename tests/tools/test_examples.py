@@ -2,8 +2,8 @@
 
 import ctypes.util
 import os
-import select
 import runpy
+import select
 import shutil
 import subprocess
 import sys
