@@ -75,6 +75,8 @@ static bool can_use_halves(const Compilation *c)
              "ARMv8.2 (cortex-a55, cortex-a76) and Cortex-M with Helium (cortex-m55, cortex-m85). "
              "On any CPU, --weights f16 halves the weights",
              target.label);
+    warn(c->context, "%s lacks half-precision arithmetic, so its variant stays float32",
+         target.label);
     return false;
 }
 

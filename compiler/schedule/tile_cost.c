@@ -124,10 +124,10 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
      */
     if (s->loads[1][1] > 0 && !tile->slide && sums > costs.unshared_sums)
         return false;
-    /* A float16 lane must come from the lower half of the registers, so the sums keep to the other.
-     */
+    /* A float16 lane must come from the lower half of the registers. LLVM spills unless the sums
+     * fit the upper half, and the rest the lower with one step to spare. */
     if (tile->multiplies_lanes && formula_sums_halves(nest->formula) &&
-        2 * max_int(sums, tile->rows + 2 * tile->vectors) > target->vector_registers)
+        2 * max_int(sums, tile->rows + 2 * tile->vectors + 2) > target->vector_registers)
         return false;
     double needed = sums + (s->loads[1][1] > 0);
     if (tile->unpacking) /* a mask, and the bytes whose other halves are still to come */

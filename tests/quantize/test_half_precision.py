@@ -162,7 +162,9 @@ def test_the_commands(tmp_path):
 
     assert re.search(r"fmla\tv\d+\.8h", listing(*flags))
     assert not re.search(r"fmla\tv\d+\.8h", listing("--target=cortex-a76"))
-    assert "8h" in listing("--precision=f16", "--target=cortex-a53,cortex-a76")
+    both = "--precision=f16", "--target=cortex-a53,cortex-a76"
+    assert "8h" in listing(*both)
+    assert "cortex-a53 lacks" in run_ingot("inspect", model, *both).stderr
     assert "8h" in listing("--precision=f16", "--triple=aarch64-linux-gnu", "--cpu=neoverse-n1")
 
     printed = run_ingot("verify", model, *flags).stdout
