@@ -153,7 +153,7 @@ def test_editing_the_loops(tmp_path):
 @pytest.mark.parametrize(
     ("after", "pattern", "replacement", "file", "message"),
     [
-        ("choose-algorithms", "direct", "winograd 5", "graph.txt", "the number is 21, 2, 3, 4 or 6"),
+        ("choose-algorithms", "direct", "winograd 5", "graph.txt", "is 21, 2, 3, 4 or 6"),
         ("choose-tiles", "lanes 4", "lanes 8", "graph.txt", "lanes must be a power of two up to 4"),
         ("choose-tiles", "lanes 4", "lane 4", "graph.txt", "expected a field of a tile"),
         ("lower", "lanes 4", "lanes 2", "graph.txt", "no longer lowers to the loops"),

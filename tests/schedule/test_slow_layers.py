@@ -263,5 +263,7 @@ def test_strided_rows_of_any_length(cpu):
         return x[:, ::2] + 1, x[:, 1::3] * 2, x.repeat_interleave(2, 1), x.flip(1)[:, ::2]
 
     inputs = [(R(3, width),) for width in (40, *range(8, 33))]
-    library = compile_model(moves, inputs[:1], via="capture", dynamic=[{1: Dim("n", max=64)}], target=cpu, guarded=True)
+    library = compile_model(
+        moves, inputs[:1], via="capture", dynamic=[{1: Dim("n", max=64)}], target=cpu, guarded=True
+    )
     assert_matches_eager(library, moves, inputs)

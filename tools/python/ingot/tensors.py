@@ -78,8 +78,9 @@ class Family(Protocol):
 
 def aligned_array(shape: Sequence[int], dtype: Any, length: int, source: int) -> Any:
     """NumPy aligns to 16 bytes, and a vector that straddles two cache lines is slow to store. A
-    load also waits for a store at the same place in another page, so it starts far from `source`."""
-    memory = np.empty(length + PAGE_BYTES, BYTE)
+    load also waits for a store at the same place in another page, so it starts far from `source`.
+    """
+    memory: Any = np.empty(length + PAGE_BYTES, BYTE)
     wanted = source - source % CACHE_LINE_BYTES + PAGE_BYTES // 2
     start = (wanted - ctypes.addressof(ctypes.c_char.from_buffer(memory))) % PAGE_BYTES
     return np.ndarray(shape, dtype, memory, start)
