@@ -275,11 +275,33 @@ RECOMMENDERS: dict[str, Callable[[], Layer]] = {
     "sliding_attention": lambda: Layer(sliding_attention, [randn(1, 4, 2048, 64)]),
 }
 
+SHAPES: dict[str, Callable[[], Layer]] = {
+    "rfft_512": lambda: Layer(lambda x: torch.view_as_real(torch.fft.rfft(x)), [randn(400, 512)]),
+    "irfft_512": lambda: Layer(
+        lambda x: torch.fft.irfft(torch.view_as_complex(x)), [randn(400, 257, 2)]
+    ),
+    "sort_short": lambda: Layer(torch.sort, [distinct(2000, 50)]),
+    "neighbours": lambda: Layer(lambda x: x.topk(20, largest=False), [distinct(512, 1024)]),
+    "sum_columns": lambda: Layer(lambda x: x.sum(0), [randn(2048, 1024)]),
+    "vector_matrix": lambda: Layer(torch.mm, [randn(1, 2048), randn(2048, 2048)]),
+    "matmul_tall": lambda: Layer(lambda a, b: a.T @ b, [randn(4096, 64), randn(4096, 64)]),
+    "matmul_ragged": lambda: Layer(torch.mm, [randn(300, 777), randn(777, 1501)]),
+    "transposed_k4_s2": lambda: Layer(nn.ConvTranspose2d(256, 128, 4, 2, 1), [randn(1, 256, 8, 8)]),
+    "conv_dynamic_batch": lambda: Layer(
+        nn.Conv2d(128, 128, 3, padding=1), [randn(1, 128, 14, 14)], {0: 64}
+    ),
+    "nearest_dynamic": lambda: Layer(
+        nn.Upsample(scale_factor=2), [randn(1, 128, 20, 20)], {2: 128, 3: 128}
+    ),
+    "max_pool_dynamic": lambda: Layer(nn.MaxPool2d(2), [image()], {2: 512, 3: 512}),
+}
+
 LAYER_GROUPS = {
     "common": COMMON,
     "detectors": DETECTORS,
     "vocoders": VOCODERS,
     "segmenters": SEGMENTERS,
     "recommenders": RECOMMENDERS,
+    "shapes": SHAPES,
 }
 LAYERS = {name: make for group in LAYER_GROUPS.values() for name, make in group.items()}
