@@ -71,6 +71,8 @@ void store_interleaved(Emitter *e, int vector);
 
 /* nest_lookups.c: at the start of the loop's body at `depth`. */
 void prefetch_lookups(Emitter *e, LoopBuilder *b, int depth);
+/* And before these steps of the innermost sum. */
+void prefetch_next_rows(Emitter *e, LoopBuilder *b, Extent steps);
 
 /* band_prefetch.c: before the nest, and at each tile. */
 void start_streams(Emitter *e, LoopBuilder *b);

@@ -172,6 +172,8 @@ static void emit_inner_sum(Emitter *e, LoopBuilder *b)
         }
         if (nest->streamed && i == 0)
             prefetch(e, &body);
+        if (i == 0 && !is_vector)
+            prefetch_next_rows(e, &body, steps);
         emit_steps_on_variables(e, &body, steps);
         end_runs(e, &runs);
     }

@@ -255,8 +255,10 @@ static void choose_shape(Nest *nest, Wishes *wishes)
     } else if (sums_across_lanes(nest)) {
         /* Several sums at once hide the latency of each. Each takes at least two steps. */
         tile->row_axis = axis_sharing_stream(nest);
-        tile->rows =
-            (int)min_int(typical_extent(nest, tile->row_axis), (int64_t)costs.reduction_rows);
+        bool streams = nest->formula->is_contraction && nest->target->l2_bytes &&
+                       (double)typical_extent(nest, tile->vector_axis) >= costs.streamed_row;
+        tile->rows = (int)min_int(typical_extent(nest, tile->row_axis),
+                                  (int64_t)(streams ? costs.reduction_sums : costs.reduction_rows));
         tile->vectors =
             (int)max_int(min_int(typical_extent(nest, tile->vector_axis) / tile->lanes / 2,
                                  (int64_t)costs.reduction_sums / tile->rows),
