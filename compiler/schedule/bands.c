@@ -153,6 +153,16 @@ static bool cuts_transform(const Formula *formula, const Span *span)
     return false;
 }
 
+static bool multiplies_activations(const Formula *formula)
+{
+    for (int i = 0; i < formula->terms.count; i++) {
+        const Term *term = formula->terms.items[i];
+        if (term->is_summed && term->source && value_array(term->source))
+            return false;
+    }
+    return true;
+}
+
 static double compute_cycles(const Target *target, const Formula *formula, const Span *span)
 {
     const Value *domain = formula->domain;
@@ -171,6 +181,9 @@ static double compute_cycles(const Target *target, const Formula *formula, const
     else if (is_product && summed > lanes) /* and here several vectors too */
         cycles *= 1 + costs.few_rows_penalty * (double)width / points +
                   costs.few_vectors_penalty * lanes / (double)width;
+    if (is_product && summed > lanes && !target->is_single_issue && multiplies_activations(formula) &&
+        (int64_t)points / width % (int64_t)costs.usual_tile_rows)
+        cycles *= 1 + costs.leftover_rows_penalty * (double)width / points;
     if (is_product || !formula->sum)
         cycles *= (double)round_up(width, lanes) / (double)width;
     return costs.nest_start_cycles +
@@ -278,9 +291,9 @@ static double far_run_cycles(const Trial *trial, const Value *value, const Span 
     return costs.far_run_cycles * trial->band_count * span_count(span, &value->shape) / run;
 }
 
-/* Stages may read parts of a value that lie far apart, as the queries and the values of a packed
- * projection do. Then the box around them holds far more. */
-static double count_read(const Trial *trial, const Value *value, const Span *around)
+/* The sum of what each stage reads. The parts may lie far apart, as the queries and the values of a
+ * packed projection do. Then the box around them holds far more, and nothing is read twice. */
+static double count_read(const Trial *trial, const Value *value)
 {
     double count = 0;
     for (int i = 0; i < trial->count; i++) {
@@ -288,7 +301,7 @@ static double count_read(const Trial *trial, const Value *value, const Span *aro
         Span span;
         count += span_read(&alone, value, &span) ? span_count(&span, &value->shape) : 0;
     }
-    return fmin(count, span_count(around, &value->shape));
+    return count;
 }
 
 typedef struct {
@@ -317,9 +330,9 @@ static Inputs measure_inputs(const Trial *trial)
             seen[seen_count++] = source;
             Span span;
             int readers = span_read(trial, source, &span);
-            double element = dtype_bytes(source->dtype),
-                   count = readers > 1 ? count_read(trial, source, &span)
-                                       : span_count(&span, &source->shape);
+            double element = dtype_bytes(source->dtype), count = span_count(&span, &source->shape);
+            double reads = readers > 1 ? count_read(trial, source) : count;
+            count = fmin(count, reads);
             inputs.band_bytes += element * count;
             inputs.repeated_bytes +=
                 element * fmax(count * trial->band_count - shape_typical_count(&source->shape), 0);
@@ -330,7 +343,7 @@ static Inputs measure_inputs(const Trial *trial)
             }
             inputs.run_cycles +=
                 short_run_cycles(trial, source, &span) + far_run_cycles(trial, source, &span);
-            if (readers > 1)
+            if (reads > count)
                 inputs.shared_cycles += costs.shared_read_saving * (readers - 1) *
                                         buffer_cycles(trial->search->schedule, source);
             inputs.whole_bytes += source->node ? largest_bytes(source) : 0;
