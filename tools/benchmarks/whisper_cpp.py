@@ -1,5 +1,7 @@
 """whisper.cpp through PyPI's pywhispercpp, with weights converted from a transformers model."""
 
+import ctypes
+import importlib.metadata
 import re
 import struct
 from collections.abc import Callable
@@ -68,6 +70,18 @@ def convert(whisper: Any, bank: Any, tokens: list[bytes], precision: str, path: 
         *(tensor_record(n, x.detach().numpy(), precision) for n, x in whisper.named_parameters()),
     ]
     path.write_bytes(b"".join(parts))
+
+
+def version() -> str | None:
+    """None if it is not installed. A build from source cannot find its own libraries."""
+    try:
+        package = importlib.metadata.distribution("pywhispercpp")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    for name in "ggml-base", "ggml-cpu", "ggml", "whisper":
+        for path in Path(str(package.locate_file(""))).glob(f"lib{name}.so"):
+            ctypes.CDLL(str(path))
+    return package.version
 
 
 def load(path: Path, threads: int, flash_attention: bool) -> Callable[[Path], str]:
