@@ -1,9 +1,11 @@
 """Speech models with their published weights, and synthetic speech to run them on."""
 
 import importlib.metadata
+import json
 import subprocess
 import wave
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,13 @@ from torch.nn import functional as F
 RATE = 16000
 SILERO_BOUNDS = {"input_0": 1, "input_1": 576, "state_1": 1}
 PIPER_BOUNDS = {"batch_size": 1, "phonemes": 64, "Range": 400, "Range_1": 400}  # frames
+SENTENCES = [
+    "The little dog ran across the field and into the house before it started to rain.",
+    "Please turn off the lights in the kitchen.",
+    "She opened the window, looked at the garden, and decided that the letter could wait.",
+    "Our train leaves early in the morning, so we should pack everything that we need tonight.",
+    "Nobody in the village could remember a colder winter, or a more beautiful spring.",
+]
 
 
 def downloaded(load, *arguments):
@@ -31,17 +40,36 @@ def silero_file(name):
     return str(package.locate_file(f"silero_vad/data/{name}"))
 
 
-def piper_file():
+def piper_file(suffix=""):
     from huggingface_hub import hf_hub_download
 
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return downloaded(hf_hub_download, "rhasspy/piper-voices", voice)
+    return downloaded(hf_hub_download, "rhasspy/piper-voices", voice + suffix)
 
 
 def piper_inputs(repeats):
     """The phonemes of "hello" so many times, their number, and scales that turn the noise off."""
     phonemes = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2] * repeats
     return np.int64([phonemes]), np.int64([len(phonemes)]), np.float32([0, 1, 0])
+
+
+def save_spoken(text, path):
+    """Has Piper read the text into a WAV file, in a more natural voice than `speech` has."""
+    import onnxruntime
+    from torchaudio.functional import resample
+
+    voice = json.loads(Path(piper_file(".json")).read_text())
+    clauses = subprocess.check_output(["espeak-ng", "-q", "--ipa", "-v", "en-us", text], text=True)
+    sounds = ", ".join(clause.strip() for clause in clauses.strip().splitlines())
+    ids = [i for sound in f"^{sounds}.$" for i in (*voice["phoneme_id_map"][sound], 0)][:-1]
+    inputs = np.int64([ids]), np.int64([len(ids)]), np.float32([0, 1, 0])
+    session = onnxruntime.InferenceSession(piper_file())
+    (clip,) = session.run(None, {slot.name: x for slot, x in zip(session.get_inputs(), inputs)})
+    clip = resample(torch.tensor(clip).flatten(), voice["audio"]["sample_rate"], RATE)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes((clip * 30000 / clip.abs().max()).short().numpy().tobytes())
+    return path
 
 
 def speech(text, seconds=None):

@@ -52,7 +52,8 @@ static void measure(Fusion *f, const Node *node)
     Facts *facts = &f->facts[value->id];
     facts->is_constant = true;
     if (node->op == OP_ELEMENTWISE)
-        facts->cost = element_info(node->attributes.element)->cost;
+        facts->cost = element_info(node->attributes.element)->cost *
+                      (node->operands[0]->dtype == DTYPE_I64 && node->attributes.element == ELEMENT_MUL ? costs.wide_product_instructions : 1);
     if (node->op == OP_GATHER || (node->op == OP_MAP && node->operand_count > 1))
         facts->cost = costs.lookup_instructions;
     for (int i = 0; i < node->operand_count; i++) {
@@ -155,6 +156,11 @@ static bool should_inline(const Fusion *f, const Value *value)
     if (facts->cost <= costs.cheap_instructions &&
         facts->memory_read <= costs.cheap_reads * count && repeats <= costs.cheap_repeats)
         return true;
+    if (spends_memory(f->schedule) && facts->cost > costs.cheap_instructions &&
+        repeats > costs.cheap_repeats &&
+        dtype_bytes(value->dtype) * shape_largest_count(&value->shape) <=
+            costs.generated_l2_share * f->schedule->target->l2_bytes)
+        return false; /* as a short mask that many heads read */
     /* A mask built from two vectors must not take memory that grows with their product. */
     return facts->cost <= costs.generated_instructions &&
            facts->memory_read <= count / costs.generated_growth &&

@@ -5,7 +5,7 @@ INGOT ?= ingot
 PYTHON ?= python3
 TARGET ?= native
 CFLAGS ?= -O2
-MODEL_FLAGS ?= --quantize int8-dynamic
+MODEL_FLAGS ?= --quantize int8-dynamic --cache f16
 EXPORTED ?= build
 OUT ?= build/$(TARGET)
 

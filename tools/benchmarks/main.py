@@ -6,6 +6,7 @@
   tools/benchmark layers [vocoders] [topk_5]    single layers, against eager and ONNX Runtime
   tools/benchmark threads | memory | compile-time | arm-loops | cortex-m | speech | streaming
   tools/benchmark decoders                      SmolLM2's decoding and prefill, beside llama.cpp
+  tools/benchmark transcribe                    the Whisper example, against whisper.cpp
   tools/benchmark tflite FILE...                instructions and RAM on the Cortex-M4 and M55
   tools/benchmark divergence                    what 4 and 8 bits cost a language model
 
@@ -35,6 +36,7 @@ from scaling import compile_time, memory, threads
 from speech_models import speech_models
 from streaming import streaming
 from tflite_models import tflite_models
+from transcription import transcription
 
 CACHE = Path(os.environ["INGOT_CACHE"], "benchmarks")
 ALONE = {
@@ -44,6 +46,7 @@ ALONE = {
     "arm-loops": arm_loops,
     "cortex-m": microcontrollers,
     "speech": speech_models,
+    "transcribe": transcription,
     "streaming": streaming,
     "decoders": decoders,
     "divergence": divergence,

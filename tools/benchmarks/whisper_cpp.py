@@ -84,14 +84,14 @@ def version() -> str | None:
     return package.version
 
 
-def load(path: Path, threads: int, flash_attention: bool) -> Callable[[Path], str]:
+def load(path: Path, threads: int) -> Callable[[Path], str]:
     """Decodes English greedily and without timestamps, and never tries a second time."""
     from pywhispercpp.model import Model
 
     model = Model(
         str(path),
         redirect_whispercpp_logs_to=None,
-        context_params={"flash_attn": flash_attention, "use_gpu": False},
+        context_params={"flash_attn": True, "use_gpu": False},
         n_threads=threads,
         language="en",
         no_timestamps=True,
