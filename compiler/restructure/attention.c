@@ -119,6 +119,17 @@ static bool is_long(Size size)
     return (double)size_typical(size) >= costs.long_attention;
 }
 
+/* Queries that may be few, with keys of their own, are often one token's before a cache. A copy of
+ * that would cost more than the rest. */
+static bool has_many_queries(const Attention *a)
+{
+    if (a->row_slot < 0)
+        return false;
+    Size rows = a->scores->shape.dims[a->row_axis];
+    return (double)size_range(rows).low >= costs.many_queries || is_long(rows) ||
+           rows == a->scores->shape.dims[a->key_axis];
+}
+
 /* NULL if it needs no loop, or if the scores cannot be computed a part at a time. */
 static Value *attend_many_queries(Builder *b, const Attention *a, const Block *all,
                                   const Target *target)
@@ -148,7 +159,7 @@ Value *rewrite_attention(Builder *b, Node *node, const Schedule *schedule, const
     Block all = {.first_key = ir_size(b, 0), .keys = node->attributes.sizes[0]};
     bool is_fast = spends_memory(schedule) && uses[a.powers->id] == 2;
     Value *result =
-        is_fast && a.row_slot >= 0 ? attend_many_queries(b, &a, &all, schedule->target) : NULL;
+        is_fast && has_many_queries(&a) ? attend_many_queries(b, &a, &all, schedule->target) : NULL;
     if (result)
         return result;
     if (is_fast)

@@ -181,8 +181,8 @@ static double compute_cycles(const Target *target, const Formula *formula, const
     else if (is_product && summed > lanes) /* and here several vectors too */
         cycles *= 1 + costs.few_rows_penalty * (double)width / points +
                   costs.few_vectors_penalty * lanes / (double)width;
-    if (is_product && summed > lanes && !target->is_single_issue && multiplies_activations(formula) &&
-        (int64_t)points / width % (int64_t)costs.usual_tile_rows)
+    if (is_product && summed > lanes && !target->is_single_issue &&
+        multiplies_activations(formula) && (int64_t)points / width % (int64_t)costs.usual_tile_rows)
         cycles *= 1 + costs.leftover_rows_penalty * (double)width / points;
     if (is_product || !formula->sum)
         cycles *= (double)round_up(width, lanes) / (double)width;
@@ -487,6 +487,26 @@ static bool matches_estimate(const Kernel *kernel, const Trial *trial)
     return true;
 }
 
+static double growth_to_bounds(const Shape *shape)
+{
+    return shape_largest_count(shape) / fmax(shape_typical_count(shape), 1);
+}
+
+/* Whole scores fit the cache at a short example's length, but grow with the square of the bound. */
+static bool outgrows_root(const Target *target, const Kernel *kernel)
+{
+    double allowed =
+        costs.box_overshoot * growth_to_bounds(&kernel->stages[0].formula->root->shape);
+    for (int i = 1; i < kernel->stage_count; i++) {
+        const KernelStage *stage = &kernel->stages[i];
+        double bytes =
+            dtype_bytes(stage->formula->root->dtype) * shape_largest_count(&stage->capacity);
+        if (bytes > target->l2_bytes && growth_to_bounds(&stage->capacity) > allowed)
+            return true;
+    }
+    return false;
+}
+
 Kernel *kernel_choose(const BandSearch *search, Formula **formulas, int count)
 {
     const Schedule *schedule = search->schedule;
@@ -506,7 +526,7 @@ Kernel *kernel_choose(const BandSearch *search, Formula **formulas, int count)
             grow(trial_begin(search, formulas[0], &tilings[best]), formulas, count, facts).trial;
         Kernel *kernel = kernel_with_tiling(context, trial.formulas, trial.count,
                                             trial.count > 1 ? &trial.tiling : &(Tiling){0});
-        if (matches_estimate(kernel, &trial)) {
+        if (matches_estimate(kernel, &trial) && !outgrows_root(schedule->target, kernel)) {
             if (facts)
                 facts[formulas[0]->root->id].gain = -cycles[best];
             return kernel;

@@ -52,8 +52,11 @@ static void measure(Fusion *f, const Node *node)
     Facts *facts = &f->facts[value->id];
     facts->is_constant = true;
     if (node->op == OP_ELEMENTWISE)
-        facts->cost = element_info(node->attributes.element)->cost *
-                      (node->operands[0]->dtype == DTYPE_I64 && node->attributes.element == ELEMENT_MUL ? costs.wide_product_instructions : 1);
+        facts->cost =
+            element_info(node->attributes.element)->cost *
+            (node->operands[0]->dtype == DTYPE_I64 && node->attributes.element == ELEMENT_MUL
+                 ? costs.wide_product_instructions
+                 : 1);
     if (node->op == OP_GATHER || (node->op == OP_MAP && node->operand_count > 1))
         facts->cost = costs.lookup_instructions;
     for (int i = 0; i < node->operand_count; i++) {

@@ -131,6 +131,13 @@ def test_a_layer_of_4096_tokens_needs_under_24_mb(form, heads):
     assert library.report["memory"]["arena_bytes"] < 24e6
 
 
+@pytest.mark.parametrize(("form", "heads"), [("head by head", 6), ("permuted", 12)])
+def test_so_does_one_whose_example_is_short(form, heads):
+    dynamic = ({1: Dim("tokens", min=2, max=4096)},)
+    layer = compile_model(Layer(form, heads), [(R(1, 40, 192),)], dynamic=dynamic, target="x86-64-v3")
+    assert layer.report["memory"]["arena_bytes"] < 24e6
+
+
 def test_sigmoid_at_the_ends_of_its_range(target):
     x = torch.tensor([-math.inf, -1e30, -90, -88.6, -87, -1e-9, 0, 20, 87, 89, 1e30, math.inf])
     x = torch.cat([x, torch.linspace(-87, 87, 51), torch.tensor([math.nan])])
