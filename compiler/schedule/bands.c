@@ -453,11 +453,42 @@ static Trial trial_begin(const BandSearch *search, Formula *root, const Tiling *
     return trial;
 }
 
+/* Moves on by one band along each axis that has many more of them at the bounds than at the typical
+ * sizes. False if there is none. */
+static bool move_towards_bounds(Trial *trial)
+{
+    const Shape *shape = &trial->formulas[0]->domain->shape;
+    bool moves = false;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t tile = trial->tiling.tile[axis];
+        if (tile &&
+            (double)size_largest(shape->dims[axis]) >
+                costs.most_repeats * (double)max_int(size_typical(shape->dims[axis]), tile)) {
+            trial->spans[0].axes[axis] = (Range){tile, 2 * tile - 1};
+            moves = true;
+        }
+    }
+    return moves;
+}
+
+/* Whether that later band would compute the same part of the value again. */
+static bool repeats_at_bounds(Trial *later, const Value *value, const Span *first)
+{
+    Span *span = &later->spans[later->count];
+    span_read(later, value, span);
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (span->axes[axis].low != first->axes[axis].low)
+            return false;
+    return true;
+}
+
 /* With `facts`, the best kernel among some of the formulas; without, that of all of them. */
 static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *facts)
 {
     double forfeited = 0;
     Choice best = {trial, 0};
+    Trial later = trial;
+    bool has_more_bands = move_towards_bounds(&later);
     for (int i = 1; i < count && trial.count < MAX_CANDIDATES; i++) {
         const Value *value = formulas[i]->root;
         Span *span = &trial.spans[trial.count];
@@ -466,7 +497,12 @@ static Choice grow(Trial trial, Formula **formulas, int count, const BandFacts *
                       span_count(span, &value->shape) * trial.band_count >
                           costs.most_repeats * shape_typical_count(&value->shape)))
             continue;
-        trial.formulas[trial.count++] = formulas[i];
+        if (has_more_bands && repeats_at_bounds(&later, value, span)) {
+            if (!facts)
+                return (Choice){trial, INFINITY};
+            continue;
+        }
+        trial.formulas[trial.count++] = later.formulas[later.count++] = formulas[i];
         if (!facts)
             continue;
         forfeited += facts[value->id].gain;
@@ -487,21 +523,17 @@ static bool matches_estimate(const Kernel *kernel, const Trial *trial)
     return true;
 }
 
-static double growth_to_bounds(const Shape *shape)
-{
-    return shape_largest_count(shape) / fmax(shape_typical_count(shape), 1);
-}
-
-/* Whole scores fit the cache at a short example's length, but grow with the square of the bound. */
+/* Scores that fit the cache at a short example's length may be far larger than the result at the
+ * bounds. A small root is left alone, since its bands may have no way to cut the stage. */
 static bool outgrows_root(const Target *target, const Kernel *kernel)
 {
-    double allowed =
-        costs.box_overshoot * growth_to_bounds(&kernel->stages[0].formula->root->shape);
-    for (int i = 1; i < kernel->stage_count; i++) {
+    double root_bytes = largest_bytes(kernel->stages[0].formula->root);
+    for (int i = 1; i < kernel->stage_count && root_bytes > costs.l2_usable * target->l2_bytes;
+         i++) {
         const KernelStage *stage = &kernel->stages[i];
-        double bytes =
-            dtype_bytes(stage->formula->root->dtype) * shape_largest_count(&stage->capacity);
-        if (bytes > target->l2_bytes && growth_to_bounds(&stage->capacity) > allowed)
+        double count = shape_largest_count(&stage->capacity);
+        if (count * dtype_bytes(stage->formula->root->dtype) > root_bytes &&
+            count > costs.box_overshoot * shape_typical_count(&stage->capacity))
             return true;
     }
     return false;

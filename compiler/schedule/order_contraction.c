@@ -115,7 +115,8 @@ void order_contraction(Builder *b, Node *node, const Schedule *schedule)
         move_innermost(result, best_slot);
     for (int i = 0; i < 2 && target->vector_bytes; i++) {
         if (best_slot < 0 || pack_operand(b, node, i, best_slot, schedule) ||
-            best.transposed_axis[i] < 0 || transpose_part(b, node, i, best_slot))
+            unskew_operand(b, node, i, best_slot, schedule) || best.transposed_axis[i] < 0 ||
+            transpose_part(b, node, i, best_slot))
             continue;
         node->operands[i] = clone_like(b, node->operands[i], node->operands[i]);
         move_innermost(node->operands[i], best.transposed_axis[i]);

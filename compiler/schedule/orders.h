@@ -28,6 +28,8 @@ void order_over_blocks(const Node *node);
  * vectors innermost and none of the elements that it does not read. */
 bool pack_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule *schedule);
 bool transpose_part(Builder *b, Node *node, int i, int vector_slot);
+/* Likewise for a broadcast operand whose index takes a division at each step of the sum. */
+bool unskew_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule *schedule);
 
 /* A value to replace a reduction over windows, made of nodes that still lack orders; or NULL. */
 Value *separate_windows(Builder *b, const Node *reduce, const Schedule *schedule);

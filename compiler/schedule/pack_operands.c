@@ -96,3 +96,38 @@ bool transpose_part(Builder *b, Node *node, int i, int vector_slot)
     read_from_copy(b, node, i, &copy);
     return true;
 }
+
+/* The slots in a difference that is divided, as where padded rows are read with another length to
+ * shift each by one more. No split of an axis removes such a division. */
+static uint32_t skewed_slots(Size size)
+{
+    uint32_t slots = 0;
+    if (!size->has_index || size->kind == SIZE_INDEX)
+        return 0;
+    for (int i = 0; i < size->count; i++)
+        slots |= skewed_slots(size->operands[i]);
+    Size sum = size->operands[0];
+    bool divides_sum = (size->kind == SIZE_DIV || size->kind == SIZE_MOD) && sum->kind == SIZE_SUM;
+    for (int i = 0; divides_sum && i < sum->count; i++)
+        slots |= sum->coefficients[i] < 0 && sum->operands[i]->has_index ? size_slots(sum) : 0;
+    return slots;
+}
+
+bool unskew_operand(Builder *b, Node *node, int i, int vector_slot, const Schedule *schedule)
+{
+    const Value *x = node->operands[i], *result = node->results[0];
+    const Map *map = node->attributes.maps[i];
+    uint32_t slots = 0;
+    for (int axis = 0; axis < map->rank; axis++)
+        slots |= skewed_slots(map->index[axis]);
+    int rank = result->shape.rank, row_slot = slots ? __builtin_ctz(slots) : rank;
+    OperandCopy copy;
+    if (!(slots >> rank) || vector_slot >= rank || map_slots(map) >> vector_slot & 1 ||
+        x->dtype != DTYPE_F32 || !x->placement.has_order || !spends_memory(schedule) ||
+        (double)size_typical(result->shape.dims[vector_slot]) < costs.packing_rows ||
+        !plan_operand_copy(node, i, row_slot, 0, &copy) ||
+        costs.transposed_part * shape_typical_count(&copy.shape) > shape_typical_count(&x->shape))
+        return false;
+    read_from_copy(b, node, i, &copy);
+    return true;
+}

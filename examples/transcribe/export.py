@@ -26,7 +26,7 @@ class Transcriber(torch.nn.Module):
         prompt = self.prompt.clone()
         if self.detects_language:
             prompt[:, 1] = self.whisper.detect_language(encoder_outputs=audio)
-        tokens = GenerationMixin.generate(
+        tokens: torch.Tensor = GenerationMixin.generate(
             self.whisper, encoder_outputs=audio, decoder_input_ids=prompt
         )
         return tokens[0, prompt.shape[1] :]

@@ -134,8 +134,18 @@ def test_a_layer_of_4096_tokens_needs_under_24_mb(form, heads):
 @pytest.mark.parametrize(("form", "heads"), [("head by head", 6), ("permuted", 12)])
 def test_so_does_one_whose_example_is_short(form, heads):
     dynamic = ({1: Dim("tokens", min=2, max=4096)},)
-    layer = compile_model(Layer(form, heads), [(R(1, 40, 192),)], dynamic=dynamic, target="x86-64-v3")
+    layer = compile_model(
+        Layer(form, heads), [(R(1, 40, 192),)], dynamic=dynamic, target="x86-64-v3"
+    )
     assert layer.report["memory"]["arena_bytes"] < 24e6
+
+
+def test_weights_that_are_read_askew(target):
+    def spread(weights, values):
+        shifted = F.pad(weights, (0, 33)).flatten(1)[:, :-32].unflatten(1, (32, -1))
+        return shifted[..., :-1] @ values
+
+    check(spread, (R(3, 32, 65), R(3, 96, 64)), target=target, guarded=True)
 
 
 def test_sigmoid_at_the_ends_of_its_range(target):

@@ -89,4 +89,5 @@ def transcription(folder: Path, target: str) -> str:
         "Texts as in float32",
     ]
     peer = f" pywhispercpp {version}." if version else ""
-    return f"{markdown_table(header, rows)}\n{cpu_name()}, median over {len(clips)} sentences, in turns.{peer}\n"
+    method = f"{cpu_name()}, median over {len(clips)} sentences, in turns.{peer}"
+    return f"{markdown_table(header, rows)}\n{method}\n"

@@ -41,7 +41,7 @@ def in_blocks(weights: Any) -> bytes:
     rows = weights.reshape(-1, BLOCK)
     scales = np.abs(rows).max(1, keepdims=True) / 127
     steps = np.round(rows / np.where(scales > 0, scales, 1)).astype(np.int8)
-    return np.hstack([scales.astype(np.float16).view(np.int8), steps]).tobytes()
+    return bytes(np.hstack([scales.astype(np.float16).view(np.int8), steps]).data)
 
 
 def tensor_record(name: str, weights: Any, precision: str) -> bytes:
