@@ -352,6 +352,16 @@ static Inputs measure_inputs(const Trial *trial)
     return inputs;
 }
 
+/* As scores do, whose buffer would be small at a short example's length and vast at the bound. */
+static bool grows_faster(const Value *value, const Value *root)
+{
+    double growth =
+        shape_largest_count(&value->shape) / fmax(shape_typical_count(&value->shape), 1);
+    double root_growth =
+        shape_largest_count(&root->shape) / fmax(shape_typical_count(&root->shape), 1);
+    return root_growth > costs.box_overshoot && growth > costs.box_overshoot * root_growth;
+}
+
 /* Relative to a kernel and a buffer for each of the trial's stages. */
 static double trial_cycles(const Trial *trial)
 {
@@ -370,6 +380,8 @@ static double trial_cycles(const Trial *trial)
         if (i == 0)
             continue;
         cycles -= costs.launch_cycles + buffer_cycles(schedule, formula->root);
+        if (grows_faster(formula->root, trial->formulas[0]->root))
+            cycles -= stage_cycles(schedule, formula, &whole); /* that memory is worth as much */
         double bytes = dtype_bytes(formula->root->dtype) * span_count(&trial->spans[i], shape);
         scratch += bytes;
         largest_pair = fmax(largest_pair, bytes + previous);

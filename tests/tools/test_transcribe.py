@@ -1,6 +1,5 @@
 """examples/transcribe: how it reads sound, and with --full what it hears in it."""
 
-import os
 import re
 import struct
 import sys
@@ -147,8 +146,7 @@ def test_transcripts_are_pytorchs(tmp_path, read):
         with torch.no_grad():
             want.append(processor.batch_decode(model.generate(features.input_features))[0].strip())
 
-    exported = os.environ.get("WH", tmp_path)
-    make = "make", "-C", EXAMPLE, f"PYTHON={sys.executable}", f"EXPORTED={exported}"
+    make = "make", "-C", EXAMPLE, f"PYTHON={sys.executable}", f"EXPORTED={tmp_path}"
     make += ("CFLAGS=-O2 -Wall -Wextra -Werror",)
     for name, options, most_bytes in ("float", ["MODEL_FLAGS="], 160e6), ("narrow", [], 55e6):
         run(*make, f"OUT={tmp_path / name}", *options)
