@@ -105,6 +105,16 @@ def test_a_ram_limit_is_met(name):
     assert library.report["memory"]["arena_bytes"] < unlimited
 
 
+def test_helium_tells_nan_from_numbers():
+    def tests(x):
+        same = x[:, None].amax(1)
+        found = x.isnan(), x.isfinite(), x == x, x != same, x >= same, x == 0, x != 0, x < 0
+        return *found, x.nan_to_num(), x.bool(), x.view(4, 8).median(1).values
+
+    x = torch.tensor([0.0, torch.nan, -1.0, torch.inf, 2.0, -torch.nan, -0.0, 3.0]).repeat(4)
+    check(tests, (x,), target="cortex-m55")
+
+
 def test_the_summary_names_what_flags_made_of_the_target(case, tmp_path):
     flags = ["--target=cortex-a76", "--cpu=neoverse-v2"]
     summary = run_ingot("compile", case[0], "-o", tmp_path, *flags).stdout

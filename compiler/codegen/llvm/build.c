@@ -168,16 +168,17 @@ LLVMValueRef build_simple_intrinsic(Emitter *e, const char *name, int count,
 }
 
 /* For Helium, LLVM 19 turns `constant > x` into a `less than` that also holds for NaN. A fence
- * costs no instruction, and hides the constant. */
+ * costs no instruction, and hides the constant. Comparing a value with itself ends as that too, so
+ * an equality, or a value that meets itself, is fenced on one side only. */
 LLVMValueRef build_compare(Emitter *e, LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y)
 {
     if (e->target->simd == SIMD_HELIUM && is_vector(x)) {
         if (predicate == LLVMRealUNO && (x == y || LLVMIsNull(y))) {
             predicate = LLVMRealUNE;
             y = x;
-        } else {
-            x = build_simple_intrinsic(e, "llvm.arithmetic.fence", 1, &x);
         }
+        if (x != y && predicate != LLVMRealUNE && predicate != LLVMRealOEQ)
+            x = build_simple_intrinsic(e, "llvm.arithmetic.fence", 1, &x);
         y = build_simple_intrinsic(e, "llvm.arithmetic.fence", 1, &y);
     }
     return LLVMBuildFCmp(e->builder, predicate, x, y, "");
