@@ -1,6 +1,7 @@
 #include "restructure/attention_parts.h"
 
 #include "ir/value_facts.h"
+#include "operators/vocabulary.h"
 #include "restructure/operand_copy.h"
 
 Shape block_result_shape(const Attention *a, const Block *block)
@@ -40,9 +41,14 @@ Value *weigh_values(Builder *b, const Attention *a, const Block *block, Value *p
                        a->product->operands[1], &value);
 }
 
+/* A sum over no keys is 0, though its total is too. */
 Value *scale_rows(Builder *b, const Attention *a, Value *sums, Value *scale)
 {
-    return ir_binary(b, a->scales, sums, spread_rows(b, a, scale, sums->shape));
+    Value *result = ir_binary(b, a->scales, sums, spread_rows(b, a, scale, sums->shape));
+    Size has_none = size_less(a->product->attributes.sizes[0], ir_size(b, 1));
+    if (size_truth(has_none) == REFUTED)
+        return result;
+    return number_if(b, ir_cast(b, ir_iota(b, sums->shape, has_none), DTYPE_BOOL), 0, result);
 }
 
 static void pack(const Builder *b, Node *node, int operand, int vector_slot, const Target *target)

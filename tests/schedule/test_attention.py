@@ -155,3 +155,12 @@ def test_sigmoid_at_the_ends_of_its_range(target):
     torch.testing.assert_close(
         list(got), [x.sigmoid(), F.silu(x)], rtol=1e-6, atol=1e-36, equal_nan=True
     )
+
+
+@pytest.mark.parametrize("queries, keys", [(4, 100), (70, 1100)])
+def test_a_sum_over_no_keys_is_zero(queries, keys):
+    sets = [
+        (R(1, 2, queries, 8), R(1, 2, n, 8), R(1, 2, n, 8), R(queries, n)) for n in (keys, 0, 1)
+    ]
+    n = Dim("n", min=0, max=keys)
+    check(written_out, *sets, target="native", dynamic=[None, {2: n}, {2: n}, {1: n}])
