@@ -3,7 +3,7 @@
 #include "cost/estimate.h"
 #include "lower/nest_emitter.h"
 
-enum { ROWS_AHEAD = 8, MOST_LINES = 8 };
+enum { ROWS_AHEAD = 16, MOST_LINES = 8 };
 
 void prefetch_lookups(Emitter *e, LoopBuilder *b, int depth)
 {

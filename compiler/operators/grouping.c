@@ -240,8 +240,10 @@ static Argument decompose_embedding_bag(Builder *b, Call *call)
     Value *rows = take_rows(b, table, indices);
     if (arg_given(call, "per_sample_weights"))
         rows = ir_mul(b, rows, along_axis(b, arg_tensor(call, "per_sample_weights"), 0, 2));
-    Value *ones = ir_broadcast(b, number_like(b, rows, 1), indices->shape);
-    Value *sizes = ir_unsqueeze(b, combine_groups(b, ELEMENT_ADD, ones, bag, all_bags, 0), 1);
+    /* Each count waits for the one before, which takes floats several times as long. */
+    Value *ones = ir_broadcast(b, ir_integer(b, DTYPE_I64, 1), indices->shape);
+    Value *sizes = combine_groups(b, ELEMENT_ADD, ones, bag, all_bags, 0);
+    sizes = ir_unsqueeze(b, ir_cast(b, sizes, rows->dtype), 1);
     int64_t mode = arg_int_or(call, "mode", MODE_SUM);
     Value *y = mode == MODE_MAX ? combine_groups(b, ELEMENT_MAX, rows, bag, all_bags, -INFINITY)
                                 : combine_groups(b, ELEMENT_ADD, rows, bag, all_bags, 0);
