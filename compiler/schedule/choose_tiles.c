@@ -152,6 +152,8 @@ static bool wants_panels_outside(const Nest *nest)
             bytes[by_row] += size;
     }
     const Target *target = nest->target;
+    if (bytes[1] > target->l2_bytes && bytes[0] < costs.l2_panel_share * target->l2_bytes)
+        return false;
     return target->l2_bytes && (bytes[0] > costs.panels_l2_share * target->l2_bytes ||
                                 (bytes[0] > costs.panels_l1_share * target->l1_bytes &&
                                  bytes[1] < costs.l2_usable * target->l2_bytes));
