@@ -54,7 +54,7 @@ def tensor_record(name: str, weights: Any, precision: str) -> bytes:
     else:
         kind, data = FLOAT16, weights.astype(np.float16).tobytes()
     shape = (*weights.shape, 1) if "conv" in name and weights.ndim == 1 else weights.shape
-    return integers(len(shape), len(name), kind, *reversed(shape)) + name.encode() + data
+    return b"".join([integers(len(shape), len(name), kind, *reversed(shape)), name.encode(), data])
 
 
 def convert(whisper: Any, bank: Any, tokens: list[bytes], precision: str, path: Path) -> None:
