@@ -219,3 +219,14 @@ def test_rows_that_nothing_reads(pick, is_one_row, target):
     library = check(Head(pick), *inputs, target=target, via="capture", dynamic=TOKENS)
     if is_one_row and target != "reference":
         assert library.report["memory"]["arena_bytes"] < 40 * 4096 * 4
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4-dynamic"])
+def test_a_row_or_a_column_of_quantized_layers(mode, target):
+    """The reference evaluator runs the program before it is trimmed."""
+    first, second = (nn.Linear(64, 64).requires_grad_(False) for _ in range(2))
+    x = torch.randn(6, 64)
+    graph = ingot.capture(lambda x: (first(x).relu()[-1], second(x)[:, 5]), [(x,)])
+    options = {"quantize": mode, "calibration": [(x,)] if mode == "int8" else None}
+    whole, trimmed = (ingot.compile(graph, target=t, **options) for t in ("reference", target))
+    assert_same(trimmed(x), whole(x), 2e-2)  # as `verify` allows for a step of an activation

@@ -73,3 +73,23 @@ def test_a_streamed_wake_word_fits_a_small_core(tmp_path):
     for core, most in ("cortex-m4", 160_000), ("cortex-m3", 300_000):
         instructions, arena, state, _ = map(int, rows[core, "int8", "streamed"])
         assert instructions <= most and arena + state <= 12_000
+
+
+def test_a_decoder_with_wrong_logits_is_not_timed():
+    from decoder_worker import PROMPT, STEPS, measure
+
+    class Table:
+        def __init__(self, rows):
+            self.rows = rows.numpy()
+
+        def __call__(self, ids):
+            return self.rows[ids[-1]]
+
+        def reset(self):
+            pass
+
+    rows, ids = 5 * torch.randn(PROMPT + STEPS, 50), torch.arange(PROMPT + STEPS).numpy()
+    want = rows[PROMPT - 1 :].numpy()
+    assert set(measure(Table(rows), ids, want)) == {"prefill", "step"}
+    with pytest.raises(ValueError, match="wrong logits"):
+        measure(Table(rows.roll(1, 0)), ids, want)

@@ -108,7 +108,7 @@ def work(threads: int, *models: Path) -> Any:
 def weight_bytes(model: Path) -> int:
     if model.is_file():
         return model.stat().st_size
-    return int(json.loads((model / "model.json").read_text())["memory"]["weights_bytes"])
+    return int(json.loads((model / "model.json").read_text())["memory"]["weight_bytes"])
 
 
 def race(models: dict[str, Path], threads: int, bandwidth: Path) -> list[list[str]]:
@@ -166,6 +166,6 @@ def decoders(folder: Path, target: str) -> str:
     return markdown_table(header, rows) + (
         f"\n{cpu_name()}, target `{target}`, median of {ROUNDS} interleaved rounds. Each is a "
         f"prompt of {PROMPT} tokens and then {STEPS} steps, with a cache of {SLOTS:,} slots in 16 "
-        f"bits.\nThe first {FIRST_STEPS} steps at `{mode}` take {ratio:.3f} times as long as with a "
-        f"cache of {FEW_SLOTS} slots.\n{llama_version() if has_llama else ''}"
+        f"bits.\nThe first {FIRST_STEPS} steps at `{mode}` take {ratio:.3f} times as long as "
+        f"with a cache of {FEW_SLOTS} slots.\n{llama_version() if has_llama else ''}"
     )
