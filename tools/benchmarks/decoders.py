@@ -5,9 +5,11 @@ import importlib.util
 import json
 import os
 import runpy
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ from report import cpu_name, markdown_table
 ROOT = HERE.parent.parent
 INPUTS = Path(os.environ["INGOT_CACHE"], "benchmarks", "smollm2")
 RIVALS = {"int4-dynamic": "Q4_0", "int8-dynamic": "Q8_0"}
-FEW_SLOTS, ROUNDS = 64, 5
+FEW_SLOTS, ROUNDS, COPIES = 64, 3, 9
 
 
 def write_gguf(model: Any, path: Path) -> None:
@@ -134,6 +136,18 @@ def race(models: dict[str, Path], threads: int, bandwidth: Path) -> list[list[st
     return rows
 
 
+def step_ratio(first: Path, second: Path) -> float:
+    """Two copies of one library differ by a few percent, by where their pages happen to lie. So
+    each trial has fresh copies, and they take turns to be made and called first."""
+    ratios = []
+    for trial in range(COPIES):
+        order = -1 if trial % 2 else 1
+        with tempfile.TemporaryDirectory() as folder:
+            copies = [shutil.copytree(x, Path(folder, x.name)) for x in (first, second)[::order]]
+            ratios.append(work(1, *copies) ** order)
+    return float(statistics.median(ratios))
+
+
 def llama_version() -> str:
     import llama_cpp
 
@@ -160,12 +174,13 @@ def decoders(folder: Path, target: str) -> str:
         rows += [row for threads in (1, 2) for row in race(models, threads, bandwidth)]
     mode = next(iter(RIVALS))
     few = build(FEW_SLOTS, mode, folder, target)
-    ratio = statistics.median(work(1, built[mode], few) for _ in range(ROUNDS))
+    ratio = step_ratio(built[mode], few)
     header = ["Runtime", "Threads", "Weights, MB", "Decoding, tokens/s", "Over llama.cpp"]
     header += ["Weights read, GB/s, of the memory's", "Prefill, tokens/s", "Over llama.cpp"]
     return markdown_table(header, rows) + (
         f"\n{cpu_name()}, target `{target}`, median of {ROUNDS} interleaved rounds. Each is a "
         f"prompt of {PROMPT} tokens and then {STEPS} steps, with a cache of {SLOTS:,} slots in 16 "
         f"bits.\nThe first {FIRST_STEPS} steps at `{mode}` take {ratio:.3f} times as long as "
-        f"with a cache of {FEW_SLOTS} slots.\n{llama_version() if has_llama else ''}"
+        f"with a cache of {FEW_SLOTS} slots, in the median of {COPIES} copies of each library.\n"
+        f"{llama_version() if has_llama else ''}"
     )
