@@ -96,7 +96,8 @@ static void step_in_strip(const Scan *s, LoopBuilder *b, Instruction *totals, Si
 /* Long rows are read a wide strip at a time, whose totals stay in memory. */
 static void scan_strips(KernelBuilder *k, const Scan *s, Size count)
 {
-    int64_t width = (int64_t)costs.scanned_columns;
+    int64_t width =
+        min_int((int64_t)costs.scanned_columns, round_up(size_largest(s->columns), s->lanes));
     Instruction *totals = loop_local(&k->prologue, width * dtype_bytes(s->wide));
     Size counts[] = {count, size_div_up_int(s->columns, width)}, at[2] = {0}, i, row;
     LoopBuilder b = kernel_tasks(k, 2, counts, at);
@@ -146,8 +147,8 @@ KernelBuilder *lower_scan(Lowering *l, const Node *node)
         bool overlaps = !l->target->is_single_issue && !l->schedule->options.optimize_size;
         scan_rows(k, &s, count, overlaps ? MOST_ROWS : 1);
     } else if (spends_memory(l->schedule) && target_lanes(l->target, s.wide) > 1 &&
-               (double)size_typical(s.columns) >= costs.scanned_columns / 2) {
-        s.lanes = target_lanes(l->target, s.wide);
+               (double)size_typical(s.columns) >= costs.evicting_stride) {
+        s.lanes = 2 * target_lanes(l->target, s.wide);
         scan_strips(k, &s, count);
     } else {
         int most = target_lanes(l->target, s.wide) > 1

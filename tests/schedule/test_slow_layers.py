@@ -187,7 +187,12 @@ def test_long_columns_are_read_a_block_of_rows_at_a_time(cpu):
         planes = x[:280].view(14, 20, -1)
         return x.sum(0), x.amax(0), planes.mean((0, 1)), row @ x, x[:9].cumsum(0), x.cummax(0)[0]
 
+    def strips(x):
+        return x.cumsum(0)
+
     check(columns, (R(293, 1045), R(2, 293)), target=cpu, guarded=True)
+    inputs = [(R(*shape),) for shape in [(6, 2061), (3, 5), (9, 4096)]]
+    check(strips, *inputs, dynamic=[sizes([0, 1], 5000)], target=cpu, guarded=True)
 
 
 @every_target
