@@ -21,6 +21,9 @@ class Decoder(torch.nn.Module):
     def __init__(self, model: Any, slots: int) -> None:
         super().__init__()
         self.model, self.cache = model, transformers.StaticCache(model.config, slots)
+        for n, slides in enumerate(self.cache.is_sliding):
+            if slides:  # the mask alone keeps the window
+                self.cache.layers[n] = transformers.StaticLayer(slots)
         self(torch.tensor([[0]]))  # the first call allocates the cache
         self.cache.reset()
 

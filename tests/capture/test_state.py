@@ -407,3 +407,18 @@ def test_a_cached_function_of_state_is_refused():
 
     with pytest.raises(ingot.CaptureError, match=r"the cache of first\(\)"):
         ingot.capture(model, [(randn(3),)])
+
+
+def test_an_example_that_fills_most_of_a_cache(target):
+    def build():
+        slots, filled = torch.zeros(5, 2), 0
+
+        def model(x):
+            nonlocal filled
+            slots.index_copy_(0, torch.arange(len(x)) + filled, x)
+            filled += len(x)
+            return slots * 2
+
+        return model
+
+    compared(build, [(randn(3, 2),), (randn(2, 2),)], target, ROWS)

@@ -1,6 +1,7 @@
 """The chat example, built as a user would, against transformers' own tokenizer and model."""
 
 import importlib.util
+import itertools
 import os
 import random
 import re
@@ -10,8 +11,9 @@ import pytest
 import torch
 import transformers as hf
 
+import ingot
 from pretrained_models import downloaded
-from support import ROOT, run
+from support import ROOT, assert_same, run
 
 EXAMPLE = ROOT / "examples" / "chat"
 TEXTS = [
@@ -37,6 +39,20 @@ def test_the_manual_shows_the_examples_own_code():
     blocks = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/decoders.md").read_text(), re.M | re.S)
     sources = [path.read_text() for path in ROOT.glob("examples/*/export.py")]
     assert blocks and all(any(block in source for source in sources) for block in blocks)
+
+
+def test_the_wrapper_goes_past_a_sliding_window(export):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 60}
+    config = hf.MistralConfig(
+        **sizes, num_attention_heads=2, num_key_value_heads=1, sliding_window=9
+    )
+    model = hf.MistralForCausalLM(config).eval().requires_grad_(False)
+    library, ids = ingot.compile(export.capture(model, 64)), torch.randint(60, (1, 64))
+    want = model(ids).logits[0]
+    for start, end in itertools.pairwise([0, 8, 9, 10, 50, 51, 63, 64]):
+        entry = library.entries["step" if end - start == 1 else "prefill"]
+        assert_same(entry(ids[:, start:end]), want[end - 1])
 
 
 @pytest.mark.full

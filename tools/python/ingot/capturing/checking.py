@@ -42,6 +42,10 @@ class Untraced(Exception):
         self.calls, self.error = calls, error
 
 
+class _Refused(Exception):
+    """The model raised on a repeated example, as when that overfills its cache."""
+
+
 class Checker:
     def __init__(
         self, functions: list[Recorded], constants: list[Constant], knowledge: Knowledge
@@ -67,7 +71,7 @@ class Checker:
         seed = torch.get_rng_state()
         with _without_fast_path():
             try:
-                examples = [self._example(*call) for call in calls * (2 if remembers else 1)]
+                examples = self._examples(calls, 2 if remembers else 1)
                 is_random = not seed.equal(torch.get_rng_state())
                 self._net(len(examples))
             finally:
@@ -99,7 +103,16 @@ class Checker:
             [f"the argument {port.name}" for port in ports],
         )
 
-    def _example(self, tracer: Tracer, number: int) -> Example:
+    def _examples(self, calls: list[tuple[Tracer, int]], rounds: int) -> list[Example]:
+        """The model may refuse a second round, which the user never asked of it."""
+        examples = [self._example(*call) for call in calls]
+        try:
+            return examples + [self._example(*call, is_extra=True) for call in calls * (rounds - 1)]
+        except _Refused:
+            self._reset()
+            return self._examples(calls, 1)
+
+    def _example(self, tracer: Tracer, number: int, is_extra: bool = False) -> Example:
         call = tracer.signature.examples[number]
         ours, theirs = copied(call), copied(call)
         self._calls.append((tracer, call))
@@ -109,7 +122,7 @@ class Checker:
             try:
                 want = self._eager(tracer, theirs)
             except Exception as error:
-                raise explained(error, number) from error
+                raise (_Refused() if is_extra else explained(error, number)) from error
         try:
             fault = self._fault(tracer, self._replayed(tracer, ours), want, ours, theirs)
         except GuardFailure as error:
