@@ -55,6 +55,18 @@ def test_the_wrapper_goes_past_a_sliding_window(export):
         assert_same(entry(ids[:, start:end]), want[end - 1])
 
 
+@pytest.mark.filterwarnings("ignore::ingot.CompileWarning")
+def test_a_cache_that_the_checks_of_capture_overfill(export):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 72, "ffn_dim": 100, "num_hidden_layers": 1, "vocab_size": 403}
+    model = hf.OPTForCausalLM(hf.OPTConfig(**sizes, num_attention_heads=6))
+    graph = export.capture(model.eval().requires_grad_(False), 100)
+    entries, ids = ingot.compile(graph, target="reference").entries, torch.randint(403, (1, 21))
+    want = model(ids).logits[0]
+    assert_same(entries["prefill"](ids[:, :20]), want[19])
+    assert_same(entries["step"](ids[:, 20:]), want[20])
+
+
 @pytest.mark.full
 def test_the_tokenizer(export, tmp_path):
     tokenizer = downloaded(hf.PreTrainedTokenizerFast.from_pretrained, export.MODEL)

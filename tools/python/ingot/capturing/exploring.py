@@ -61,18 +61,34 @@ class Explorer:
         return form.flows[tracer.name]
 
     def explore(self) -> None:
+        retried: list[Flow] = []
         while (
             self._try_an_example()
             or self._ask_compiler(is_last=False)
             or self._extend()
             or self._ask_compiler(is_last=True)
+            or self._retry_examples(retried)
         ):
             pass
         for tracer in self.tracers:
-            if not any(owner is tracer and flow.has_an_end() for owner, flow in self.flows()):
+            if not self._has_an_end(tracer):
                 raise self._errors.get(tracer.name) or CaptureError(
                     "no path through the model could be traced"
                 )
+
+    def _has_an_end(self, tracer: Tracer) -> bool:
+        return any(owner is tracer and flow.has_an_end() for owner, flow in self.flows())
+
+    def _retry_examples(self, retried: list[Flow]) -> bool:
+        """A join discards what followed it, and the runs that were to trace that again may fail."""
+        for tracer, flow in self.flows():
+            is_settled = tracer.name in self._errors or self._has_an_end(tracer)
+            if not is_settled and flow not in retried:
+                retried.append(flow)
+                start = flow.root.witnesses[0].start
+                flow.untried = [Witness(start, call) for call in tracer.signature.examples]
+                return True
+        return False
 
     def follow(self, calls: list[Call]) -> None:
         """Traces the paths that some calls in a row take, as far as the model accepts them."""
