@@ -198,6 +198,8 @@ static double tile_cycles(const Nest *nest, const Tile *tile, const Summand *s, 
         operations = 2 * (operations + vectors + (tile->order == DOT_IN_ORDER ? rows : 0));
         loads = rows + (double)divide_up(vectors, 2);
     }
+    if (tile->unpacking == UNPACK_NIBBLES) /* a row has its scales, and may have to be spread out */
+        operations += rows * (tile->order == DOT_IN_HALVES ? 1.5 : 0.5) - vectors;
     if (tile->order == DOT_IN_HALVES)
         operations *= 2;
     if (tile->lanes_in_pass) { /* each pass loads the rows again */

@@ -27,7 +27,7 @@ class Logits(torch.nn.Module):
         return self.model(ids, use_cache=False).logits
 
 
-def as_q8_0(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+def as_q8_0(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> Any:
     blocks = inputs[0].unflatten(-1, (-1, BLOCK))
     steps = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
     return ((blocks / steps).round() * steps.half()).flatten(-2)

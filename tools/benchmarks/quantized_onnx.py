@@ -3,7 +3,8 @@
     PYTHONPATH=tools/python python tools/benchmarks/quantized_onnx.py [CASE...]
 
 `minilm` is the published file. The others are made here, by ONNX Runtime's quantizer. Beside each
-goes Ingot's time for the float model that it came from.
+goes Ingot's time for the float model that it came from. `minilm_q4` is compiled with
+`--quantize int4-dynamic`.
 """
 
 import argparse
@@ -99,7 +100,8 @@ def row(name: str, folder: Path, target: str, rounds: int) -> str:
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     peer = onnxruntime.InferenceSession(path, options)
     bounds = {"batch_size": 1, "sequence_length": 128} if "input_ids" in feed else {}
-    ours, in_float = (ingot.compile(file, target, bounds) for file in (path, source))
+    ours = ingot.compile(path, target, bounds, quantize="int4-dynamic" if "q4" in name else None)
+    in_float = ingot.compile(source, target, bounds)
     inputs = [feed[port.name] for port in peer.get_inputs()]
     got, want = np.asarray(ours(*inputs)).ravel(), peer.run(None, feed)[0].ravel()
     cosine = got @ want / np.linalg.norm(got) / np.linalg.norm(want)
