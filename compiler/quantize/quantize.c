@@ -159,10 +159,14 @@ static void note_exceptions(Pass *p)
 {
     enum { LOGARITHM_REACH = 12 };
     Quantizer *q = &p->quantizer;
+    const bool *is_in_blocks = find_block_sums(q->program);
     for (int i = 0; i < q->nodes.count; i++) {
         const Node *node = q->nodes.items[i];
         for (int k = 0; k < node->result_count; k++)
             note_of(q, node->results[k])->is_kept = is_kept_float(p, node);
+        /* An adopted layer's sum over its blocks looks like a layer, with the scales as weights. */
+        if (node->op == OP_CONTRACT && is_in_blocks[node->operands[0]->id])
+            note_of(q, node->results[0])->is_kept = true;
         if (node->op == OP_ELEMENTWISE && (value_is_element(node->results[0], ELEMENT_LOG) ||
                                            value_is_element(node->results[0], ELEMENT_LOG1P)))
             protect_from_logarithm(q, node->operands[0], true, LOGARITHM_REACH);

@@ -1,5 +1,7 @@
 """Models from PyTorch's and torchao's ways of quantizing, against those."""
 
+import re
+
 import pytest
 import torch
 from quantized_models import (
@@ -22,7 +24,7 @@ from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import ingot
-from support import assert_same
+from support import assert_same, run_ingot
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*from the exact")
 full = pytest.mark.full
@@ -217,14 +219,15 @@ def test_torchao(tmp_path, target, case, way):
     ids=["tinygemm", "for each channel", "with its own activations"],
 )
 def test_torchao_four_bits_take_integer_sums_on_request(tmp_path, target, config):
-    model = nn.Sequential(nn.Linear(256, 128), nn.GELU(), nn.Linear(128, 48)).requires_grad_(False)
+    model = nn.Sequential(nn.Linear(1024, 128), nn.GELU(), nn.Linear(128, 48)).requires_grad_(False)
     ao.quantize_(model, config)
-    x = torch.randn(5, 256)
+    x = torch.randn(5, 1024)
     ingot.capture(model, [(x,)]).save(path := tmp_path / "m.ingot")
     library, want = ingot.compile(path, target, quantize="int4-dynamic"), model(x)
     assert (library(x) - want).norm() / want.norm() < 0.02
-    assert library.report["memory"]["weight_bytes"] < 0.8 * (256 * 128 + 128 * 48)
-    assert adopted(path, "--quantize=int4-dynamic")[0] == {"i32", "f32"}
+    assert library.report["memory"]["weight_bytes"] < 0.8 * (1024 * 128 + 128 * 48)
+    graph = run_ingot("inspect", path, "--quantize=int4-dynamic", "--dump-after=quantize").stdout
+    assert len(re.findall(r"i32\[.*\] = contract", graph)) == 2
     assert adopted(path, "--quantize=int4-dynamic", "--keep-float=*")[0] == {"f32"}
     if not hasattr(config, "act_mapping_type"):
         assert_same(ingot.compile(path, target)(x), want)
