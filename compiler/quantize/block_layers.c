@@ -97,6 +97,30 @@ bool scores_vocabulary(const Quantizer *q, const Node *node)
     return false;
 }
 
+static double weight_count(const Quantizer *q, const Node *node)
+{
+    int side = weight_side(node);
+    return side < 0 || !suits_blocks(node, side) || scores_vocabulary(q, node)
+               ? 0
+               : shape_typical_count(&node->operands[side]->shape);
+}
+
+/* A small layer loses about as much to rounding as a large one, and costs little to spare, as the
+ * keys and values of grouped attention do. */
+static bool is_minor(const Quantizer *q, const Node *node)
+{
+    double largest = 0, total = 0, minor = 0;
+    for (int i = 0; i < q->nodes.count; i++)
+        largest = fmax(largest, weight_count(q, q->nodes.items[i]));
+    double limit = costs.minor_layer * largest;
+    for (int i = 0; i < q->nodes.count; i++) {
+        double count = weight_count(q, q->nodes.items[i]);
+        total += count;
+        minor += count <= limit ? count : 0;
+    }
+    return weight_count(q, node) <= limit && minor <= costs.minor_layers * total;
+}
+
 /* The first layer that has them decides how they are rounded, so that they ship once. */
 static IntegerWeights weights_in_blocks(Quantizer *q, Builder *b, const Node *node, int side,
                                         const WeightLayout *layout, const Shape *shape)
@@ -106,7 +130,8 @@ static IntegerWeights weights_in_blocks(Quantizer *q, Builder *b, const Node *no
     if (made->integers)
         return *made;
     /* Four bits in a head would cost half as much again as in all the other layers. */
-    bool has_nibbles = q->options->mode == QUANTIZE_INT4_DYNAMIC && !scores_vocabulary(q, node);
+    bool has_nibbles = q->options->mode == QUANTIZE_INT4_DYNAMIC && !scores_vocabulary(q, node) &&
+                       !is_minor(q, node);
     Shape summed = shape_of(node->attributes.size_count, node->attributes.sizes);
     Rounder r = {has_nibbles ? NIBBLE_BITS : BYTE_BITS, shape_count(b->context, &summed)->value,
                  .made = made};
