@@ -6,6 +6,7 @@
 #include "ir/value_facts.h"
 #include "kernels/kernels.h"
 #include "schedule/fft_stage.h"
+#include "schedule/tile.h"
 #include "schedule/tune_kernels.h"
 
 #include <math.h>
@@ -362,6 +363,19 @@ static bool grows_faster(const Value *value, const Value *root)
     return root_growth > costs.box_overshoot && growth > costs.box_overshoot * root_growth;
 }
 
+/* Bands that end inside a panel would give the weights a packing of their own, so that a prompt and
+ * a token could not share them. */
+static bool cuts_panels(const Target *target, const Formula *formula, const Span *span)
+{
+    const Shape *shape = &formula->domain->shape;
+    int inner = value_inner_axis(formula->domain);
+    if (!formula->block_sum || inner < 0)
+        return false;
+    int64_t width = span_extent(span, shape, inner), whole = size_typical(shape->dims[inner]);
+    return width < whole &&
+           (whole % width || width % ((int64_t)BLOCK_VECTORS * target_lanes(target, DTYPE_F32)));
+}
+
 /* Relative to a kernel and a buffer for each of the trial's stages. */
 static double trial_cycles(const Trial *trial)
 {
@@ -373,6 +387,8 @@ static double trial_cycles(const Trial *trial)
     for (int i = 0; i < trial->count; i++) {
         const Formula *formula = trial->formulas[i];
         const Shape *shape = &formula->domain->shape;
+        if (cuts_panels(target, formula, &trial->spans[i]))
+            return INFINITY;
         Span whole = span_of_tiling(shape, &(Tiling){0});
         double banded = trial->band_count * stage_cycles(schedule, formula, &trial->spans[i]);
         work += banded;

@@ -117,7 +117,8 @@ static void choose_sum_tile(Nest *nest, Wishes *wishes)
                     break;
                 double cycles =
                     nest_cycles(nest, &tile, &s) * (1 + costs.tile_size_penalty * count);
-                if ((wishes->vectors && tile.vectors != wishes->vectors) ||
+                if ((nest->block_axes && BLOCK_VECTORS % tile.vectors) ||
+                    (wishes->vectors && tile.vectors != wishes->vectors) ||
                     (tile.vectors < most_vectors && straddles_panels(nest, &tile)))
                     continue;
                 if (wishes->lists)

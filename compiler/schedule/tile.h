@@ -6,6 +6,8 @@
 
 enum { MAX_STRETCHES = 3, MOST_INTERLEAVED = 4, MOST_JOINED = 8 };
 
+enum { BLOCK_VECTORS = 4 }; /* the vectors in a panel of weights in blocks divide this */
+
 /* `count` tiles of `units` rows, vectors or steps each, from `start` on. */
 typedef struct {
     Size start, count;
