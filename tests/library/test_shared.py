@@ -155,3 +155,8 @@ def test_an_interrupt_ends_the_compiler(tmp_path, monkeypatch):
     with pytest.raises(ProcessLookupError):
         os.kill(int(started.read_text()), 0)
     assert caught.traceback
+
+
+def test_a_large_result_is_a_tensor_like_any_other():
+    x = torch.ones(1 << 17)
+    assert ingot.compile(export(torch.neg, (x,)))(x).resize_(1 << 18)[0] == -1

@@ -15,7 +15,7 @@ import numpy as np
 from ingot.errors import RunError
 
 CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
-ALIGNED_FROM_BYTES, REUSED_FROM_BYTES = 1 << 16, 1 << 18
+ALIGNED_FROM_BYTES = 1 << 16
 BYTE = np.dtype(np.uint8)
 COMPLEX_TYPES = {"float16": "complex32", "float32": "complex64", "float64": "complex128"}
 NUMBER_TYPES: dict[str, tuple[type, ...]] = {
@@ -161,11 +161,6 @@ class Tensors:
         return int(value.data_ptr())
 
     def empty(self, shape: Sequence[int], port: Port, source: int = 0) -> Any:
-        # PyTorch's aligned allocation rarely gets the block that the last result freed, which is
-        # still in the cache. NumPy's does.
-        length = 0 if port.dtype is None else math.prod(shape) * port.dtype.itemsize
-        if length >= REUSED_FROM_BYTES:
-            return self.torch.from_numpy(aligned_array(shape, port.dtype, length, source))
         return self.torch.empty(shape, dtype=getattr(self.torch, port.type), device=self.cpu)
 
     def copy(self, value: Any) -> Any:
