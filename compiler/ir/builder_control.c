@@ -159,6 +159,10 @@ static Size add_merged_symbol(Builder *b, Node *node, Size x, Size y)
         symbol->cap = max_int(cap, 1);
     if (size_example(node->attributes.size, &taken))
         symbol->has_example = size_example(taken ? x : y, &symbol->example);
+    /* One side may broadcast where the other does not. Allowing for that costs speed, so an example
+     * that takes the longer side is trusted. */
+    symbol->starts_as_one =
+        (size_is(x, 1) || size_is(y, 1)) && (!symbol->has_example || symbol->example == 1);
     PUSH(b->context, node->regions[0]->sizes, x);
     PUSH(b->context, node->regions[1]->sizes, y);
     node_add_symbol(b->program, node, merged);

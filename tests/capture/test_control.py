@@ -321,3 +321,13 @@ def test_a_bool_that_both_paths_know_is_no_result_of_their_branch():
     inputs = [(torch.randn(n),) for n in (4, 1, 9)]
     library = check(gate, *inputs, target="native", via="capture", dynamic=dynamic)
     assert "cumsum" not in str(library.report["operator_counts"])
+
+
+def test_a_branch_may_give_one_row_or_all_to_broadcast():
+    def model(x):
+        return x * (x[-1:] if x.sum() > 0 else x.cumsum(0))
+
+    sizes = ({0: Dim("n", min=2, max=9)},)
+    library = ingot.compile(ingot.capture(model, [(torch.ones(5, 3),)], dynamic_shapes=sizes))
+    for x in torch.rand(7, 3), -torch.rand(4, 3):
+        assert_same(library(x), model(x))
