@@ -144,7 +144,8 @@ static void reset(Executor *base)
 static Compiled *compiled_new(const Library *library, int workers)
 {
     Compiled *self = NEW(library->context, Compiled);
-    *self = (Compiled){.base = {run, reset, &self->next.seed}, .library = library, .next.workers = workers};
+    *self = (Compiled){
+        .base = {run, reset, &self->next.seed}, .library = library, .next.workers = workers};
     self->state = allocate(library->context, (size_t)library->figures.state, 1);
     return self;
 }
