@@ -1,4 +1,4 @@
-# Builds `transcribe`. The first time, export.py downloads the model and captures it.
+# Builds `transcribe`. The first time, export_whisper.py downloads the model and captures it.
 # For a Raspberry Pi 5:  make TARGET=cortex-a76 CC=aarch64-linux-gnu-gcc
 
 INGOT ?= ingot
@@ -17,4 +17,4 @@ $(OUT)/libwhisper.a: $(EXPORTED)/whisper.ingot $(shell command -v $(INGOT))
 
 # This writes vocabulary.h too.
 $(EXPORTED)/whisper.ingot:
-	$(PYTHON) export.py $(EXPORTED) $(EXPORT_FLAGS)
+	$(PYTHON) export_whisper.py $(EXPORTED) $(EXPORT_FLAGS)

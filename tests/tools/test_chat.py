@@ -37,7 +37,7 @@ def export():
 
 def test_the_manual_shows_the_examples_own_code():
     blocks = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/decoders.md").read_text(), re.M | re.S)
-    sources = [path.read_text() for path in ROOT.glob("examples/*/export.py")]
+    sources = [path.read_text() for path in ROOT.glob("examples/*/export*.py")]
     assert blocks and all(any(block in source for source in sources) for block in blocks)
 
 

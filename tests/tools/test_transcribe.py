@@ -125,7 +125,7 @@ def test_bad_files(read, data, message):
 def test_the_manual_shows_the_wrapper():
     page = (ROOT / "docs" / "decoders.md").read_text()
     (code,) = re.findall(r"^```py\n(class Transcriber.*?)^```", page, re.M | re.S)
-    assert code in (EXAMPLE / "export.py").read_text()
+    assert code in (EXAMPLE / "export_whisper.py").read_text()
 
 
 @pytest.mark.full

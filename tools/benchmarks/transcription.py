@@ -35,7 +35,7 @@ def peer_file(cache: Path, precision: str) -> Path:
     path, draft = cache / f"{precision}.bin", cache / "partial.bin"
     if not path.exists():
         sys.path.append(str(EXAMPLE))
-        from export import Transcriber, token_bytes
+        from export_whisper import Transcriber, token_bytes
 
         model = Transcriber("openai/whisper-tiny", None)
         whisper_cpp.convert(model.whisper, model.bank, token_bytes(model), precision, draft)
