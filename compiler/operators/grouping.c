@@ -211,6 +211,18 @@ static Value *count_started(Builder *b, Value *starts, Size count)
     return ir_slice(b, ir_scan(b, ELEMENT_ADD, marks, 0), 0, ir_size(b, 0), count, 1);
 }
 
+/* From each of `count` offsets to the next, where those past the last are `end`. */
+static Value *gaps_between(Builder *b, Value *offsets, Size end, Size count)
+{
+    Value *last = ir_from_size(b, end), *edges[2];
+    for (int i = 0; i < 2; i++) {
+        Map map = {1, {size_add_int(size_index(0, count), i)}, NULL};
+        map.condition = size_less(map.index[0], last_size(offsets));
+        edges[i] = ir_min(b, ir_map_or(b, offsets, shape_of(1, &count), &map, last), last);
+    }
+    return ir_sub(b, edges[1], edges[0]);
+}
+
 enum { PADDING_IS_WRAPPED = 1 }; /* so that -1 means none, and not the last row */
 
 /* The other results serve only the backward pass, and are None here. */
@@ -234,7 +246,8 @@ static Argument decompose_embedding_bag(Builder *b, Call *call)
     Size all_bags = size_add_int(bags, 1);
     Value *bag =
         clamped_index(b, plus(b, count_started(b, offsets, last_size(indices)), -1), all_bags);
-    if (size_truth(size_within(padding, table->shape.dims[0])) != REFUTED)
+    bool has_padding = size_truth(size_within(padding, table->shape.dims[0])) != REFUTED;
+    if (has_padding)
         bag = ir_select(b, ir_eq(b, indices, ir_from_size(b, padding)), ir_from_size(b, bags), bag);
 
     Value *rows = take_rows(b, table, indices);
@@ -242,7 +255,8 @@ static Argument decompose_embedding_bag(Builder *b, Call *call)
         rows = ir_mul(b, rows, along_axis(b, arg_tensor(call, "per_sample_weights"), 0, 2));
     /* Each count waits for the one before, which takes floats several times as long. */
     Value *ones = ir_broadcast(b, ir_integer(b, DTYPE_I64, 1), indices->shape);
-    Value *sizes = combine_groups(b, ELEMENT_ADD, ones, bag, all_bags, 0);
+    Value *sizes = has_padding ? combine_groups(b, ELEMENT_ADD, ones, bag, all_bags, 0)
+                               : gaps_between(b, offsets, last_size(indices), all_bags);
     sizes = ir_unsqueeze(b, ir_cast(b, sizes, rows->dtype), 1);
     int64_t mode = arg_int_or(call, "mode", MODE_SUM);
     Value *y = mode == MODE_MAX ? combine_groups(b, ELEMENT_MAX, rows, bag, all_bags, -INFINITY)

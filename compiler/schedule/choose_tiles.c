@@ -213,7 +213,8 @@ static void choose_elementwise_tile(Nest *nest, bool optimize_size)
     }
     if (tile->row_axis != NO_AXIS) {
         tile->rows = tile->lanes;
-    } else if (tile->lanes > 1 && !nest->formula->is_ordered && !optimize_size) {
+    } else if (tile->lanes > 1 && !optimize_size &&
+               !(nest->formula->is_ordered && nest->target->is_single_issue)) {
         Size extent = nest_extent(nest, tile->vector_axis);
         int64_t vectors = size_is_constant(extent) ? divide_up(extent->value, tile->lanes) : 1;
         if (tile_joins_vectors(nest, false) &&
@@ -261,11 +262,12 @@ static void choose_shape(Nest *nest, Wishes *wishes)
         bool streams = nest->formula->is_contraction && nest->target->l2_bytes &&
                        (double)typical_extent(nest, tile->vector_axis) >= costs.streamed_row;
         tile->rows = (int)min_int(typical_extent(nest, tile->row_axis),
-                                  (int64_t)(streams ? costs.reduction_sums : costs.reduction_rows));
-        tile->vectors =
-            (int)max_int(min_int(typical_extent(nest, tile->vector_axis) / tile->lanes / 2,
-                                 (int64_t)costs.reduction_sums / tile->rows),
-                         1);
+                                  (int64_t)(streams ? costs.streamed_rows : costs.reduction_rows));
+        tile->vectors = (int)max_int(
+            min_int(typical_extent(nest, tile->vector_axis) / tile->lanes / 2,
+                    (int64_t)(streams ? 2 * costs.streamed_rows : costs.reduction_sums) /
+                        tile->rows),
+            1);
     } else if (sparse_axis(nest) != NO_AXIS) { /* whose zeros are skipped only if all is unrolled */
         int inner = nest->axis_count - 1;
         tile->row_axis = sparse_axis(nest);

@@ -182,8 +182,9 @@ static void check_shape(const Nest *nest)
             "unroll needs a summed axis that is not the vector_axis", -1);
     require(nest,
             !nest->formula->is_ordered ||
-                (t->vector_axis == parallel - 1 && t->row_axis == NO_AXIS && t->vectors == 1 &&
-                 (t->lanes == 1 || nest_has_unit_stride(nest, nest->store, t->vector_axis))),
+                (t->vector_axis == parallel - 1 && t->row_axis == NO_AXIS &&
+                 (t->lanes == 1 ? t->vectors == 1
+                                : nest_has_unit_stride(nest, nest->store, t->vector_axis))),
             "its updates must run in order", -1);
 }
 

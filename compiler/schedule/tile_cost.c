@@ -145,8 +145,9 @@ bool fits_registers(const Nest *nest, const Tile *tile, const Summand *s)
     else if (tile->multiplies_lanes) /* with room to load the next step's weights early */
         needed += tile->rows + tile->vectors * (target->vector_registers > 16 ? 2 : 1) +
                   (tile->group > 0);
-    else
-        needed += s->loads[0][1] * tile->vectors + s->loads[1][0];
+    else /* and in a tall tile of one vector, LLVM loads the next step's early */
+        needed += s->loads[0][1] * tile->vectors + s->loads[1][0] +
+                  2 * (tile->vectors == 1 && tile->lanes > 1 && !target->is_single_issue);
     if (s->operations[1][1] + s->operations[0][1] > 2 || (tile->group && tile->group < 4))
         needed += tile->group ? 1 : costs.summand_registers;
     /* Helium has no integer multiply-add of two vectors, so the product takes a register. */
