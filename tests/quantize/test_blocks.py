@@ -71,10 +71,10 @@ def verify(model, mode, target):
     assert "All results match" in run_ingot("verify", model, *flags).stdout
 
 
-@pytest.mark.parametrize("target", KERNELS + MORE_KERNELS)
-def test_kernels_agree_with_the_evaluator(edges, target, full):
-    if target in MORE_KERNELS and not full:
-        pytest.skip("needs --full")
+@pytest.mark.parametrize(
+    "target", [*KERNELS, *(pytest.param(name, marks=pytest.mark.full) for name in MORE_KERNELS)]
+)
+def test_kernels_agree_with_the_evaluator(edges, target):
     for mode in MODES:
         verify(edges, mode, target)
 

@@ -69,6 +69,7 @@ without_keys = _find("torch._C:_ExcludeDispatchKeyGuard")
 has_kernel = _find("torch._C:_dispatch_has_kernel")
 has_kernel_for_key = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 check = _find("torch:_check")
+int4_product = _find("torch:ops.aten._weight_int4pack_mm_for_cpu")
 tensor_methods = _find("torch._tensor")  # the module with those that are written in Python
 module_call = _find("torch.nn:Module._call_impl")
 _registry = _find("torch._library.simple_registry:singleton")

@@ -80,8 +80,8 @@ def _opaque_parts(weight: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor
     (rows, depth), group = weight.shape, weight.block_size[1]
     scale, offset = weight.scale_and_zero.float().permute(2, 1, 0)[:, :rows, :, None]
     units = torch.tensor([1.0, 0.0]).expand(weight.scale_and_zero.shape).contiguous()
-    product = torch.ops.aten._weight_int4pack_mm_for_cpu
-    integers = product(torch.eye(depth), weight.qdata, group, units).T[:rows].to(torch.int8)
+    products = private.int4_product(torch.eye(depth), weight.qdata, group, units)
+    integers = products.T[:rows].to(torch.int8)
     return integers.reshape(rows, -1, group).contiguous(), scale.contiguous(), offset.contiguous()
 
 
