@@ -61,6 +61,8 @@ class Replay:
                 item.clone(memory_format=torch.contiguous_format) if torch.is_tensor(item) else item
             )
             return copy if node.name == LOAD else self._state.update({name: copy})
+        if "embedding_bag" in node.name and (offsets := named.get("offsets")) is not None:
+            _require_in_order(offsets)
         if isinstance(node.target, private.OpOverload):
             run = functools.partial(call, node.target, named)
             result = remembered(self._memo, node.target, named, lambda: (run(), False))[0]
@@ -73,6 +75,12 @@ class Replay:
         if isinstance(item, Block):
             return lambda *inputs: self._block(item, inputs)
         return self._values[item] if isinstance(item, Value) else item
+
+
+def _require_in_order(offsets: torch.Tensor) -> None:
+    """Eager does not always check, and then returns memory that it never wrote."""
+    if offsets[:1].any() or (offsets.diff() < 0).any():
+        raise ValueError("the offsets of a bag must rise from 0")
 
 
 def _last_uses(block: Block) -> dict[Node, list[Value]]:
