@@ -111,19 +111,23 @@ def spoken_word() -> Subject:
     )
 
 
-def median_milliseconds(library: ingot.Library, inputs: Inputs) -> float:
-    times = []
-    for _ in range(51):
-        start = time.perf_counter()
-        library(*inputs)
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
+def median_milliseconds(libraries: list[ingot.Library], inputs: Inputs) -> list[float]:
+    """They take turns, so that all meet the same noise."""
+    times: list[list[float]] = [[] for _ in libraries]
+    for _ in range(15):
+        for library, taken in zip(libraries, times, strict=True):
+            library(*inputs)  # brings it back into the caches
+            start = time.perf_counter()
+            library(*inputs)
+            taken.append(time.perf_counter() - start)
+    return [1e3 * statistics.median(taken) for taken in times]
 
 
 def print_rows(name: str, subject: Subject, path: Path, modes: list[str], timed: bool) -> None:
     torch.export.save(subject.program, path)
     eager = subject.program.module()
     want = torch.cat([eager(*inputs) for inputs in subject.held_out])
+    libraries, rows = [], []
     for mode in modes:
         samples = subject.calibration if "--quantize=int8" in MODES[mode] else None
         library = ingot.compile(path, calibration=samples, flags=MODES[mode])
@@ -134,8 +138,12 @@ def print_rows(name: str, subject: Subject, path: Path, modes: list[str], timed:
             cells.append(f"cosine {cosines.mean():.4f}, at worst {cosines.min():.4f}")
         else:
             cells.append(f"{(got.argmax(1) == subject.labels).sum()} of {len(got)} right")
-        if timed:
-            cells.append(f"{median_milliseconds(library, subject.held_out[0]):.2f}")
+        libraries.append(library)
+        rows.append(cells)
+    times = median_milliseconds(libraries, subject.held_out[0]) if timed else []
+    for cells, milliseconds in zip(rows, times, strict=False):
+        cells.append(f"{milliseconds:.2f}")
+    for cells in rows:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
